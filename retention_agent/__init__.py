@@ -1,0 +1,1 @@
+"""Forget the data that teaches a model nothing."""

@@ -1,0 +1,1 @@
+"""The DuckDB index of a source. It can always be rebuilt."""

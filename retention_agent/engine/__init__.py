@@ -1,0 +1,1 @@
+"""Apply, restore, verify and tier moves: the only code that changes data."""

@@ -1,0 +1,1 @@
+"""Tables as matrices, and the shared neighbour search."""

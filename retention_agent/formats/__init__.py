@@ -1,0 +1,1 @@
+"""Parquet, delimited text and JSON Lines: read, split, rebuild."""

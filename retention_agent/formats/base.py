@@ -1,0 +1,145 @@
+"""What every format offers, and the values that pass through it.
+
+A row's id is its position in the original file and never changes. Ids ascend in file order, so the
+set of ids still in a hot file says which id each of its rows has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from pyroaring import BitMap
+
+from retention_agent.policy.model import CsvOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+ROW_ID = "__row_id"
+"""The int64 column that every part has beside its data."""
+
+BATCH_BYTES = 16_000_000
+"""About how much decoded data a format holds in one batch."""
+
+Kind = Literal["empty", "boolean", "integer", "number", "date", "timestamp", "text", "other"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    blankable: bool = True
+    """False for a column that can't hold NULL."""
+    spelling: str | None = None
+    """How a text format writes this column's numbers or dates."""
+    doubt: str | None = None
+    """Why the column is read as text although it looks like dates or numbers, and the key that settles it."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a text file's bytes become records and fields."""
+
+    compression: Literal["gz", "zst"] | None = None
+    encoding: str = "utf-8"
+    delimiter: str = ","
+    header: bool = True
+    skip_rows: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that is needed to read a file the same way again. It is stored, and holds no row's values."""
+
+    format: Literal["parquet", "csv", "jsonl"]
+    columns: tuple[Column, ...]
+    dialect: Dialect | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one look at a file found."""
+
+    layout: Layout
+    rows: int
+    witnesses: tuple[int, ...] = ()
+    """Positions of rows without which a reader would infer other types."""
+    times: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The least and greatest value of date and timestamp columns, in seconds since 1970, where known."""
+    unwritable: str | None = None
+    """Why the file can be read but not faithfully rewritten."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What to take out of one file. All sets hold row ids."""
+
+    ids: BitMap
+    """The rows now in the file."""
+    rows: BitMap
+    """The rows to take whole."""
+    columns: tuple[str, ...] = ()
+    cells: BitMap = field(default_factory=BitMap)
+    """The staying rows whose `columns` are taken. With `drop`, that is all of them."""
+    drop: bool = False
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where `split` writes. A part is written only if the cut has rows, or columns, to put in it."""
+
+    hot: Path
+    rows: Path
+    cells: Path
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part on local disk."""
+
+    kind: Literal["rows", "cells"]
+    path: Path
+
+
+class Format(Protocol):
+    """Each method works in batches, and raises `FileError` for a file that it can't handle.
+
+    Paths are local and their names mean nothing. A failure of the disk is left as `OSError`.
+    """
+
+    def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> Survey:
+        """Look at the file called `name`. `known` is its layout when the agent last wrote it.
+
+        With `known`, the dialect and spellings stand, so that rows keep their numbers and meaning.
+        """
+
+    def read(
+        self, path: Path, layout: Layout, columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Every row's typed values, in order. With no columns, the batches still have their lengths."""
+
+    def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
+        """Write the new hot file and the parts, and return the hot file's layout.
+
+        It returns only after reading all of them back and seeing that they rebuild the original.
+        """
+
+    def rebuild(self, path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path) -> Layout:
+        """Put parts back into a hot file, check the result by reading it back, and return its layout.
+
+        `pieces` are newest first; of one cut, the cells part is the newer. Rows past the last of
+        `ids` were appended by the owner: they come last, unchanged. Cells of absent rows are ignored.
+        """
+
+    def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:
+        """`ROW_ID` and the typed values of a rows part, or the taken columns of a cells part."""
+
+    def scrub_part(self, path: Path, rows: BitMap, out: Path) -> None:
+        """Copy a part, leaving no trace of these rows."""

@@ -1,0 +1,1 @@
+"""The reserve, the evaluation models and the bounds on loss."""

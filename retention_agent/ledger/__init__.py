@@ -1,0 +1,1 @@
+"""The durable record, and the types of plans and results."""

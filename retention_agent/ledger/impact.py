@@ -1,0 +1,72 @@
+"""What a plan does to accuracy. These values are stored in manifests, and hold no row's values."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    kept: float
+    """The share of this run's rows."""
+    score: float
+    random: float | None
+    loss_bound: float | None = None
+    bytes: int | None = None
+    """The estimated size of the source at this point."""
+
+
+@dataclass(frozen=True)
+class ModelScore:
+    model: str
+    guarded: bool
+    before: float
+    after: float
+    loss_bound: float | None = None
+    log_loss_before: float | None = None
+    log_loss_after: float | None = None
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    label: str
+    share_before: float
+    share_after: float
+    f1_before: float | None
+    f1_after: float | None
+
+
+@dataclass(frozen=True)
+class Impact:
+    metric: str
+    model: str
+    before: float
+    after: float
+    loss_bound: float
+    """The upper bound on what selectors have cost over all runs. Rules spend none of it."""
+    kind: Literal["certified", "estimate"]
+    random: float
+    """What a random sample of the same size scores."""
+    task: str = "classification"
+    max_loss: float = 0.01
+    confidence: float = 0.95
+    reserve_rows: int = 0
+    sampled: bool = False
+    """The models were fitted on a sample of the source."""
+    curve: tuple[CurvePoint, ...] = ()
+    models: tuple[ModelScore, ...] = ()
+    classes: tuple[ClassScore, ...] = ()
+    confusion_before: tuple[tuple[int, ...], ...] = ()
+    confusion_after: tuple[tuple[int, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Findings:
+    """How the kept data differs from the whole, with or without a target."""
+
+    column_scores: dict[str, float] = field(default_factory=dict)
+    """From 0 to 1; higher is more useful."""
+    shifts: dict[str, float] = field(default_factory=dict)
+    """How far each column's distribution moved, as a total variation distance."""
+    map_kept: tuple[tuple[int, ...], ...] = ()
+    map_forgotten: tuple[tuple[int, ...], ...] = ()
+    """Row counts on a grid over the first two principal components."""

@@ -1,0 +1,1 @@
+"""Policy and catalog in, plan out. Changes nothing."""

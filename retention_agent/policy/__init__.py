@@ -1,0 +1,1 @@
+"""YAML policies as typed, frozen values."""

@@ -1,0 +1,235 @@
+"""The policy's keys. Each attribute's docstring is its entry in the reference and the JSON Schema."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SerializeAsAny
+
+from retention_agent.policy.units import Duration, Names, Share, Size
+
+Task = Literal["classification", "regression"]
+Metric = Literal["accuracy", "balanced_accuracy", "f1_macro", "auc", "r2"]
+StorageClass = Literal[
+    "STANDARD", "STANDARD_IA", "ONEZONE_IA", "INTELLIGENT_TIERING", "GLACIER_IR", "GLACIER", "DEEP_ARCHIVE"
+]
+
+
+class Section(BaseModel):
+    """A mapping in a policy: frozen, and strict about unknown keys."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+
+class Step(Section):
+    """One entry of `forget`. Rules and selectors subclass it and add their options."""
+
+    is_order: ClassVar[bool] = False
+    """Rules are orders: the guard reports their effect but never vetoes them."""
+
+    selector: str
+    """The method's name."""
+
+    def needs_target(self) -> bool:
+        return False
+
+    def named_columns(self) -> tuple[str, ...]:
+        """The columns that the step's options name, which must exist in the source."""
+        return ()
+
+
+class Place(Section):
+    """A folder or an S3 prefix."""
+
+    path: Annotated[str, Field(min_length=1)]
+    """A folder, relative to the policy file, or `s3://bucket/prefix`."""
+    endpoint_url: str | None = None
+    """The S3 server, when it is not AWS. A tier or ledger without one uses the source's."""
+    profile: str | None = None
+    """The AWS profile that holds the keys. Keys never go in a policy."""
+    region: str | None = None
+    """The bucket's region."""
+
+    @property
+    def is_s3(self) -> bool:
+        return self.path.startswith("s3://")
+
+
+class CsvOptions(Section):
+    """How to read delimited text. What is left out is worked out from each file."""
+
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """The character between fields."""
+    encoding: str | None = None
+    """The text encoding, such as `cp1252`."""
+    header: bool | None = None
+    """Whether a line names the columns. Without one they are `column0`, `column1` and so on."""
+    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    """The number of title lines above the header."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for files in which `1,234` could be read both ways."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Day or month first, for files in which `01/02/2024` could be read both ways."""
+
+
+class Source(Place):
+    """The dataset to thin."""
+
+    path: Annotated[str, Field(min_length=1)]
+    """A folder, one file or `s3://bucket/prefix`; relative to the policy file."""
+    include: Names = ()
+    """Glob patterns of the files to look at. Default: all."""
+    exclude: Names = ()
+    """Glob patterns of the files to leave out."""
+    min_age: Duration = timedelta(hours=1)
+    """Younger files are left alone."""
+    time: str | None = None
+    """Age files by the newest value of this column or partition, not by modification time."""
+    csv: CsvOptions = CsvOptions()
+    """How to read delimited text."""
+    old_versions: Literal["keep", "purge"] = "keep"
+    """In a versioned bucket, whether to remove the versions that a rewrite supersedes."""
+
+
+class Tier(Place):
+    """A place that holds what was forgotten."""
+
+    storage_class: StorageClass | None = None
+    """The S3 storage class of the parts."""
+    after: Duration | None = None
+    """The time from archival at which parts move here. Every tier but the first needs it."""
+    price: Annotated[float, Field(ge=0)] | None = None
+    """Dollars per GB-month, for the estimate of savings. Default: the storage class's list price."""
+
+
+class Protect(Section):
+    """What is never forgotten, whatever the steps say."""
+
+    rows: str | None = None
+    """A SQL condition. A row for which it is true or NULL is kept."""
+    columns: Names = ()
+    """Columns that are never blanked or dropped."""
+    files: Names = ()
+    """Glob patterns of files that are never changed."""
+
+
+class Split(Section):
+    """How the reserve is chosen. With neither key, it is a random sample."""
+
+    time: str | None = None
+    """Reserve the rows that are newest by this column."""
+    group: str | None = None
+    """Keep the rows that share a value of this column on one side."""
+
+
+class Guard(Section):
+    """The accuracy budget."""
+
+    max_loss: Share = 0.01
+    """The largest loss of the metric, in total over all runs."""
+    confidence: Annotated[Share, Field(ge=0.5, lt=1)] = 0.95
+    """The confidence of the upper bound on the loss."""
+    metric: Metric | None = None
+    """Default: `accuracy`, or `r2` for regression."""
+    models: Annotated[Names, Field(min_length=1)] = ("gbm",)
+    """`gbm`, `knn`, `logistic`, `forest` or a plug-in. All must pass."""
+    split: Split = Split()
+    """`random`, `{time: COLUMN}` or `{group: COLUMN}`."""
+    enforce: bool = True
+    """With `false`, the loss is measured and reported but refuses nothing."""
+
+
+class Limits(Section):
+    """Circuit breakers and resources."""
+
+    max_fraction: Share | None = None
+    """The largest share of the source's bytes that one run may take. Default: 0.5 of whatever the
+    guard does not vouch for. When set, it applies to the whole plan."""
+    max_bytes: Size | None = None
+    """Take about this much in one run, oldest files first, and leave the rest for later runs."""
+    memory: Annotated[Size, Field(ge=500_000_000)] = 2_000_000_000
+    """The most memory that a run may use."""
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Files handled at once. Default: one for each core, as far as `memory` allows."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, such as `tcp://dask:8786`."""
+
+
+class When(Section):
+    """Run when the source's filesystem fills."""
+
+    disk_above: Share
+    """Start a run when the filesystem is fuller than this."""
+    until: Share | None = None
+    """Stop once it is down to this. Default: ten points below `disk_above`."""
+    cooldown: Duration = timedelta(hours=1)
+    """The least time between two such runs."""
+
+
+class Policy(Section):
+    """What to forget from one source, and where it goes."""
+
+    version: Literal[1]
+    """The policy format."""
+    name: Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=100)]
+    """Names the policy's folder in each tier. Keep it once the policy has run."""
+    source: Source
+    """The dataset to thin."""
+    target: str | None = None
+    """The column that users predict. Without it, accuracy is not measured."""
+    task: Task | None = None
+    """Default: inferred from the target."""
+    ignore: Names = ()
+    """Columns that no model may use as input."""
+    protect: Protect = Protect()
+    """What is never forgotten."""
+    forget: tuple[SerializeAsAny[Step], ...]
+    """The steps, in order. `auto` is one `coreset` step at `max`, or `duplicates` without a target."""
+    forgotten_columns: Literal["blank", "drop"] = "blank"
+    """`blank` makes the values NULL and keeps the schema; `drop` removes the column."""
+    guard: Guard = Guard()
+    """The accuracy budget."""
+    limits: Limits = Limits()
+    """Circuit breakers and resources."""
+    action: Literal["archive", "delete"] = "archive"
+    """`delete` keeps no copy."""
+    tiers: tuple[Tier, ...] = ()
+    """Where forgotten data goes, warmest first."""
+    delete_after: Duration | None = None
+    """Delete archived data this long after its archival. Default: never."""
+    ledger: Place | None = None
+    """Where the durable record lives. Default: the first tier."""
+    schedule: str | None = None
+    """A cron expression for `serve`."""
+    timezone: str = "UTC"
+    """The time zone of the schedule, such as `Europe/Paris`."""
+    when: When | None = None
+    """Also run when the source's filesystem fills."""
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """Seeds every random choice."""
+
+    _file: Path = PrivateAttr(default=Path("policy.yaml"))
+    _text: str = PrivateAttr(default="")
+    _lines: dict[str, int] = PrivateAttr(default_factory=dict)
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def text(self) -> str:
+        """The YAML as its author wrote it."""
+        return self._text
+
+    def where(self, key: str) -> str:
+        """`file:line: key`, to start a message about a dotted key such as `forget.0.sql`."""
+        known = key
+        while known and known not in self._lines:
+            known = known.rpartition(".")[0]
+        return f"{self._file}:{self._lines.get(known, 1)}: {key}"

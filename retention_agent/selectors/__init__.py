@@ -1,0 +1,1 @@
+"""Learned methods: arrays in, scores out."""

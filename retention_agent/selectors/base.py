@@ -1,0 +1,61 @@
+"""What every selector offers: its options, and one method from arrays to scores."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
+from retention_agent.policy.model import Step
+from retention_agent.policy.units import Fraction
+
+
+@dataclass(frozen=True)
+class Context:
+    seed: int = 0
+    scale: bool = True
+    """False to use the features as given."""
+    memory: int = 1_000_000_000
+    """The bytes that a fit may use beside its input."""
+    staying: Mask | None = None
+    """Fitted rows that stay whatever their score: protected, or kept by an earlier run."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One score for each row or column. The highest is forgotten first."""
+
+    values: Floats
+    rejected: Mask | None = None
+    """What the method's own rule forgets when no `fraction` is given."""
+
+
+Scorer = Callable[[Matrix, Labels | None], Scores]
+
+
+@dataclass(frozen=True)
+class Fit:
+    rows: Scores | None = None
+    columns: Scores | None = None
+    scorer: Scorer | None = None
+    """Scores rows that the fit has not seen. Every row selector has one, and it can be pickled."""
+    weights: Floats | None = None
+    """Row weights from 0 to 1, for users who would rather weight than remove."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """What else the method found, such as a Pareto front. Estimators expose each as `name_`."""
+
+
+class Selector(Step):
+    """A learned method. Its fields are its options in a policy and in `make_selector`.
+
+    A selector's module imports no ML library until `fit`, so that policies validate quickly.
+    """
+
+    axis: Literal["rows", "columns", "both"] = "rows"
+    """What to forget."""
+    fraction: Fraction | None = None
+    """The share of the step's input to forget, worst first; `max` is as much as the guard allows."""
+
+    @abstractmethod
+    def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
+        """Score the rows or columns of a sample. Rows without a label may be among them."""
