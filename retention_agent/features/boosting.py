@@ -1,0 +1,165 @@
+"""Gradient-boosted trees: the one place that talks to LightGBM.
+
+LightGBM is imported on first use and takes its thread count from `OMP_NUM_THREADS`.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from retention_agent.features.matrix import Floats, Labels, Matrix
+
+if TYPE_CHECKING:
+    import lightgbm
+
+Examples = tuple[Matrix, Labels]
+
+_COLUMN_RANGES = re.compile(r"^feature_infos=(.*)$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How trees are grown. The defaults are those of a typical, well-kept model."""
+
+    rounds: int = 600
+    """The most boosting rounds; all of them are used when there are no rows to stop on."""
+    patience: int = 20
+    leaves: int = 63
+    rate: float = 0.1
+    leaf_rows: int = 20
+    """The fewest rows in a leaf. It shrinks on tables so small that it would forbid splitting."""
+    column_share: float = 1.0
+    """The share of columns that each tree may use."""
+    bins: int = 255
+
+
+@dataclass(frozen=True, eq=False)
+class Boosted:
+    """A fitted model: a constant, plus the trees of each fit that continued from it."""
+
+    classes: int
+    """0 for regression."""
+    offset: tuple[float, ...]
+    scale: float = 1.0
+    stages: tuple[lightgbm.Booster, ...] = ()
+
+    @property
+    def rounds(self) -> int:
+        return sum(stage.current_iteration() for stage in self.stages)
+
+    def margins(self, x: Matrix) -> Floats:
+        """Values or log odds, in one column for regression and two classes, else one a class."""
+        total = np.tile(np.array(self.offset), (len(x), 1))
+        for stage in self.stages if len(x) else ():
+            total += self.scale * np.reshape(stage.predict(x.values, raw_score=True), total.shape)
+        return total
+
+    def predict(self, x: Matrix) -> Floats:
+        """Values of shape (rows,) for regression, else probabilities of shape (rows, classes)."""
+        margins = self.margins(x)
+        if self.classes == 0:
+            return margins[:, 0]
+        if self.classes == 2:
+            margins = np.column_stack([np.zeros(len(x)), margins])
+        odds = np.exp(margins - margins.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def to_text(self) -> str:
+        stages = [_without_ranges(stage.model_to_string()) for stage in self.stages]
+        return json.dumps(
+            {"classes": self.classes, "offset": self.offset, "scale": self.scale, "stages": stages}
+        )
+
+    @classmethod
+    def from_text(cls, text: str) -> Boosted:
+        import lightgbm
+
+        saved = json.loads(text)
+        stages = tuple(lightgbm.Booster(model_str=stage) for stage in saved["stages"])
+        return cls(saved["classes"], tuple(saved["offset"]), saved["scale"], stages)
+
+
+def boost(
+    x: Matrix,
+    y: Labels,
+    *,
+    stop: Examples | None = None,
+    seed: int = 0,
+    start: Boosted | None = None,
+    growth: Growth = Growth(),  # noqa: B008 (it is frozen)
+    weights: Floats | None = None,
+) -> Boosted:
+    """Fit on the labelled rows, adding trees to `start` until the loss on `stop` no longer falls."""
+    import lightgbm
+
+    known = y.known
+    if not known.all():
+        x, y, weights = x.rows(known), y.rows(known), None if weights is None else weights[known]
+    base = start or _constant(y, weights)
+    if len(x) < 2 or not x.features or y.classes == 1:
+        return base
+    options = _options(y, growth, seed)
+    train = _dataset(x, y, base, weight=weights, params=options)
+    checks = []
+    if stop is not None and stop[1].known.any():
+        checks = [_dataset(stop[0].rows(stop[1].known), stop[1].rows(stop[1].known), base, reference=train)]
+    callbacks: list[Any] = [lightgbm.early_stopping(growth.patience, verbose=False)] if checks else []
+    trees = lightgbm.train(options, train, growth.rounds, valid_sets=checks, callbacks=callbacks)
+    return Boosted(base.classes, base.offset, base.scale, (*base.stages, trees))
+
+
+def _constant(y: Labels, weights: Floats | None) -> Boosted:
+    if y.regression:
+        if not len(y.values):
+            return Boosted(0, (0.0,))
+        values = y.values.astype(np.float64)
+        return Boosted(0, (float(np.average(values, weights=weights)),), float(values.std()) or 1.0)
+    # Half a row for each class keeps an absent one finite, so that a later fit can still learn it.
+    counts = np.bincount(y.values, weights, minlength=y.classes) + 0.5
+    prior = np.log(counts[1:] / counts[0] if y.classes == 2 else counts / counts.sum())
+    return Boosted(y.classes, tuple(prior.tolist()))
+
+
+def _dataset(x: Matrix, y: Labels, base: Boosted, **options: Any) -> lightgbm.Dataset:
+    import lightgbm
+
+    margins = base.margins(x)
+    if y.regression:
+        # LightGBM holds labels as float32, which would flatten a target such as 1e9 ± 10.
+        return lightgbm.Dataset(x.values, (y.values - margins[:, 0]) / base.scale, **options)
+    return lightgbm.Dataset(
+        x.values, y.values, init_score=margins[:, 0] if y.classes == 2 else margins, **options
+    )
+
+
+def _options(y: Labels, growth: Growth, seed: int) -> dict[str, Any]:
+    options = {
+        "objective": "l2",
+        "num_leaves": growth.leaves,
+        "learning_rate": growth.rate,
+        "min_data_in_leaf": min(growth.leaf_rows, max(1, len(y.values) // 10)),
+        "min_data_in_bin": 3 if len(y.values) > 100 else 1,
+        "feature_fraction": growth.column_share,
+        "max_bin": growth.bins,
+        "lambda_l2": 1.0,
+        "boost_from_average": False,
+        "seed": seed % 2**31,
+        "deterministic": True,
+        "force_col_wise": True,
+        "verbose": -1,
+    }
+    if y.regression:
+        return options
+    # A tiny class has almost no curvature, and an unbounded Newton step on it wrecks the model.
+    options |= {"objective": "binary", "max_delta_step": 2.0}
+    return options if y.classes == 2 else options | {"objective": "multiclass", "num_class": y.classes}
+
+
+def _without_ranges(model: str) -> str:
+    """Drop each column's least and greatest value: they are values of rows that may be deleted."""
+    return _COLUMN_RANGES.sub(lambda line: "feature_infos=" + re.sub(r"\S+", "none", line[1]), model, count=1)

@@ -1,0 +1,79 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from retention_agent.features.boosting import Boosted, Growth, boost
+from retention_agent.features.matrix import Feature, Labels, Matrix
+
+QUICK = Growth(rounds=30, leaves=15, rate=0.3)
+
+
+def table(rows, classes, seed=0):
+    values = np.random.default_rng(seed).random((rows, 3))
+    x = Matrix(values, tuple(Feature(name, "number") for name in "abc"))
+    return x, Labels((values[:, 0] * classes).astype(int) if classes else values[:, 0], classes)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_it_learns_classes(classes):
+    x, y = table(500, classes, seed=1)
+    chances = boost(*table(500, classes), growth=QUICK).predict(x)
+    assert chances.shape == (500, classes)
+    assert np.allclose(chances.sum(axis=1), 1)
+    assert (chances.argmax(axis=1) == y.values).mean() > 0.97
+
+
+def test_it_learns_a_target_that_float32_would_flatten():
+    x, y = table(500, 0)
+    large = Labels(1e10 + y.values)
+    assert np.abs(boost(x, large, growth=QUICK).predict(x) - large.values).mean() < 0.02
+
+
+def test_it_stops_early_on_noise():
+    x, y = table(600, 2)
+    noise = Labels(np.random.default_rng(5).permutation(y.values), 2)
+    assert boost(x, noise, stop=table(300, 2, seed=1)).rounds < 20
+
+
+def test_continuing_learns_a_class_that_was_absent():
+    x, y = table(600, 3)
+    first = boost(x.rows(y.values < 2), y.rows(y.values < 2), growth=QUICK)
+    assert first.predict(x)[:, 2].max() < 0.01
+    second = boost(x, y, start=first, growth=Growth(rounds=60, leaves=15, rate=0.3))
+    assert (second.predict(x).argmax(axis=1) == y.values).mean() > 0.97
+
+
+@pytest.mark.parametrize("classes", [0, 1, 2, 3])
+@pytest.mark.parametrize("rows", [0, 1, 2, 5])
+def test_tiny_tables_give_finite_predictions(rows, classes):
+    model = boost(*table(rows, classes), stop=table(rows, classes, seed=1), growth=QUICK)
+    assert np.isfinite(model.predict(table(4, classes)[0])).all()
+    assert len(model.predict(table(0, classes)[0])) == 0
+
+
+def test_constant_and_empty_columns_give_the_class_shares():
+    x, y = table(200, 2)
+    x = Matrix(np.tile([1.0, np.nan, 0.0], (200, 1)), x.features)
+    assert boost(x, y, stop=(x, y)).predict(x)[:, 1] == pytest.approx(y.values.mean(), abs=0.01)
+
+
+def test_rows_without_a_label_are_left_out():
+    x, y = table(300, 2)
+    partly = Labels(np.where(np.arange(300) < 200, y.values, -1), 2)
+    same = boost(x.rows(slice(200)), y.rows(slice(200)), growth=QUICK)
+    assert boost(x, partly, growth=QUICK).to_text() == same.to_text()
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_text_and_pickle_keep_the_predictions(classes):
+    x, y = table(300, classes)
+    model = boost(x, y, start=boost(x, y, growth=QUICK), stop=table(100, classes, seed=1), growth=QUICK)
+    for copy in Boosted.from_text(model.to_text()), pickle.loads(pickle.dumps(model)):
+        assert np.array_equal(copy.predict(x), model.predict(x))
+
+
+def test_the_text_holds_no_extreme_value_of_a_column():
+    x, y = table(300, 2)
+    x.values[0, 0] = 987654321
+    assert "987654321" not in boost(x, y, growth=QUICK).to_text()
