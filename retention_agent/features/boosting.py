@@ -91,7 +91,7 @@ def boost(
     stop: Examples | None = None,
     seed: int = 0,
     start: Boosted | None = None,
-    growth: Growth = Growth(),  # noqa: B008 (it is frozen)
+    growth: Growth = Growth(),
     weights: Floats | None = None,
 ) -> Boosted:
     """Fit on the labelled rows, adding trees to `start` until the loss on `stop` no longer falls."""
@@ -147,6 +147,7 @@ def _options(y: Labels, growth: Growth, seed: int) -> dict[str, Any]:
         "feature_fraction": growth.column_share,
         "max_bin": growth.bins,
         "lambda_l2": 1.0,
+        "min_sum_hessian_in_leaf": 0.0,  # Rows that a model gets confidently wrong have none.
         "boost_from_average": False,
         "seed": seed % 2**31,
         "deterministic": True,
