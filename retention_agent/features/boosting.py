@@ -119,7 +119,7 @@ def _constant(y: Labels, weights: Floats | None) -> Boosted:
             return Boosted(0, (0.0,))
         values = y.values.astype(np.float64)
         return Boosted(0, (float(np.average(values, weights=weights)),), float(values.std()) or 1.0)
-    # Half a row for each class keeps an absent one finite, so that a later fit can still learn it.
+    # Half a row for each class keeps an absent one finite, and with it the log loss.
     counts = np.bincount(y.values, weights, minlength=y.classes) + 0.5
     prior = np.log(counts[1:] / counts[0] if y.classes == 2 else counts / counts.sum())
     return Boosted(y.classes, tuple(prior.tolist()))
@@ -147,7 +147,6 @@ def _options(y: Labels, growth: Growth, seed: int) -> dict[str, Any]:
         "feature_fraction": growth.column_share,
         "max_bin": growth.bins,
         "lambda_l2": 1.0,
-        "min_sum_hessian_in_leaf": 0.0,  # Rows that a model gets confidently wrong have none.
         "boost_from_average": False,
         "seed": seed % 2**31,
         "deterministic": True,

@@ -36,12 +36,19 @@ def test_it_stops_early_on_noise():
     assert boost(x, noise, stop=table(300, 2, seed=1)).rounds < 20
 
 
-def test_continuing_learns_a_class_that_was_absent():
+def test_an_absent_class_is_unlikely_but_possible():
     x, y = table(600, 3)
-    first = boost(x.rows(y.values < 2), y.rows(y.values < 2), growth=QUICK)
-    assert first.predict(x)[:, 2].max() < 0.01
-    second = boost(x, y, start=first, growth=Growth(rounds=60, leaves=15, rate=0.3))
-    assert (second.predict(x).argmax(axis=1) == y.values).mean() > 0.97
+    absent = boost(x.rows(y.values < 2), y.rows(y.values < 2), growth=QUICK).predict(x)[:, 2]
+    assert 0 < absent.min() <= absent.max() < 0.01
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_continuing_equals_one_longer_fit(classes):
+    x, y = table(600, classes)
+    half = Growth(rounds=3, leaves=7)
+    twice = boost(x, y, start=boost(x, y, growth=half), growth=half)
+    assert twice.rounds == 6
+    assert np.allclose(twice.predict(x), boost(x, y, growth=Growth(rounds=6, leaves=7)).predict(x), atol=1e-2)
 
 
 @pytest.mark.parametrize("classes", [0, 1, 2, 3])
