@@ -12,6 +12,9 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
+LIMIT = 2.0**60
+"""Stands in for an infinity or anything larger, and can still be squared in float32."""
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -21,6 +24,8 @@ class Feature:
     """For a category, the codes run from 0 to `levels - 1`."""
     forgettable: bool = True
     """False for a column that a selector may read but never forget."""
+    digest: str = ""
+    """Of the exact values that the encoder was fitted on, which float32 and category codes don't show."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Matrix:
 
     values: Floats
     features: tuple[Feature, ...]
+
+    @classmethod
+    def of(cls, numbers: NDArray[Any]) -> Matrix:
+        """A 2-D array of numbers, with columns called `x0`, `x1` and so on."""
+        values = np.clip(numbers, -LIMIT, LIMIT).astype(np.float32, copy=False)
+        return cls(values, tuple(Feature(f"x{i}", "number") for i in range(values.shape[1])))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -59,3 +70,10 @@ class Labels:
 
     def rows(self, which: Ints | Mask | slice) -> Labels:
         return Labels(self.values[which], self.classes)
+
+
+def subsample(count: int, most: int, seed: int = 0) -> Ints:
+    """Up to `most` of `count` positions, drawn uniformly, in order."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(seed).choice(count, most, replace=False))

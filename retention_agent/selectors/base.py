@@ -3,7 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import model_validator
 
 from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
 from retention_agent.policy.model import Step
@@ -28,6 +30,8 @@ class Scores:
     values: Floats
     rejected: Mask | None = None
     """What the method's own rule forgets when no `fraction` is given."""
+    judges_unlabelled: bool = False
+    """True if the scores of rows without a label mean something, so that those rows may go too."""
 
 
 Scorer = Callable[[Matrix, Labels | None], Scores]
@@ -51,10 +55,29 @@ class Selector(Step):
     A selector's module imports no ML library until `fit`, so that policies validate quickly.
     """
 
+    supervised: ClassVar[bool] = False
+    """It can't work without a target."""
+
     axis: Literal["rows", "columns", "both"] = "rows"
     """What to forget."""
     fraction: Fraction | None = None
     """The share of the step's input to forget, worst first; `max` is as much as the guard allows."""
+
+    def needs_target(self) -> bool:
+        return self.supervised or self.fraction == "max"
+
+    def has_rule(self) -> bool:
+        """Whether `fit` fills in `Scores.rejected`, so that `fraction` may be left out."""
+        return True
+
+    @model_validator(mode="after")
+    def _can_decide(self) -> Self:
+        if self.fraction is None and not self.has_rule():
+            raise ValueError(
+                f"{self.selector} ranks {self.axis} but has no rule for how many to forget: "
+                "add `fraction`, such as 0.25"
+            )
+        return self
 
     @abstractmethod
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:

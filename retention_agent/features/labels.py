@@ -1,0 +1,95 @@
+"""The target column to labels."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from retention_agent.errors import UsageError
+from retention_agent.features.matrix import Ints, Labels
+from retention_agent.features.values import Column, Reading, numbers, reading, stable_hash, words
+from retention_agent.policy.model import Task
+
+MOST_CLASSES = 1000
+_MOST_NUMBERED_CLASSES = 30
+
+
+@dataclass(frozen=True)
+class LabelEncoder:
+    task: Task
+    reading: Reading
+    hashes: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    """The classes in the order of their codes. They are not stored: see `named`."""
+
+    @classmethod
+    def fit(cls, column: Column, task: Task | None = None) -> LabelEncoder:
+        """Without a task: text, booleans and up to 30 different whole numbers are classes."""
+        kind = "number" if column.null_count == len(column) else reading(column)
+        if kind is None:
+            raise UsageError(f"the target holds {column.type} values: choose a column of labels or numbers")
+        task = task or _infer_task(column, kind)
+        if task == "regression":
+            if kind == "text":
+                raise UsageError(
+                    "the target holds text, so it can't be regressed: set `task: classification`"
+                )
+            return cls(task, kind)
+        codes, names = _classes(column, kind)
+        used = [names[code] for code in np.unique(codes[codes >= 0])]
+        if len(used) > MOST_CLASSES:
+            advice = "choose another target" if kind == "text" else "set `task: regression`"
+            raise UsageError(
+                f"the target has {len(used):,} classes, above the limit of {MOST_CLASSES:,}: {advice}"
+            )
+        ordered = tuple(sorted(used) if kind == "text" else used)
+        return cls(task, kind, tuple(map(stable_hash, ordered)), ordered)
+
+    def transform(self, column: Column) -> Labels:
+        """A class that the fit did not see counts as no label, so its rows stay."""
+        if self.task == "regression":
+            values = numbers(column)
+            return Labels(np.where(np.isfinite(values), values, np.nan))
+        codes, names = _classes(column, self.reading)
+        code = {word: position for position, word in enumerate(self.hashes)}
+        known = np.array([*(code.get(stable_hash(name), -1) for name in names), -1], np.int32)
+        return Labels(known[codes], max(1, len(code)))
+
+    def named(self, column: Column) -> LabelEncoder:
+        """A stored encoder, with the names of those of its classes that occur in `column`."""
+        found = {stable_hash(name): name for name in _classes(column, self.reading)[1]} if self.hashes else {}
+        return replace(self, names=tuple(map(found.get, self.hashes, self.names)))
+
+    def to_json(self) -> str:
+        return json.dumps({"task": self.task, "reading": self.reading, "hashes": self.hashes})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> LabelEncoder:
+        stored = json.loads(text)
+        names = tuple(f"class {code}" for code in range(len(stored["hashes"])))
+        return cls(stored["task"], stored["reading"], tuple(stored["hashes"]), names)
+
+
+def _infer_task(column: Column, kind: Reading) -> Task:
+    if kind in ("text", "boolean"):
+        return "classification"
+    values = numbers(column)
+    finite = values[np.isfinite(values)]
+    distinct = np.unique(finite)
+    few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(finite) / 2)
+    numbered = few and bool((distinct == np.floor(distinct)).all())
+    return "classification" if kind == "number" and (numbered or len(distinct) <= 2) else "regression"
+
+
+def _classes(column: Column, kind: Reading) -> tuple[Ints, list[str]]:
+    """Each row's position in a list of names, or -1. `1` and `1.0` are one class, as are `True` and `true`."""
+    if kind == "text":
+        found = words(column)
+        return found.codes, found.distinct.to_pylist()
+    values = numbers(column) + 0.0
+    distinct = np.unique(values[np.isfinite(values)])
+    codes = np.where(np.isfinite(values), np.searchsorted(distinct, values), -1)
+    spelt = {0.0: "false", 1.0: "true"} if kind == "boolean" else {}
+    return codes, [spelt.get(value) or repr(value).removesuffix(".0") for value in distinct.tolist()]
