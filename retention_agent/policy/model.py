@@ -4,8 +4,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SerializeAsAny
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, SerializeAsAny
 
+from retention_agent.policy.mistakes import Mistake, line_of
 from retention_agent.policy.units import Duration, Names, Share, Size
 
 Task = Literal["classification", "regression"]
@@ -13,6 +14,16 @@ Metric = Literal["accuracy", "balanced_accuracy", "f1_macro", "auc", "r2"]
 StorageClass = Literal[
     "STANDARD", "STANDARD_IA", "ONEZONE_IA", "INTELLIGENT_TIERING", "GLACIER_IR", "GLACIER", "DEEP_ARCHIVE"
 ]
+
+
+def _bare_path(value: object) -> object:
+    return {"path": value} if isinstance(value, str) else value
+
+
+def _random_split(value: object) -> object:
+    if isinstance(value, str) and value != "random":
+        raise ValueError("write `random`, `{time: COLUMN}` or `{group: COLUMN}`")
+    return {} if value == "random" else value
 
 
 class Section(BaseModel):
@@ -139,7 +150,7 @@ class Guard(Section):
     """Default: `accuracy`, or `r2` for regression."""
     models: Annotated[Names, Field(min_length=1)] = ("gbm",)
     """`gbm`, `knn`, `logistic`, `forest` or a plug-in. All must pass."""
-    split: Split = Split()
+    split: Annotated[Split, BeforeValidator(_random_split)] = Split()
     """`random`, `{time: COLUMN}` or `{group: COLUMN}`."""
     enforce: bool = True
     """With `false`, the loss is measured and reported but refuses nothing."""
@@ -179,7 +190,7 @@ class Policy(Section):
     """The policy format."""
     name: Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=100)]
     """Names the policy's folder in each tier. Keep it once the policy has run."""
-    source: Source
+    source: Annotated[Source, BeforeValidator(_bare_path)]
     """The dataset to thin."""
     target: str | None = None
     """The column that users predict. Without it, accuracy is not measured."""
@@ -199,11 +210,11 @@ class Policy(Section):
     """Circuit breakers and resources."""
     action: Literal["archive", "delete"] = "archive"
     """`delete` keeps no copy."""
-    tiers: tuple[Tier, ...] = ()
+    tiers: tuple[Annotated[Tier, BeforeValidator(_bare_path)], ...] = ()
     """Where forgotten data goes, warmest first."""
     delete_after: Duration | None = None
     """Delete archived data this long after its archival. Default: never."""
-    ledger: Place | None = None
+    ledger: Annotated[Place | None, BeforeValidator(_bare_path)] = None
     """Where the durable record lives. Default: the first tier."""
     schedule: str | None = None
     """A cron expression for `serve`."""
@@ -227,9 +238,24 @@ class Policy(Section):
         """The YAML as its author wrote it."""
         return self._text
 
+    def mistake(self, key: str, cause: str) -> Mistake:
+        """A mistake at a dotted key such as `forget.0.sql`."""
+        return Mistake(str(self._file), line_of(key, self._lines), key, cause)
+
     def where(self, key: str) -> str:
-        """`file:line: key`, to start a message about a dotted key such as `forget.0.sql`."""
-        known = key
-        while known and known not in self._lines:
-            known = known.rpartition(".")[0]
-        return f"{self._file}:{self._lines.get(known, 1)}: {key}"
+        """`file:line: key`, to start a message about a dotted key."""
+        return f"{self._file}:{line_of(key, self._lines)}: {key}"
+
+    def written_in(self, file: Path, text: str, lines: dict[str, int]) -> "Policy":
+        """This policy, knowing where it came from."""
+        policy = self.model_copy()
+        policy._file, policy._text, policy._lines = file, text, lines
+        return policy
+
+    @property
+    def ledger_place(self) -> Place:
+        return self.ledger or self.tiers[0]
+
+    def label(self, step: int) -> str:
+        """How plans and manifests name a step, such as `2:enn`."""
+        return f"{step + 1}:{self.forget[step].selector}"

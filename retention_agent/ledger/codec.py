@@ -1,0 +1,42 @@
+"""Frozen dataclasses to JSON and back."""
+
+from base64 import b64decode, b64encode
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from pydantic import PlainSerializer, PlainValidator, TypeAdapter
+from pyroaring import BitMap
+
+Value = TypeVar("Value")
+
+
+def _pack(rows: BitMap) -> str:
+    return b64encode(BitMap(rows, optimize=True).serialize()).decode()
+
+
+RowSet = Annotated[
+    BitMap, PlainValidator(lambda text: BitMap.deserialize(b64decode(text))), PlainSerializer(_pack)
+]
+"""Row ids, stored as a portable Roaring bitmap in base64."""
+
+Blob = Annotated[bytes, PlainValidator(lambda text: b64decode(text)), PlainSerializer(lambda data: b64encode(data).decode())]
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def encode(value: object) -> bytes:
+    """Defaults are left out, so the default of a stored field must never change."""
+    return _adapter(type(value)).dump_json(value, exclude_defaults=True)
+
+
+def decode(kind: type[Value], data: bytes | str) -> Value:
+    value: Value = _adapter(kind).validate_json(data)
+    return value
+
+
+def plain(value: object) -> Any:
+    """Every field, as JSON's own types."""
+    return _adapter(type(value)).dump_python(value, mode="json")

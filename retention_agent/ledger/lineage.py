@@ -1,0 +1,99 @@
+"""What the ledger knows of one file."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from pyroaring import BitMap
+
+from retention_agent.formats.base import Layout
+from retention_agent.ledger.codec import RowSet
+from retention_agent.ledger.content import Content
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the agent's files in a tier."""
+
+    tier: str
+    key: str
+    content: Content
+    storage_class: str | None = None
+    offset: int | None = None
+    """Where the part starts, when `key` is a tar file that packs several."""
+    packed_with: int = 1
+    """How many parts were written to `key`."""
+
+
+@dataclass(frozen=True)
+class Take:
+    """Something that one run took from one file: rows, the cells of some columns, or all of it."""
+
+    id: str
+    run: str
+    time: datetime
+    kind: Literal["rows", "cells", "file"]
+    before: Content
+    """The hot file that it was taken from."""
+    steps: dict[str, RowSet]
+    """The ids of the rows concerned, by the step that chose them."""
+    freed: int = 0
+    columns: tuple[str, ...] = ()
+    drop: bool = False
+    attributes: dict[str, str] = field(default_factory=dict)
+    """For a whole file: its owner, mode, times and the like."""
+    expires: datetime | None = None
+    """When `delete_after` said, at the time, that it would be deleted."""
+    part: Part | None = None
+    """None once it is deleted."""
+
+    @cached_property
+    def rows(self) -> BitMap:
+        return BitMap().union(*self.steps.values())
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """A file through all its rewrites. Its rows have the ids 0 to `rows - 1` for good."""
+
+    id: str
+    path: str
+    content: Content | None
+    """What the agent last wrote or saw. None while the whole file is taken."""
+    mtime_ns: int
+    rows: int = 0
+    layout: Layout | None = None
+    judged: RowSet = field(default_factory=BitMap)
+    seen: int = 0
+    """The guard has had the rows below this id, so they can't join the reserve."""
+    hold_until: datetime | None = None
+    takes: tuple[Take, ...] = ()
+    """Oldest first. A restore removes a take; a deletion only removes its part."""
+
+    @cached_property
+    def ids(self) -> BitMap:
+        """The rows in the hot file, or in the file as it was taken whole."""
+        return BitMap(range(self.rows)).difference(*(t.rows for t in self.takes if t.kind == "rows"))
+
+    @property
+    def archived(self) -> tuple[Take, ...]:
+        return tuple(take for take in self.takes if take.part)
+
+    @cached_property
+    def blanks(self) -> dict[str, BitMap]:
+        """For each column's lower-case name, the rows whose value the agent took."""
+        blanks: dict[str, BitMap] = {}
+        for take in self.takes:
+            for column in map(str.lower, take.columns):
+                blanks[column] = blanks.get(column, BitMap()) | take.rows
+        return blanks
+
+    @property
+    def deleted(self) -> BitMap:
+        """The rows of which no copy is left."""
+        return BitMap().union(*(t.rows for t in self.takes if t.kind != "cells" and not t.part))
+
+    def bare(self) -> "Lineage":
+        """Without the takes, which a manifest does not repeat."""
+        return replace(self, takes=())

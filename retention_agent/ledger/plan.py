@@ -1,0 +1,61 @@
+"""A plan: all that `apply` will do, as row ids and checksums. It holds no row's values."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from pyroaring import BitMap
+
+from retention_agent.formats.base import Layout
+from retention_agent.ledger.codec import Blob, RowSet
+from retention_agent.ledger.lineage import Lineage
+from retention_agent.ledger.results import RunResult
+from retention_agent.stores.base import Entry
+
+
+@dataclass(frozen=True)
+class FilePlan:
+    entry: Entry
+    file: Lineage
+    """The file as the plan saw it, without its takes. Its content is None if it was never read."""
+    layout: Layout | None = None
+    whole: str | None = None
+    """The step that takes the whole file."""
+    rows: dict[str, RowSet] = field(default_factory=dict)
+    """The rows to take, by step."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """The columns to take, each with its step."""
+    cells: RowSet = field(default_factory=BitMap)
+    drop: bool = False
+    ordered: bool = False
+    """A rule has a share in it, so it is carried out even if the file does not shrink."""
+    judged: RowSet = field(default_factory=BitMap)
+    """The rows that count as judged once this is carried out."""
+    reserve: RowSet = field(default_factory=BitMap)
+    """The rows that join the reserve."""
+    settles: bool = False
+    """Afterwards this policy has nothing more to take from the file."""
+    estimate: int = 0
+    """About how many bytes it frees."""
+
+    @property
+    def takes(self) -> bool:
+        return bool(self.whole or self.rows or self.columns)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Single-use: it is valid only for the policy and the ledger that it was made from."""
+
+    id: str
+    time: datetime
+    policy_digest: str
+    ledger_number: int
+    ledger_run: str
+    result: RunResult
+    files: tuple[FilePlan, ...] = ()
+    moves: dict[str, int] = field(default_factory=dict)
+    """By take, the position in `tiers` that its part moves to."""
+    expiries: tuple[str, ...] = ()
+    baseline: Blob | None = None
+    old_reserve: dict[str, RowSet] | None = None
+    """By lineage, the rows that stay in the reserve. None leaves the reserve as it is."""

@@ -1,0 +1,184 @@
+"""What commands report. `RunResult` is also stored in the manifest that ends a run."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from retention_agent.ledger.impact import Findings, Impact
+
+MOST_SKIPS_LISTED = 5000
+
+
+@dataclass(frozen=True)
+class Skip:
+    path: str
+    reason: str
+    failed: bool = False
+    """The file should have been handled and could not be."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Bytes:
+    before: int
+    after: int
+    reclaimed: int = 0
+    archived: int = 0
+    """Added to the archive as parts."""
+    pending: int = 0
+    """Still held by old object versions."""
+    overhead: int = 0
+    """The size of the reserve's copy and the baseline, which the tier also holds."""
+
+
+@dataclass(frozen=True)
+class StepTotal:
+    step: str
+    files: int = 0
+    rows: int = 0
+    columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Upkeep:
+    """Archive parts that moved to a colder tier, or were deleted for their age."""
+
+    moved_parts: int = 0
+    moved_bytes: int = 0
+    expired_parts: int = 0
+    expired_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """Before `apply`, the byte counts after the run are estimates."""
+
+    policy: str
+    run: str
+    status: Literal["planned", "applied", "nothing_to_do", "refused"]
+    rows: Rows
+    bytes: Bytes
+    columns_forgotten: tuple[str, ...] = ()
+    impact: Impact | None = None
+    skipped: tuple[Skip, ...] = ()
+    skipped_total: int = 0
+    reason: str | None = None
+    """Why the plan was refused, or why there is nothing to do."""
+    notes: tuple[str, ...] = ()
+    action: str = "archive"
+    files_changed: int = 0
+    steps: tuple[StepTotal, ...] = ()
+    upkeep: Upkeep = Upkeep()
+    findings: Findings | None = None
+    seconds: float = 0.0
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.status == "refused" else 4 * any(skip.failed for skip in self.skipped)
+
+
+@dataclass(frozen=True)
+class Restored:
+    path: str
+    rows: int = 0
+    columns: tuple[str, ...] = ()
+    bytes: int = 0
+    """The size of the restored file; for a dry run, of the parts to read."""
+
+
+@dataclass(frozen=True)
+class RestoreResult:
+    policy: str
+    run: str
+    status: Literal["restored", "planned", "nothing_to_do", "thawing"]
+    files: tuple[Restored, ...] = ()
+    gaps: tuple[Skip, ...] = ()
+    """What can't come back, because it was deleted."""
+    skipped: tuple[Skip, ...] = ()
+    to: str | None = None
+    hold_until: datetime | None = None
+    reason: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 4 * any(skip.failed for skip in self.skipped)
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Literal["damaged", "missing", "detached", "unreadable"]
+    path: str
+    """The source file concerned."""
+    cause: str
+    part: str | None = None
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    policy: str
+    status: Literal["ok", "failed"]
+    manifests: int
+    files: int
+    parts: int
+    bytes: int
+    problems: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        return int(self.status == "failed")
+
+
+@dataclass(frozen=True)
+class IndexResult:
+    policy: str
+    files: int
+    tables: int
+    opened: int
+    rows: int
+    bytes: int
+    catalog: str
+    skipped: tuple[Skip, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        return 4 * any(skip.failed for skip in self.skipped)
+
+
+@dataclass(frozen=True)
+class TierTotal:
+    tier: str
+    storage_class: str | None
+    bytes: int
+    parts: int
+    object_sizes: dict[int, int] = field(default_factory=dict)
+    """For objects under 128 KiB, which cold classes round up: how many there are of each size in KiB."""
+    objects: int = 0
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The standing of a policy after a run, so that `status` need not replay the ledger."""
+
+    hot_bytes: int | None = None
+    reclaimed_bytes: int = 0
+    """What the source would grow by if nothing had been forgotten."""
+    archived_rows: int = 0
+    deleted_rows: int = 0
+    files_thinned: int = 0
+    tiers: tuple[TierTotal, ...] = ()
+    loss_bound: float | None = None
+
+    @property
+    def archived_bytes(self) -> int:
+        return sum(tier.bytes for tier in self.tiers)
+
+
+def listed(skips: list[Skip]) -> tuple[Skip, ...]:
+    """The skips that a result names: failures first, and no more than a person could use."""
+    return tuple(sorted(skips, key=lambda skip: (not skip.failed, skip.path))[:MOST_SKIPS_LISTED])

@@ -1,0 +1,107 @@
+"""Mistakes that involve more than one key, or something outside the file."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, available_timezones
+
+from retention_agent.policy.mistakes import suggest
+from retention_agent.policy.model import Place, Policy
+
+Found = Iterator[tuple[str, str]]
+
+
+def contains(outer: Place, inner: Place, below: str = "") -> bool:
+    """Whether `inner` is `outer`, or its folder `below`, or lies in it."""
+    if outer.is_s3 != inner.is_s3 or (outer.is_s3 and outer.endpoint_url != inner.endpoint_url):
+        return False
+    real: Callable[[str], str] = str if outer.is_s3 else os.path.realpath
+    return f"{real(inner.path)}/".startswith(real(os.path.join(outer.path, below)).rstrip("/") + "/")
+
+
+def check_policy(policy: Policy, written: set[str], model_names: Callable[[], list[str]]) -> Found:
+    """Each mistake's dotted key and cause. `written` has the top-level keys that the file sets."""
+    yield from _places(policy)
+    yield from _tiers(policy, written)
+    yield from _learning(policy, written, model_names)
+    yield from _timing(policy)
+    if policy.source.csv.encoding:
+        try:
+            codecs.lookup(policy.source.csv.encoding)
+        except LookupError:
+            yield "source.csv.encoding", "unknown encoding; try utf-8, cp1252, latin-1 or utf-16"
+
+
+def _places(policy: Policy) -> Found:
+    places: dict[str, Place] = {"source": policy.source}
+    places |= {f"tiers.{i}": tier for i, tier in enumerate(policy.tiers)}
+    places |= {"ledger": policy.ledger} if policy.ledger else {}
+    for key, place in places.items():
+        if "://" in place.path and not (place.is_s3 and urlsplit(place.path).netloc):
+            yield f"{key}.path", "should be a folder or s3://bucket/prefix"
+        if place.endpoint_url and not place.endpoint_url.startswith(("http://", "https://")):
+            yield f"{key}.endpoint_url", "should start with https:// or http://"
+        for name in ("endpoint_url", "path") if place.is_s3 else ("endpoint_url",):
+            if "@" in (getattr(place, name) or "").partition("://")[2].partition("/")[0]:
+                yield f"{key}.{name}", "holds a secret; put keys in an AWS profile or the environment"
+        if key != "source" and contains(policy.source, place):
+            yield f"{key}.path", "is inside the source, so nothing would be reclaimed; choose another place"
+        elif key != "source" and contains(place, policy.source, policy.name):
+            yield f"{key}.path", f"its folder `{policy.name}` would hold the source; choose another place"
+
+
+def _tiers(policy: Policy, written: set[str]) -> Found:
+    if not policy.tiers and policy.action == "archive":
+        if "action" not in written or "action" in policy.model_fields_set:
+            yield "tiers", "`action: archive` needs a tier, such as `tiers: [{path: /mnt/cold}]`"
+    elif not policy.tiers and not policy.ledger and "tiers" not in written:
+        yield "ledger", "is required when there is no tier: the record of what was deleted needs a home"
+    earlier = timedelta(0)
+    for i, tier in enumerate(policy.tiers):
+        if tier.storage_class and not tier.is_s3:
+            yield f"tiers.{i}.storage_class", "applies only to an s3:// tier"
+        if i == 0 and tier.after:
+            yield "tiers.0.after", "the first tier takes parts at once; use `source.min_age` to wait"
+        elif i and (tier.after is None or tier.after < earlier):
+            yield f"tiers.{i}.after", "every later tier needs `after`, no shorter than that of the tier before"
+        earlier = tier.after or earlier
+
+
+def _learning(policy: Policy, written: set[str], model_names: Callable[[], list[str]]) -> Found:
+    for i, step in enumerate(policy.forget):
+        if "target" not in written and step.needs_target():
+            yield f"forget.{i}", f"`{step.selector}` needs `target`, the column that users predict"
+        elif "target" not in written and getattr(step, "fraction", None) == "max":
+            yield f"forget.{i}.fraction", "`max` needs `target`, since the guard decides how much goes"
+    if policy.target and policy.target.lower() in map(str.lower, policy.ignore):
+        yield "ignore", "lists the target, which is never an input; take it out"
+    if "task" in written and "target" not in written:
+        yield "task", "needs `target`"
+    guard = policy.guard
+    if guard.split.time and guard.split.group:
+        yield "guard.split", "takes `time` or `group`, not both"
+    if policy.task and guard.metric and (guard.metric == "r2") != (policy.task == "regression"):
+        yield "guard.metric", f"`{guard.metric}` does not measure {policy.task}"
+    for name in guard.models if "models" in guard.model_fields_set else ():
+        if name not in model_names():
+            yield "guard.models", f"unknown model `{name}`; {suggest(name, model_names())}"
+
+
+def _timing(policy: Policy) -> Found:
+    try:
+        ZoneInfo(policy.timezone)
+    except (KeyError, ValueError, OSError):
+        yield "timezone", f"unknown time zone; {suggest(policy.timezone, sorted(available_timezones()))}"
+    if policy.schedule is not None:
+        from cronsim import CronSim, CronSimError
+
+        try:
+            next(CronSim(policy.schedule, datetime(2000, 1, 1)))
+        except (CronSimError, StopIteration) as error:
+            yield "schedule", f'not a cron expression ({error or "never fires"}); "0 3 * * 0" is Sunday at 03:00'
+    if policy.when and policy.source.is_s3:
+        yield "when", "needs a source on a filesystem: a bucket never fills"
+    if policy.when and policy.when.until is not None and policy.when.until >= policy.when.disk_above:
+        yield "when.until", "should be below `disk_above`"

@@ -1,0 +1,145 @@
+"""From a YAML file to a `Policy`, finding every mistake on the way."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from retention_agent.policy.checks import check_policy
+from retention_agent.policy.document import Document, read_document
+from retention_agent.policy.mistakes import Mistake, suggest
+from retention_agent.policy.model import Place, Policy, Step
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_Place = TypeVar("_Place", bound=Place)
+_STAND_INS = {"version": 1, "name": "unnamed", "source": {"path": os.devnull}}
+_WORDING = {
+    "missing": "is required",
+    "model_type": "should be a mapping of keys to values",
+    "tuple_type": "should be a list",
+    "string_type": "should be text; put it in quotes",
+    "string_pattern_mismatch": "may have letters, digits, spaces, `.`, `_` and `-`",
+}
+
+
+@dataclass(frozen=True)
+class Registry:
+    """The steps and guard models that a policy may name."""
+
+    step_names: Callable[[], list[str]]
+    step_class: Callable[[str], type[Step]]
+    model_names: Callable[[], list[str]]
+
+
+def parse_policy(file: Path, registry: Registry) -> tuple[Policy, list[Mistake]]:
+    """The policy and its mistakes. With any, the policy has the valid keys only and must not be run."""
+    document = read_document(file)
+    values = {key: value for key, value in document.values.items() if value is not None}
+    values["forget"] = _steps(values, document, registry)
+    policy = _validate(Policy, values, "", document)
+    if policy is None:
+        failed = {mistake.key.partition(".")[0] for mistake in document.mistakes}
+        policy = _salvage({key: value for key, value in values.items() if key not in failed}, values)
+    policy = _anchor(policy, Path(os.path.abspath(file)).parent)
+    policy = policy.written_in(file, document.text, document.lines)
+    wrong = [f"{mistake.key}." for mistake in document.mistakes]
+    found = [
+        policy.mistake(key, cause)
+        for key, cause in check_policy(policy, set(values), registry.model_names)
+        if not any(known.startswith(f"{key}.") or f"{key}.".startswith(known) for known in wrong)
+    ]
+    return policy, document.mistakes + found
+
+
+def _salvage(valid: dict[str, Any], values: dict[str, Any]) -> Policy:
+    """What is left of a mistaken policy, so that the later checks can find its other mistakes."""
+    source = values.get("source")
+    if "source" not in valid and isinstance(source, dict) and isinstance(source.get("path"), str):
+        valid["source"] = {"path": source["path"] or os.devnull}
+    return Policy.model_validate(_STAND_INS | valid | {"forget": values["forget"]})
+
+
+def _steps(values: dict[str, Any], document: Document, registry: Registry) -> tuple[Step, ...]:
+    entries = values.get("forget")
+    if entries == "auto":
+        entries = [{"selector": "coreset", "fraction": "max"} if values.get("target") else "duplicates"]
+    if not isinstance(entries, list) or not entries:
+        document.add("forget", "should be `auto` or a list of steps, such as `- {selector: enn}`")
+        return ()
+    return tuple(
+        _step(entry, f"forget.{i}", document, registry) or Step(selector="") for i, entry in enumerate(entries)
+    )
+
+
+def _step(entry: object, key: str, document: Document, registry: Registry) -> Step | None:
+    entry = {"selector": entry} if isinstance(entry, str) else entry
+    if not isinstance(entry, dict) or not isinstance(entry.get("selector"), str):
+        document.add(key, "a step needs `selector`, as in `{selector: enn}`")
+        return None
+    try:
+        step_class = registry.step_class(entry["selector"])
+    except (KeyError, ValueError):
+        hint = suggest(entry["selector"], registry.step_names())
+        document.add(f"{key}.selector", f"unknown selector `{entry['selector']}`; {hint}")
+        return None
+    return _validate(step_class, entry, key, document)
+
+
+def _validate(model: type[_Model], values: dict[str, Any], key: str, document: Document) -> _Model | None:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        for detail in error.errors():
+            # A list whose only item is wrong is also reported as too short.
+            if detail["type"] != "too_short" or not detail["input"]:
+                document.add(".".join(map(str, filter("".__ne__, (key, *detail["loc"])))), _cause(model, detail))
+        return None
+
+
+def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
+    if detail["type"] == "extra_forbidden":
+        return f"unknown key; {suggest(detail['loc'][-1], _section(model, detail['loc'][:-1]).model_fields)}"
+    if detail["type"] == "literal_error":
+        expected = detail["ctx"]["expected"]
+        options = re.findall(r"'([^']*)'", expected)
+        hint = suggest(detail["input"], options) if options else f"write {expected}"
+        return f"`{detail['input']}` is not valid; {hint}"
+    return _WORDING.get(detail["type"]) or re.sub("^(Value error,|Input) ", "", detail["msg"])
+
+
+def _section(model: type[BaseModel], location: tuple[int | str, ...]) -> type[BaseModel]:
+    for name in location:
+        if isinstance(name, str) and name in model.model_fields:
+            model = _model_in(model.model_fields[name].annotation) or model
+    return model
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def _anchor(policy: Policy, folder: Path) -> Policy:
+    """Make paths absolute, and let S3 places with no server of their own use the source's."""
+
+    def anchored(place: _Place) -> _Place:
+        if not place.is_s3 and "://" not in place.path:
+            return place.model_copy(update={"path": os.path.normpath(folder / os.path.expanduser(place.path))})
+        keys = () if place.endpoint_url else ("endpoint_url", "profile", "region")
+        shared = {key: getattr(place, key) or getattr(lender, key) for key in keys}
+        return place.model_copy(update=shared | {"path": place.path.rstrip("/")})
+
+    lender = next((place for place in (policy.source, *policy.tiers) if place.is_s3), policy.source)
+    return policy.model_copy(
+        update={
+            "source": anchored(policy.source) if not policy.source.is_s3 else policy.source,
+            "tiers": tuple(map(anchored, policy.tiers)),
+            "ledger": policy.ledger and anchored(policy.ledger),
+        }
+    )

@@ -1,0 +1,10 @@
+"""How long work tells whoever is watching."""
+
+from collections.abc import Callable
+
+Progress = Callable[[str, int, int], None]
+"""Called with what is being done, the steps finished and the steps in all (0 when unknown)."""
+
+
+def silent(activity: str, done: int, total: int) -> None:
+    """Tell no one."""
