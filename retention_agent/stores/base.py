@@ -48,6 +48,13 @@ class Entry:
     """Changes whenever the content may have changed, even at the same size and mtime."""
 
 
+def scan_schema() -> pa.Schema:
+    import pyarrow as pa
+
+    text, number = pa.string(), pa.int64()
+    return pa.schema({"key": text, "size": number, "mtime_ns": number, "token": text, "problem": text})
+
+
 @dataclass(frozen=True)
 class Staged:
     """New content for a key, durable and hidden from readers. It is stored in manifests."""
@@ -149,7 +156,11 @@ class Store(Protocol):
         """
 
     def sweep(self, run: str) -> None:
-        """Clear all that a run staged or displaced, once its swaps are settled. No write is lost."""
+        """Clear all that a run staged or displaced, once its swaps are settled. No write is lost.
+
+        Every run ends with this. A file that was written to while a killed `delete` had it set
+        aside comes back, so look whether a delete happened only after the sweep.
+        """
 
     def old_bytes(self, key: str) -> int:
         """What superseded versions of the key still hold."""

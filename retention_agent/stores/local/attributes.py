@@ -1,0 +1,79 @@
+"""Owner, mode, times and extended attributes. POSIX and NFSv4 ACLs are extended attributes."""
+
+import base64
+import errno
+import os
+import stat
+import sys
+
+from retention_agent.errors import FileError
+
+if sys.platform == "linux":
+    from os import getxattr, listxattr, removexattr, setxattr
+else:
+    from xattr import getxattr, listxattr, removexattr, setxattr
+
+XATTR = "xattr:"
+OF_THE_CONTENT = {"security.ima", "security.evm"}
+"""Hashes that the kernel keeps up by itself."""
+REFUSALS = (errno.EPERM, errno.EACCES, errno.EOPNOTSUPP, errno.EINVAL, errno.E2BIG, errno.ERANGE)
+
+
+def describe(file: int) -> dict[str, str]:
+    status = os.fstat(file)
+    return {
+        "uid": str(status.st_uid),
+        "gid": str(status.st_gid),
+        "mode": f"{stat.S_IMODE(status.st_mode):o}",
+        "atime_ns": str(status.st_atime_ns),
+        "mtime_ns": str(status.st_mtime_ns),
+    } | {XATTR + name: base64.b64encode(value).decode() for name, value in _xattrs(file).items()}
+
+
+def dress(file: int, like: dict[str, str]) -> None:
+    """Give a file what `describe` saw. What the description leaves out stays as it is."""
+    what = "owner"
+    try:
+        # The owner goes first, because a change of owner clears set-id bits and capabilities.
+        now = describe(file)
+        like = {name: value for name, value in now.items() if not name.startswith(XATTR)} | like
+        if (like["uid"], like["gid"]) != (now["uid"], now["gid"]):
+            os.fchown(file, int(like["uid"]), int(like["gid"]))
+        what = "extended attributes"
+        _set_xattrs(file, like)
+        what = "mode and times"
+        os.fchmod(file, int(like["mode"], 8))
+        os.utime(file, ns=(int(like["atime_ns"]), int(like["mtime_ns"])))
+        # Some filesystems accept these calls and do nothing.
+        what = "owner and mode"
+        now = describe(file)
+        if any(now[name] != like[name] for name in ("uid", "gid", "mode")):
+            raise PermissionError(errno.EPERM, "the change had no effect")
+    except OSError as error:
+        if error.errno not in REFUSALS:
+            raise
+        raise FileError(
+            f"its {what} can't be kept ({error.strerror}); "
+            "run as the file's owner, or with CAP_CHOWN, CAP_FOWNER and CAP_DAC_OVERRIDE"
+        ) from error
+
+
+def _xattrs(file: int) -> dict[str, bytes]:
+    try:
+        return {name: getxattr(file, name) for name in listxattr(file) if name not in OF_THE_CONTENT}
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        return {}
+
+
+def _set_xattrs(file: int, like: dict[str, str]) -> None:
+    wanted = {name[len(XATTR) :]: base64.b64decode(like[name]) for name in like if name.startswith(XATTR)}
+    present = _xattrs(file)
+    # An ACL inherited from the folder would let in people whom the original kept out.
+    if "system.posix_acl_access" in present.keys() - wanted.keys():
+        removexattr(file, "system.posix_acl_access")
+    # ACLs go last, because they can take away the right to write the others.
+    for name in sorted(wanted, key=lambda name: name.startswith("system.")):
+        if present.get(name) != wanted[name]:
+            setxattr(file, name, wanted[name])
