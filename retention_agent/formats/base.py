@@ -48,6 +48,8 @@ class Dialect:
     delimiter: str = ","
     header: bool = True
     skip_rows: int = 0
+    width: int = 0
+    """The most fields that a delimited row may have: the columns, and any empty fields after them."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Delimited text and JSON Lines, plain or compressed."""

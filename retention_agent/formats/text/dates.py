@@ -1,0 +1,97 @@
+"""Dates and times as people spell them. Arrow reads ISO 8601; others are read once per distinct value."""
+
+import re
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+
+from retention_agent.formats.text.arrays import Ints, to_numpy
+from retention_agent.formats.text.shapes import DATE, DIGITS, TIME, ZONED
+
+SPELLINGS = ("ymd", "dmy", "mdy")
+"""`ymd` takes every form that can be read only one way. The others take those and their own order."""
+
+DAY = 86_400_000_000
+TYPES = {DATE: pa.date32(), TIME: pa.timestamp("us"), ZONED: pa.timestamp("us", "UTC")}
+SHORT_YEAR = r"^\d\d?[-/.]\d\d?[-/.]\d\d\b|[A-Za-z][-/ ]\d\d(?:$|[ T]\d\d?:)"
+
+_EPOCH = date(1970, 1, 1).toordinal()
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:n]: i for i, name in enumerate(_NAMES.split(), 1) for n in (3, 9)} | {"sept": 9}
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_YEAR = r"(?P<y>\d{4}|\d\d)"
+_CLOCK = (
+    r"(?:(?:T|,? +|:)(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d{1,6})0*)?)?"
+    r"(?:[ \u202f]?(?P<half>[ap])m)?"
+    r" ?(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?(?P<sign>[-+])(?P<zh>[01]\d|2[0-3])(?::?(?P<zm>[0-5]\d))?)?)?"
+)
+_ONE_WAY = (
+    r"(?P<y>\d{4})(?P<s>[-/.])(?P<m>\d\d?)(?P=s)(?P<d>\d\d?)",
+    _WEEKDAY + r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[-/ ](?P<m>[a-z]{3,9})[.,]?[-/ ]" + _YEAR,
+    _WEEKDAY + r"(?P<m>[a-z]{3,9})\.?[-/ ](?P<d>\d\d?)(?:st|nd|rd|th)?,?[-/ ]" + _YEAR,
+)
+_OWN = {
+    "ymd": (),
+    "dmy": (r"(?P<d>\d\d?)(?P<s>[-/.])(?P<m>\d\d?)(?P=s)" + _YEAR,),
+    "mdy": (r"(?P<m>\d\d?)(?P<s>[-/.])(?P<d>\d\d?)(?P=s)" + _YEAR,),
+}
+_FORMS = {
+    spelling: [re.compile(form + _CLOCK, re.IGNORECASE | re.ASCII) for form in own + _ONE_WAY]
+    for spelling, own in _OWN.items()
+}
+
+
+def parse_one(text: str, spelling: str) -> tuple[int, int]:
+    """The shape, DIGITS for what is no date, and the microseconds since 1970."""
+    for form in _FORMS[spelling]:
+        if found := form.fullmatch(text):
+            break
+    else:
+        return DIGITS, 0
+    year = int(found["y"])
+    if len(found["y"]) == 2:
+        year += 1900 if year >= 69 else 2000
+    try:
+        days = date(year, _MONTHS.get(found["m"].lower()) or int(found["m"]), int(found["d"])).toordinal()
+    except ValueError:
+        return DIGITS, 0
+    if not found["H"]:
+        return DATE, (days - _EPOCH) * DAY
+    hour, minute, second = int(found["H"]), int(found["M"]), int(found["S"] or 0)
+    if hour > (12 if found["half"] else 23) or minute > 59 or second > 59:
+        return DIGITS, 0
+    if found["half"]:
+        hour = hour % 12 + (12 if found["half"] in "pP" else 0)
+    if found["sign"]:
+        minute -= (int(found["zh"]) * 60 + int(found["zm"] or 0)) * (-1 if found["sign"] == "-" else 1)
+    micros = (hour * 3600 + minute * 60 + second) * 1_000_000 + int((found["f"] or "").ljust(6, "0"))
+    return ZONED if found["zone"] else TIME, (days - _EPOCH) * DAY + micros
+
+
+def parse(strings: pa.StringArray, spelling: str) -> tuple[Ints, Ints]:
+    """As `parse_one`, for some values without NULLs. Nothing holds after the first that is no date."""
+    shape, _ = parse_one(strings[0].as_py(), spelling)
+    if shape == DIGITS:
+        return np.full(len(strings), DIGITS, np.uint8), np.zeros(len(strings), np.int64)
+    try:
+        # One value first: a cast that fails does so for each value, which is slow.
+        strings[:1].cast(TYPES[shape])
+        times = strings.cast(TYPES[shape])
+    except pa.ArrowInvalid:
+        return _parse_distinct(strings, spelling)
+    micros = to_numpy(times, np.int32).astype(np.int64) * DAY if shape == DATE else to_numpy(times, np.int64)
+    return np.full(len(strings), shape, np.uint8), micros
+
+
+def _parse_distinct(strings: pa.StringArray, spelling: str) -> tuple[Ints, Ints]:
+    coded = strings.dictionary_encode()
+    size = len(coded.dictionary)
+    shapes, micros = np.full(size, DIGITS, np.uint8), np.zeros(size, np.int64)
+    for index, text in enumerate(coded.dictionary.to_pylist()):
+        shape, micros[index] = parse_one(text, spelling)
+        if shape == DIGITS:
+            break
+        shapes[index] = shape
+    codes = to_numpy(coded.indices, np.int32)
+    return shapes[codes], micros[codes]

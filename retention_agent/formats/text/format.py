@@ -1,0 +1,75 @@
+"""The `Format` of any syntax of text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.errors import FileError
+from retention_agent.formats.base import ROW_ID, Cut, Layout, Outputs, Piece, Survey
+from retention_agent.formats.rowset import member
+from retention_agent.formats.text import parts, rewrite
+from retention_agent.formats.text.arrays import from_numpy, joined
+from retention_agent.formats.text.cells import Syntax
+from retention_agent.formats.text.records import find_rows, reading
+from retention_agent.formats.text.survey import Surveyor
+from retention_agent.formats.text.threads import in_order
+from retention_agent.formats.text.values import read_block
+from retention_agent.policy.model import CsvOptions
+
+
+@dataclass(frozen=True)
+class TextFormat:
+    syntax: Syntax
+
+    def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> Survey:
+        if known and known.columns:
+            return Surveyor(self.syntax, known, known=True).survey(path, options)
+        layout = self.syntax.sniff(path, name, options)
+        found = Surveyor(self.syntax, layout, known=False).survey(path, options)
+        # A delimiter at the end of every line makes no column.
+        columns = list(found.layout.columns)
+        while len(columns) > 1 and (columns[-1].name, columns[-1].kind) == (
+            f"column{len(columns) - 1}",
+            "empty",
+        ):
+            columns.pop()
+        return replace(found, layout=replace(found.layout, columns=tuple(columns)))
+
+    def read(
+        self, path: Path, layout: Layout, columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        work = partial(read_block, self.syntax, layout, layout.names if columns is None else columns)
+        with reading(path, layout) as reader:
+            yield from chain.from_iterable(in_order(work, reader.blocks()))
+
+    def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
+        return rewrite.split(self.syntax, path, layout, cut, out)
+
+    def rebuild(self, path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path) -> Layout:
+        return rewrite.rebuild(path, layout, ids, pieces, out)
+
+    def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:
+        about = parts.about_part(path)
+        for chunk in parts.chunks_of(path):
+            block, _ = find_rows(bytes(joined(chunk.records)), about.layout, final=True)
+            if len(block) != len(chunk):
+                raise FileError(parts.DAMAGED)
+            ids = from_numpy(chunk.ids)
+            for batch in read_block(self.syntax, about.layout, about.columns or about.layout.names, block):
+                yield pa.RecordBatch.from_arrays(
+                    [ids[: len(batch)], *batch.columns], [ROW_ID, *batch.schema.names]
+                )
+                ids = ids[len(batch) :]
+
+    def scrub_part(self, path: Path, rows: BitMap, out: Path) -> None:
+        about = parts.about_part(path)
+        if about.last and about.last[0] in rows:
+            about.last = None
+        with parts.writing(out, about) as write:
+            for chunk in parts.chunks_of(path):
+                write(chunk.where(~member(chunk.ids, rows)))

@@ -1,0 +1,51 @@
+"""Byte loops that are interpreted for small inputs and compiled once the work repays numba's start-up.
+
+A kernel allocates nothing, so the same source runs on memoryviews and on arrays. Its helpers are the
+functions of its own module whose names start with `_`: numba's cache only notices edits to that file.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from inspect import isfunction
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+Buffer = Any
+"""An array when compiled, a memoryview when interpreted."""
+
+STEPS_BEFORE_COMPILING = 2_000_000
+"""Interpreting this many bytes takes about as long as importing numba and loading cached code."""
+
+_steps = 0
+_lock = Lock()
+
+
+def run(kernel: Callable[..., Any], steps: int, *args: Any) -> Any:
+    """Call a kernel that will look at about `steps` bytes."""
+    global _steps
+    _steps += steps
+    if _steps < STEPS_BEFORE_COMPILING:
+        return kernel(*(arg.data if isinstance(arg, np.ndarray) else arg for arg in args))
+    with _lock:
+        compiled = _compiled(kernel)
+    return compiled(*(np.frombuffer(arg, np.uint8) if isinstance(arg, bytes) else arg for arg in args))
+
+
+@cache
+def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    from numba import njit
+
+    for name, helper in kernel.__globals__.items():
+        if name.startswith("_") and isfunction(helper):
+            _register(helper)
+    # Without numba's runtime, no reference is counted each time an array is handed to a helper.
+    return njit(cache=True, nogil=True, _nrt=False)(kernel)
+
+
+@cache
+def _register(helper: Callable[..., Any]) -> None:
+    from numba.extending import register_jitable
+
+    register_jitable(_nrt=False, forceinline=True)(helper)

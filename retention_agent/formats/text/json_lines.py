@@ -1,0 +1,126 @@
+"""JSON Lines: one object a line, whose keys are the columns."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from retention_agent.formats.base import Layout
+from retention_agent.formats.text import scan
+from retention_agent.formats.text import shapes as sh
+from retention_agent.formats.text.arrays import Ints, Mask, from_bytes, from_numpy, gather
+from retention_agent.formats.text.cells import Cells, Edits, batches, members, with_separators
+from retention_agent.formats.text.format import TextFormat
+from retention_agent.formats.text.jit import run
+from retention_agent.formats.text.records import Block
+from retention_agent.formats.text.storage import storage_of
+from retention_agent.policy.model import CsvOptions
+
+MOST_KEYS = 20_000
+_MALFORMED = "is not one complete JSON object; JSON Lines has an object on each line"
+_REASONS = {scan.MALFORMED: _MALFORMED, scan.REPEATED_KEY: "has the same key twice"}
+_NUMBER = re.compile(rb"-?\d+(\.\d+)?([eE][-+]?\d+)?")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def _unescape(block: Block, start: int, end: int) -> bytes:
+    """The string between these quotes. Half a surrogate pair, which UTF-8 can't hold, stays escaped."""
+    try:
+        return _DECODER.decode(block.data[start - 1 : end + 1].decode()).encode(errors="backslashreplace")
+    except ValueError:
+        raise block.fault(int(np.searchsorted(block.firsts, start)) - 1, _MALFORMED) from None
+
+
+def _by_name(block: Block, keys: Ints, spans: Ints, tags: Ints) -> Cells:
+    slots: dict[str, int] = {}
+    for slot, (start, size) in enumerate(keys.tolist()):
+        first = slots.setdefault(_unescape(block, start + 1, start + size - 1).decode(), slot)
+        if first != slot:  # The same key, escaped in another way.
+            rows = tags[:, slot] != 0
+            if (twice := rows & (tags[:, first] != 0)).any():
+                raise block.fault(int(np.argmax(twice)), _REASONS[scan.REPEATED_KEY])
+            spans[rows, first], tags[rows, first], tags[:, slot] = spans[rows, slot], tags[rows, slot], 0
+    return Cells(block, slots, spans, tags)
+
+
+class JsonLines:
+    blank = b"null"
+
+    def sniff(self, path: Path, name: str, options: CsvOptions) -> Layout:
+        return Layout("jsonl", (), replace(storage_of(path, name, options.encoding), header=False))
+
+    def cells(self, block: Block, layout: Layout, slots: int, outer: bool = False) -> Iterator[Cells]:
+        room = max(slots, len(layout.columns), 4)
+        for rows, spans, tags in batches(block, room):
+            keys, ends = np.empty((room, 2), np.int64), rows.offsets[1:]
+            stop, at = run(
+                scan.object_cells, rows.size, rows.data, rows.firsts, ends, keys, outer, spans, tags
+            )
+            if stop == scan.DONE:
+                yield _by_name(rows, keys[:at], spans, tags)
+            elif stop != scan.TOO_WIDE:
+                raise rows.fault(at, _REASONS[stop])
+            elif room >= MOST_KEYS:
+                raise rows.fault(at, f"brings the number of different keys above {MOST_KEYS:,}")
+            else:
+                yield from self.cells(rows, layout, min(4 * room, MOST_KEYS), outer)
+
+    def check(self, cells: Cells, layout: Layout) -> None:
+        """Any key may appear in any row."""
+
+    def shapes(self, cells: Cells, names: Sequence[str]) -> tuple[Ints, Ints]:
+        shapes, counts = cells.classify(names)
+        seen = cells.seen
+        for index, name in enumerate(names):
+            slot, column = cells.slots[name], shapes[index]
+            if (
+                seen[slot] & (scan.QUOTED | scan.NESTED)
+                or counts[index, [sh.MISSING, sh.DIGITS, sh.WORDS]].any()
+            ):
+                self._correct(cells, slot, column)
+                counts[index] = np.bincount(column, minlength=sh.SHAPES)
+        return shapes, counts
+
+    def _correct(self, cells: Cells, slot: int, shapes: Ints) -> None:
+        """A string is never a number or a truth value, and a bare word is never a string."""
+        tags = cells.tags[:, slot]
+        strings, bare = tags & scan.QUOTED != 0, tags == scan.PRESENT | scan.FILLED
+        for row in np.flatnonzero(bare & (shapes >= sh.DIGITS)).tolist():
+            if not _NUMBER.fullmatch(cells.block.data, *cells.spans[row, slot].tolist()):
+                raise cells.block.fault(row, _MALFORMED)
+        shapes[bare & (shapes == sh.MISSING)] = sh.EMPTY
+        shapes[strings & (shapes == sh.EMPTY)] = sh.MISSING
+        shapes[strings & (shapes > sh.MISSING) & (shapes < sh.DIGITS)] = sh.WORDS
+        shapes[~strings & (shapes == sh.DIGITS)] = sh.WORDS
+        shapes[tags & scan.NESTED != 0] = sh.WORDS
+
+    def text(self, cells: Cells, name: str, valid: Mask | None = None) -> pa.StringArray:
+        data, spans, tags = (
+            cells.block.data,
+            cells.spans[:, cells.slots[name]],
+            cells.tags[:, cells.slots[name]],
+        )
+        if valid is None:
+            initials = np.frombuffer(data, np.uint8)[spans[:, 0]]
+            valid = (tags != 0) & ((tags & scan.QUOTED != 0) | ~np.isin(initials, list(b"nN")))
+        strings = gather(data, spans, valid)
+        if not (escaped := valid & (tags & scan.ESCAPED != 0)).any():
+            return strings
+        plain = from_bytes([_unescape(cells.block, *span) for span in spans[escaped].tolist()])
+        picks = np.where(escaped, np.cumsum(escaped) + len(strings) - 1, np.arange(len(strings)))
+        return pa.concat_arrays([strings, plain.view(pa.string())]).take(from_numpy(picks))
+
+    def edits(self, block: Block, layout: Layout, columns: Sequence[str], drop: bool) -> Iterator[Edits]:
+        for cells in self.cells(block, layout, 0, outer=drop):
+            if not drop:
+                cells.spans[cells.tags & scan.QUOTED != 0] += np.array([-1, 1], np.int32)
+            rows, spans, taken = members(cells, columns)
+            spans = with_separators(rows, spans, taken) if drop else spans[taken]
+            yield Edits(spans, np.full(len(spans), not drop))
+
+
+FORMAT = TextFormat(JsonLines())

@@ -1,0 +1,134 @@
+"""Parts of text files: zstd Parquet with row ids and raw records, described in its own metadata."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from retention_agent.errors import FileError
+from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout
+from retention_agent.formats.text.arrays import Ints, Mask, from_numpy, to_numpy
+from retention_agent.formats.text.threads import behind
+
+VERSION = 1
+RECORD = "record"
+DAMAGED = "an archive part is damaged"
+_KEY = "retention_agent"
+_SCHEMA = pa.schema([pa.field(ROW_ID, pa.int64(), False), pa.field(RECORD, pa.binary(), False)])
+_GROUP_BYTES = 2 << 20
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Records, and their ascending row ids."""
+
+    ids: Ints
+    records: pa.BinaryArray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: slice) -> "Chunk":
+        return Chunk(self.ids[rows], self.records[rows])
+
+    def where(self, mask: Mask) -> "Chunk":
+        return self if mask.all() else Chunk(self.ids[mask], self.records.filter(from_numpy(mask)))
+
+
+def concat(chunks: Sequence[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    return Chunk(np.concatenate([c.ids for c in chunks]), pa.concat_arrays([c.records for c in chunks]))
+
+
+@dataclass
+class About:
+    """The file before the cut, and what is needed to undo a cut of columns."""
+
+    layout: Layout
+    preamble: bytes
+    columns: tuple[str, ...] = ()
+    hot_preamble: int = 0
+    """The length of the preamble after the cut."""
+    last: tuple[int, int] | None = None
+    """The id and new length of the hot file's last record, if it was changed: the owner may write onto it."""
+
+    def dump(self) -> str:
+        preamble = self.preamble.decode(errors="surrogateescape")
+        return json.dumps(asdict(self) | {"version": VERSION, "preamble": preamble})
+
+
+@contextmanager
+def writing(path: Path, about: About) -> Iterator[Callable[[Chunk], None]]:
+    """`about` is stored as it stands at the end."""
+    waiting: list[Chunk] = []
+
+    def write(chunks: list[Chunk]) -> None:
+        chunk = concat(chunks)
+        batch = pa.RecordBatch.from_arrays([from_numpy(chunk.ids), chunk.records], schema=_SCHEMA)
+        writer.write_batch(batch)
+
+    def add(chunk: Chunk) -> None:
+        if len(chunk):
+            waiting.append(chunk)
+        if sum(held.records.nbytes for held in waiting) >= _GROUP_BYTES:
+            submit(waiting.copy())
+            waiting.clear()
+
+    with (
+        pa.OSFile(str(path), "wb") as file,
+        pq.ParquetWriter(
+            file,
+            _SCHEMA,
+            compression="zstd",
+            use_dictionary=False,
+            column_encoding={ROW_ID: "DELTA_BINARY_PACKED", RECORD: "DELTA_LENGTH_BYTE_ARRAY"},
+            write_statistics=[ROW_ID],
+            write_page_checksum=True,
+            store_schema=False,
+        ) as writer,
+    ):
+        with behind(write) as submit:
+            yield add
+        if waiting:
+            write(waiting)
+        writer.add_key_value_metadata({_KEY: about.dump()})
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pa.OSFile(str(path)) as file:
+            yield pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+    except (pa.ArrowInvalid, OSError, KeyError, TypeError, ValueError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise FileError(DAMAGED) from None
+
+
+def about_part(path: Path) -> About:
+    with _opened(path) as file:
+        found = json.loads(file.metadata.metadata[_KEY.encode()])
+        if found["version"] != VERSION:
+            raise FileError("an archive part was written by a newer retention-agent: upgrade to read it")
+        stored = found["layout"]
+        columns = tuple(Column(**column) for column in stored["columns"])
+        return About(
+            Layout(stored["format"], columns, Dialect(**stored["dialect"])),
+            found["preamble"].encode(errors="surrogateescape"),
+            tuple(found["columns"]),
+            found["hot_preamble"],
+            tuple(found["last"]) if found["last"] else None,
+        )
+
+
+def chunks_of(path: Path) -> Iterator[Chunk]:
+    with _opened(path) as file:
+        for group in range(file.num_row_groups):
+            for batch in file.reader.read_row_group(group, use_threads=False).to_batches():
+                yield Chunk(to_numpy(batch[ROW_ID], np.int64), batch[RECORD])

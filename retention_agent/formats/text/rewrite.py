@@ -1,0 +1,146 @@
+"""Splitting a text file and rebuilding it, each checked by reading back what was written."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from blake3 import blake3
+from pyroaring import BitMap
+
+from retention_agent.errors import FileError
+from retention_agent.formats.base import Cut, Layout, Outputs, Piece
+from retention_agent.formats.rowset import member
+from retention_agent.formats.text.arrays import Mask, from_numpy, joined, slices
+from retention_agent.formats.text.cells import Syntax
+from retention_agent.formats.text.merge import merge, numbered
+from retention_agent.formats.text.parts import About, Chunk, about_part, writing
+from retention_agent.formats.text.records import Block, Reader, dialect_of, find_rows, reading
+from retention_agent.formats.text.streams import Write, create_text
+from retention_agent.formats.text.threads import behind
+
+_UNFAITHFUL = "what was written did not read back as the original, so the file is left as it is"
+
+
+@contextmanager
+def _writing_text(path: Path, layout: Layout, like: Path, digest: blake3 | None) -> Iterator[Write]:
+    with create_text(path, dialect_of(layout), like) as write, behind(write) as submit:
+
+        def hash_and_write(data: bytes | memoryview) -> None:
+            submit(data)
+            if digest:
+                digest.update(data)
+
+        yield hash_and_write
+
+
+def _edited(syntax: Syntax, block: Block, layout: Layout, cut: Cut, changed: Mask) -> pa.BinaryArray:
+    """The block's records, with the cut's columns blanked or dropped in the changed rows."""
+    found = list(syntax.edits(block, layout, cut.columns, cut.drop))
+    spans, filled = np.concatenate([e.spans for e in found]), np.concatenate([e.filled for e in found])
+    rows = np.searchsorted(block.firsts, spans[:, 0], "right") - 1
+    spans, filled, rows = spans[changed[rows]], filled[changed[rows]], rows[changed[rows]]
+    # Slices alternate between staying and going. One more, after the block's end, is the blank.
+    size = block.size
+    bounds = np.concatenate([[0], spans.ravel(), [size, size + len(syntax.blank)]])
+    picks = np.arange(len(bounds) - 2)
+    picks[1::2] = np.where(filled, len(picks), -1)
+    data = joined(slices(block.data[:size] + syntax.blank, bounds).take(from_numpy(picks[picks >= 0])))
+    growth = np.bincount(rows, filled * len(syntax.blank) - (spans[:, 1] - spans[:, 0]), len(block))
+    offsets = block.offsets + np.append(0, growth.cumsum()).astype(np.int32)
+    again, _ = find_rows(bytes(data), layout, final=True)
+    if not np.array_equal(again.offsets, offsets):
+        common = min(len(again), len(block))
+        row = int(np.argmin(np.append(again.offsets[1 : common + 1] == offsets[1 : common + 1], False)))
+        raise block.fault(row, "would be an empty line without the forgotten columns")
+    return again.records
+
+
+def _hot_preamble(syntax: Syntax, reader: Reader, layout: Layout, cut: Cut) -> bytes:
+    if not (cut.drop and cut.columns and reader.header):
+        return reader.preamble
+    header = _edited(syntax, reader.header, layout, cut, np.ones(1, bool))
+    return reader.preamble[: -reader.header.size] + joined(header)
+
+
+def _hot_layout(layout: Layout, cut: Cut) -> Layout:
+    if unknown := [name for name in cut.columns if name not in layout.names]:
+        raise FileError(f"has no column {unknown[0]!r}")
+    if not (cut.drop and cut.columns):
+        return layout
+    columns = tuple(column for column in layout.columns if column.name not in cut.columns)
+    if not columns:
+        raise FileError("dropping these columns would leave none; blank them, or forget the whole file")
+    dialect = dialect_of(layout)
+    width = max(dialect.width - len(layout.columns) + len(columns), 0)
+    return replace(layout, columns=columns, dialect=replace(dialect, width=width))
+
+
+def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
+    hot_layout = _hot_layout(layout, cut)
+    # Records from a cells part hide the hot file's own in a merge, so those need a check of their own.
+    original, hot = blake3(), blake3() if cut.columns else None
+    with reading(path, layout) as reader, ExitStack() as stack:
+        write = stack.enter_context(_writing_text(out.hot, layout, path, hot))
+        preamble = _hot_preamble(syntax, reader, layout, cut)
+        about = About(layout, reader.preamble, cut.columns, len(preamble))
+        take: dict[str, Callable[[Chunk], None]] = {}
+        if cut.columns:
+            take["cells"] = stack.enter_context(writing(out.cells, about))
+        if cut.rows:
+            take["rows"] = stack.enter_context(writing(out.rows, About(layout, reader.preamble)))
+        original.update(reader.preamble)
+        write(preamble)
+        for block, chunk in numbered(reader.blocks(), cut.ids):
+            original.update(joined(chunk.records))
+            taken = member(chunk.ids, cut.rows)
+            if taken.any():
+                take["rows"](chunk.where(taken))
+            changed = ~taken & (bool(cut.columns) and (cut.drop or member(chunk.ids, cut.cells)))
+            if changed.any():
+                take["cells"](chunk.where(changed))
+                chunk = Chunk(chunk.ids, _edited(syntax, block, layout, cut, changed))
+            if kept := chunk.where(~taken):
+                write(joined(kept.records))
+                last = int(kept.ids[-1]), len(kept.records[-1].as_py())
+                about.last = last if changed[~taken][-1] else None
+        for data in reader.rest():
+            original.update(data)
+            write(data)
+    pieces = [piece for piece in (Piece("cells", out.cells), Piece("rows", out.rows)) if piece.kind in take]
+    staying = cut.ids - cut.rows
+    _verify(out.hot, hot_layout, staying, pieces, original)
+    if hot:
+        _verify(out.hot, hot_layout, staying, [], hot)
+    return hot_layout
+
+
+def _verify(path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], expected: blake3) -> None:
+    found = blake3()
+    try:
+        with reading(path, layout) as reader, behind(found.update) as update:
+            merge(reader, ids, pieces, update)
+    except FileError:
+        raise FileError(_UNFAITHFUL) from None
+    if found.digest() != expected.digest():
+        raise FileError(_UNFAITHFUL)
+
+
+def _restored_layout(layout: Layout, pieces: Sequence[Piece]) -> Layout:
+    """Dropped columns return to their places. The others keep their types, which only ever widen."""
+    for piece in pieces:
+        before = about_part(piece.path).layout
+        columns = {column.name: column for column in before.columns + layout.columns}
+        width = max(dialect_of(before).width, dialect_of(layout).width)
+        layout = Layout(layout.format, tuple(columns.values()), replace(dialect_of(layout), width=width))
+    return layout
+
+
+def rebuild(path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path) -> Layout:
+    restored, written = _restored_layout(layout, pieces), blake3()
+    with reading(path, layout) as reader, _writing_text(out, layout, path, written) as write:
+        rows = merge(reader, ids, pieces, write)
+    _verify(out, restored, BitMap(range(rows)), [], written)
+    return restored

@@ -1,0 +1,49 @@
+"""Overlapping the steps of one pass. Kernels, Arrow and the compressors all release the GIL."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import TypeVar
+
+import pyarrow as pa
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_MOST_WORKERS = 4
+
+
+def in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """Like `map`, with a few items under way at once. Short inputs start no thread."""
+    items = iter(items)
+    first = list(islice(items, 3))
+    if len(first) < 3:
+        yield from map(work, first)
+        return
+    workers = min(pa.cpu_count(), _MOST_WORKERS)
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[U]] = deque()
+        for item in chain(first, items):
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+@contextmanager
+def behind(work: Callable[[T], object]) -> Iterator[Callable[[T], None]]:
+    """`work`, done in order on another thread, at most two calls behind. Its errors reach the caller."""
+    pending: deque[Future[object]] = deque()
+    with ThreadPoolExecutor(1) as pool:
+
+        def submit(item: T) -> None:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2:
+                pending.popleft().result()
+
+        yield submit
+        for future in pending:
+            future.result()

@@ -1,0 +1,73 @@
+"""Cells as typed Arrow arrays, read the way the layout says."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from retention_agent.errors import FileError
+from retention_agent.formats.base import Column, Layout
+from retention_agent.formats.text import dates, numerals
+from retention_agent.formats.text.arrays import Mask, from_numpy
+from retention_agent.formats.text.cells import Cells, Syntax
+from retention_agent.formats.text.judge import split_spelling
+from retention_agent.formats.text.records import Block
+from retention_agent.formats.text.shapes import DATE, DIGITS, MISSING, TIME, ZONED
+
+_TYPES = {"empty": pa.null(), "boolean": pa.bool_(), "integer": pa.int64(), "number": pa.float64()}
+_AS_WRITTEN = ("text", "other")
+
+
+def _type(column: Column) -> pa.DataType:
+    if column.kind in ("date", "timestamp"):
+        return dates.TYPES[DATE if column.kind == "date" else ZONED if split_spelling(column)[1] else TIME]
+    return _TYPES.get(column.kind, pa.string())
+
+
+def _times(strings: pa.StringArray, valid: Mask, column: Column) -> pa.Array:
+    shapes, parsed = dates.parse(strings.drop_null(), split_spelling(column)[0])
+    if (shapes == DIGITS).any():
+        raise pa.ArrowInvalid
+    micros = np.zeros(len(valid), np.int64)
+    micros[valid] = parsed
+    values = (micros // dates.DAY).astype(np.int32) if column.kind == "date" else micros
+    return from_numpy(values, valid).view(_type(column))
+
+
+def _typed(syntax: Syntax, cells: Cells, column: Column, valid: Mask) -> pa.Array:
+    if not valid.any():
+        return pa.nulls(len(valid), _type(column))
+    strings = syntax.text(cells, column.name, valid)
+    try:
+        if column.kind in ("date", "timestamp"):
+            return _times(strings, valid, column)
+        if column.spelling in numerals.PATTERNS:
+            strings = numerals.plain(strings, column.spelling)
+        return strings.cast(_type(column))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise FileError(f"column {column.name!r} has changed since the file was indexed") from None
+
+
+def _batch(syntax: Syntax, cells: Cells, columns: Sequence[Column]) -> pa.RecordBatch:
+    typed = [c.name for c in columns if c.kind not in _AS_WRITTEN and c.name in cells.slots]
+    shapes = dict(zip(typed, syntax.shapes(cells, typed)[0], strict=True))
+    arrays = []
+    for column in columns:
+        if column.name in shapes:
+            arrays.append(_typed(syntax, cells, column, shapes[column.name] > MISSING))
+        elif column.name in cells.slots:
+            arrays.append(syntax.text(cells, column.name))
+        else:
+            arrays.append(pa.nulls(len(cells.block), _type(column)))
+    return pa.RecordBatch.from_arrays(arrays, [column.name for column in columns])
+
+
+def read_block(syntax: Syntax, layout: Layout, names: Sequence[str], block: Block) -> list[pa.RecordBatch]:
+    if not names:
+        return [pa.RecordBatch.from_arrays([pa.nulls(len(block))], [""]).select([])]
+    places = {name: place for place, name in enumerate(layout.names)}
+    if unknown := [name for name in names if name not in places]:
+        raise FileError(f"has no column {unknown[0]!r}")
+    columns = [layout.columns[places[name]] for name in names]
+    slots = max(places[name] for name in names) + 1
+    return [_batch(syntax, cells, columns) for cells in syntax.cells(block, layout, slots)]
