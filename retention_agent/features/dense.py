@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +62,13 @@ class Dense:
         for start in range(0, len(x), step):
             self._fill(x.values[start : start + step], out[start : start + step])
         return out
+
+    def blocks(self, x: Matrix) -> Iterator[tuple[slice, Floats]]:
+        """`transform`, a few megabytes at a time, each with the rows that it covers."""
+        step = max(1, _BLOCK_VALUES // max(1, self.width))
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            yield rows, self.transform(x.rows(rows))
 
     def _fill(self, values: Floats, out: Floats) -> None:
         end = len(self.numbers)

@@ -147,6 +147,7 @@ def _fit_category(name: str, column: Column) -> _Coding | None:
     ranked = sorted((-counts[i], stable_hash(found.distinct[int(i)].as_py())) for i in common)
     vocabulary = tuple(word for _, word in ranked)
     prose = np.average(lengths(found.distinct), weights=counts) > 50
-    digest = blake3(found.codes.tobytes() + repr(found.distinct.to_pylist()).encode()).hexdigest(8)
     forgettable = not prose and distinct <= MOST_LEVELS
-    return _Coding(Feature(name, "category", len(vocabulary) + 1, bool(forgettable), digest), vocabulary)
+    return _Coding(
+        Feature(name, "category", len(vocabulary) + 1, bool(forgettable), found.digest()), vocabulary
+    )

@@ -84,7 +84,7 @@ def _infer_task(column: Column, kind: Reading) -> Task:
 
 
 def _classes(column: Column, kind: Reading) -> tuple[Ints, list[str]]:
-    """Each row's position in a list of names, or -1. `1` and `1.0` are one class, as are `True` and `true`."""
+    """Each row's position in a list of names, or -1. `1` and `1.0` are one class, as are `True`, `true`."""
     if kind == "text":
         found = words(column)
         return found.codes, found.distinct.to_pylist()

@@ -71,6 +71,15 @@ class Labels:
     def rows(self, which: Ints | Mask | slice) -> Labels:
         return Labels(self.values[which], self.classes)
 
+    def binned(self, bins: int, like: Labels | None = None) -> Labels:
+        """Numbers as classes that split `like`, or else these, evenly. Classes stay as they are."""
+        if not self.regression:
+            return self
+        like = like or self
+        known = like.values[like.known]
+        edges = np.quantile(known, np.arange(1, bins) / bins) if len(known) else []
+        return Labels(np.where(self.known, np.searchsorted(edges, self.values), -1), bins)
+
 
 def subsample(count: int, most: int, seed: int = 0) -> Ints:
     """Up to `most` of `count` positions, drawn uniformly, in order."""

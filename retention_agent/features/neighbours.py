@@ -45,13 +45,13 @@ class Neighbours:
             distances[block], found[block] = self._search.query(_prepared(queries[block]), k)
         return distances, found
 
-    def own(self, k: int) -> tuple[Floats, Ints]:
+    def own(self, k: int, rows: slice = slice(None)) -> tuple[Floats, Ints]:
         """Each point's neighbours among the others."""
-        distances, found = self.query(self.points, k + 1)
+        distances, found = self.query(self.points[rows], k + 1)
         if not found.size:
             return distances, found
         # Among exact copies a point need not come first, or be found at all.
-        own = found == np.arange(len(found))[:, None]
+        own = found == np.arange(*rows.indices(len(self)))[:, None]
         own[~own.any(axis=1), -1] = True
         shape = len(found), found.shape[1] - 1
         return distances[~own].reshape(shape), found[~own].reshape(shape)

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from blake3 import blake3
 
 from retention_agent.features.matrix import Floats, Ints, Mask
 
@@ -31,6 +32,9 @@ class Words:
     def spread(self, values: Floats, missing: float) -> Floats:
         """One value for each distinct word -> one for each row."""
         return np.append(values, missing)[self.codes]
+
+    def digest(self) -> str:
+        return blake3(self.codes.tobytes() + repr(self.distinct.to_pylist()).encode()).hexdigest(8)
 
 
 def reading(column: Column) -> Reading | None:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import ValidationError, model_validator
 
+from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
 from retention_agent.policy.model import Step
 from retention_agent.policy.units import Fraction
@@ -57,6 +58,8 @@ class Selector(Step):
 
     supervised: ClassVar[bool] = False
     """It can't work without a target."""
+    lossless: ClassVar[bool] = False
+    """It compares values, so estimators give it a code for each distinct value in place of a float32."""
 
     axis: Literal["rows", "columns", "both"] = "rows"
     """What to forget."""
@@ -79,6 +82,20 @@ class Selector(Step):
             )
         return self
 
+    def labelled(self, y: Labels | None) -> Labels:
+        """The labels, for a method that can't do without."""
+        if y is None:
+            raise UsageError(f"{self.selector} learns from labels: name a `target`, or in Python pass y")
+        return y
+
     @abstractmethod
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         """Score the rows or columns of a sample. Rows without a label may be among them."""
+
+
+def describe(error: ValidationError) -> str:
+    """Mistaken options in one line."""
+    return "; ".join(
+        ": ".join([*map(str, mistake["loc"][:1]), mistake["msg"].removeprefix("Value error, ")])
+        for mistake in error.errors()
+    )

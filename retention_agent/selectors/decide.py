@@ -53,7 +53,7 @@ def rank_rows(scores: Scores, y: Labels | None, eligible: Mask | None = None, se
 def decide_rows(
     scores: Scores, y: Labels | None, fraction: float | None, eligible: Mask | None = None, seed: int = 0
 ) -> RowDecision:
-    """Forget `fraction` of the eligible rows as far as the safeguards allow, or else what the rule rejects."""
+    """Forget `fraction` of the eligible rows as far as the safeguards allow, or what the rule rejects."""
     eligible = np.ones(len(scores.values), bool) if eligible is None else eligible
     spared = () if y is None or y.regression else tuple(np.flatnonzero(_sizes(y) <= CLASS_FLOOR).tolist())
     forget = np.zeros(len(eligible), bool)

@@ -1,0 +1,91 @@
+"""Exact repeats."""
+
+from functools import partial
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from retention_agent.errors import UsageError
+from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
+from retention_agent.policy.units import Names
+from retention_agent.selectors.base import Context, Fit, Scores, Selector
+
+
+class Duplicates(Selector):
+    """Forgets rows or columns that repeat an earlier one exactly, in any file. Nothing else ever goes."""
+
+    lossless: ClassVar[bool] = True
+
+    selector: Literal["duplicates"] = "duplicates"
+    axis: Literal["rows", "columns"] = "rows"
+    """What to forget."""
+    keys: Names = ()
+    """Rows are repeats when they agree in these columns. Default: in all, the target included."""
+
+    def named_columns(self) -> tuple[str, ...]:
+        return self.keys
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        if self.keys and self.axis == "columns":
+            raise ValueError("`keys` says when two rows are the same: take it out, or use `axis: rows`")
+        if self.fraction is not None:
+            raise ValueError("duplicates forgets every repeat and nothing else: take out `fraction`")
+        return self
+
+    def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
+        if self.axis == "columns":
+            return Fit(columns=_repeated_columns(x))
+        digests = self._digests(x, y)
+        seen, first = np.unique(digests, return_index=True)
+        return Fit(rows=_scores(_all_but(first, len(x))), scorer=partial(self._score, seen))
+
+    def _score(self, seen: np.ndarray, x: Matrix, y: Labels | None) -> Scores:
+        digests = self._digests(x, y)
+        known = np.searchsorted(seen, digests, "right") > np.searchsorted(seen, digests)
+        return _scores(known | _all_but(np.unique(digests, return_index=True)[1], len(x)))
+
+    def _digests(self, x: Matrix, y: Labels | None) -> np.ndarray:
+        """128 bits for each row."""
+        names = [feature.name for feature in x.features]
+        if unknown := [key for key in self.keys if key not in names]:
+            raise UsageError(f"duplicates: `keys` names {unknown[0]!r}, which is not an input column")
+        columns = [x.values[:, names.index(name)] for name in self.keys] or list(x.values.T)
+        if y is not None and not self.keys:
+            columns.append(y.values)
+        state = np.tile(np.array([1, 2], np.uint64), (len(x), 1))
+        for column in columns:
+            state ^= _bits(column)[:, None]
+            for shift, odd in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 0x9E3779B97F4A7C15)):
+                state ^= state >> np.uint64(shift)
+                state *= np.uint64(odd)
+        return state.view("S16").ravel()
+
+
+def _bits(values: Floats) -> np.ndarray:
+    """The same for 0 and -0, and for every NaN."""
+    return np.where(np.isnan(values), np.nan, values.astype(float) + 0.0).view(np.uint64)
+
+
+def _repeated_columns(x: Matrix) -> Scores:
+    from blake3 import blake3
+
+    first: dict[tuple[str, bytes], int] = {}
+    # Of two equal columns, one that has to stay is the original.
+    for i in sorted(range(len(x.features)), key=lambda i: x.features[i].forgettable):
+        first.setdefault((x.features[i].digest, blake3(_bits(x.values[:, i]).tobytes()).digest()), i)
+    return _scores(_all_but(np.array(list(first.values()), int), len(x.features)))
+
+
+def _all_but(positions: np.ndarray, count: int) -> Mask:
+    others = np.ones(count, bool)
+    others[positions] = False
+    return others
+
+
+def _scores(repeats: Mask) -> Scores:
+    return Scores(repeats.astype(float), repeats)
+
+
+SELECTOR = Duplicates

@@ -1,0 +1,32 @@
+"""Ridge regression (Hoerl and Kennard 1970)."""
+
+from typing import Literal
+
+import numpy as np
+
+from retention_agent.features.matrix import Floats
+from retention_agent.selectors.base import Scores
+from retention_agent.selectors.linear import Linear, Moments
+
+
+class Ridge(Linear):
+    """Forgets the columns with the smallest coefficients. Columns that go together share their weight."""
+
+    selector: Literal["ridge"] = "ridge"
+
+    def has_rule(self) -> bool:
+        return False
+
+    def _strengths(self, moments: Moments) -> Floats:
+        return (moments.xx.diagonal().mean() or 1) * np.geomspace(100, 1e-5, 22)
+
+    def _path(self, moments: Moments, strengths: Floats) -> list[Floats]:
+        variances, directions = np.linalg.eigh(moments.xx)
+        projected = directions.T @ moments.xy
+        return [directions @ (projected / (np.maximum(variances, 0)[:, None] + s)) for s in strengths]
+
+    def _scores(self, sizes: Floats, pull: Floats) -> Scores:
+        return Scores(-sizes)
+
+
+SELECTOR = Ridge
