@@ -96,7 +96,7 @@ def members(cells: Cells, columns: Sequence[str]) -> tuple[Ints, Ints, Mask]:
 
 def with_separators(rows: Ints, spans: Ints, taken: Mask) -> Ints:
     """The taken members' spans, each with the separator before it or, at the row's start, after it."""
-    kept_before = np.cumsum(~taken) - ~taken
+    kept_before: Ints = np.cumsum(~taken) - ~taken
     starts_row = np.append(True, rows[1:] != rows[:-1])[: len(rows)]
     follows_kept = kept_before > np.maximum.accumulate(np.where(starts_row, kept_before, 0))
     leads = ~follows_kept & ~np.roll(starts_row, -1)

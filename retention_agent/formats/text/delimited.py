@@ -118,7 +118,7 @@ class Delimited:
             rows, spans, taken = members(cells, columns)
             spans, rows = with_separators(rows, spans, taken) if drop else spans[taken], rows[taken]
             # A row with nothing left would be an empty line. One pair of quotes keeps it a row.
-            bare = ~(cells.tags[:, ~chosen(cells, columns)] & (scan.FILLED | scan.QUOTED)).any(axis=1)
+            bare = ~np.any(cells.tags[:, ~chosen(cells, columns)] & (scan.FILLED | scan.QUOTED), axis=1)
             yield Edits(spans, bare[rows] & (np.diff(rows, prepend=-1) > 0))
 
 

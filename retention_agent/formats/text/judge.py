@@ -1,5 +1,6 @@
 """A column's type, judged on every value: each way to read it stands until a value rules it out."""
 
+import re
 from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -19,6 +20,7 @@ _FITS: dict[str, Set[int]] = {"boolean": {sh.BOOLEAN}, "point": _NUMBERS, "comma
     dates.SPELLINGS, frozenset(dates.TYPES)
 )
 _RIVALS = {"point": "comma", "comma": "point", "dmy": "mdy", "mdy": "dmy"}
+_AMOUNT = re.compile(r"-?[$€£¥]? ?-?\d[\d.,]* ?[%$€£¥]?")
 _ZONED = "+zone"
 _KNOWN_SHAPES = {"boolean": sh.BOOLEAN, "integer": sh.INTEGER, "number": sh.DECIMAL, "date": sh.DATE}
 
@@ -113,7 +115,12 @@ class Judge:
         share = sum(map(looks_typed, sample)) / len(sample)
         if typed or share or row != self._first_value:
             self._text_witness = [row]
-        if 2 * typed > self.counts[sh.BOOLEAN :].sum() or share > 0.5:
+        amounts = not typed and all(map(_AMOUNT.fullmatch, sample))
+        if amounts and not self._spelled:
+            self._doubt = "its numbers are JSON strings, or have more digits than 64 bits hold"
+        elif amounts and not any(value[0].isdigit() and value[-1].isdigit() for value in sample):
+            self._doubt = "its numbers carry a currency or percent sign"
+        elif 2 * typed > self.counts[sh.BOOLEAN :].sum() or share > 0.5:
             self._doubt = (
                 f"row {row + 1} holds a value that is not of the same type as the rest, or that has leading "
                 "zeros or more digits than the type holds"

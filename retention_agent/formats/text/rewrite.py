@@ -132,9 +132,11 @@ def _restored_layout(layout: Layout, pieces: Sequence[Piece]) -> Layout:
     """Dropped columns return to their places. The others keep their types, which only ever widen."""
     for piece in pieces:
         before = about_part(piece.path).layout
+        old, new = dialect_of(before), dialect_of(layout)
+        if replace(old, width=0, compression=None) != replace(new, width=0, compression=None):
+            raise FileError("it is now read with another encoding, delimiter or header than its parts were")
         columns = {column.name: column for column in before.columns + layout.columns}
-        width = max(dialect_of(before).width, dialect_of(layout).width)
-        layout = Layout(layout.format, tuple(columns.values()), replace(dialect_of(layout), width=width))
+        layout = Layout(layout.format, tuple(columns.values()), replace(new, width=max(old.width, new.width)))
     return layout
 
 

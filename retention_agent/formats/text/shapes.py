@@ -86,7 +86,7 @@ def _shape(data: Buffer, start: int, end: int) -> int:
         return _other(data, start, end)
     if at < end:
         return _exponent(data, at + 1, end) if data[at] | LOWER_CASE == LETTER_E else DIGITS
-    if significant > 17 or value > EXACT_FLOAT:
+    if significant > 17 or value > (EXACT_FLOAT if value & 1 else 2 * EXACT_FLOAT):
         return DIGITS
     return THREE_PLACES if places == 3 and 0 < value < 1000 else DECIMAL
 

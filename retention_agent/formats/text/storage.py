@@ -1,6 +1,7 @@
 """A text file's compression, by its name, and its encoding."""
 
 import codecs
+from math import inf
 from pathlib import Path
 
 from retention_agent.errors import FileError
@@ -11,6 +12,8 @@ from retention_agent.formats.text.streams import Read, open_bytes
 _MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 _WITHOUT_MARK = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
 _EVIDENCE_LINES = 50
+_MOST_CHAOS = {"utf_8": inf, "cp1252": 1.0}
+"""Cyrillic or Chinese text read as Windows-1252 scores above 1."""
 
 
 def _named(encoding: str) -> str:
@@ -32,10 +35,12 @@ def _detected(data: bytes, read: Read) -> str:
     # The last line is completed, so that the sample doesn't end inside a character.
     lines = (data + b"".join(read(1 << 16).splitlines()[:1])).splitlines()
     sample = b"\n".join([line for line in lines if not line.isascii()][:_EVIDENCE_LINES])
-    best = from_bytes(sample, cp_isolation=["utf_8", "cp1252"], preemptive_behaviour=False).best()
-    if best is None:
+    # The library's own ranking would read a UTF-8 "5 °C" as Windows-1252, so the order here is ours.
+    found = from_bytes(sample, cp_isolation=list(_MOST_CHAOS), threshold=inf, preemptive_behaviour=False)
+    fitting = [match.encoding for match in found if match.chaos < _MOST_CHAOS[match.encoding]]
+    if not fitting:
         raise FileError("its text is neither UTF-8 nor Windows-1252: set source.csv.encoding")
-    return _named(best.encoding)
+    return _named(min(fitting, key=list(_MOST_CHAOS).index))
 
 
 def storage_of(path: Path, name: str, encoding: str | None) -> Dialect:

@@ -20,6 +20,7 @@ _GZIP_LEVELS = {b"\x02": 9, b"\x04": 2}
 _ZSTD_LEVELS = (1, 3, 6, 9, 15, 19)
 _ZSTD_SAMPLE = 1 << 20
 _ZSTD_CHECKSUM = 4
+_DAMAGE: Any = (EOFError, zlib_ng.error, OSError)
 _KEEP = "retention-agent-keep"
 _KEPT = re.compile("([\udc00-\udcff])")
 
@@ -51,7 +52,7 @@ def open_bytes(path: Path, compression: str | None) -> Iterator[Read]:
         def read(size: int) -> bytes:
             try:
                 return stream.read(size)
-            except (EOFError, zlib_ng.error, OSError) as error:
+            except _DAMAGE as error:
                 if getattr(error, "errno", None):
                     raise
                 raise FileError(f"damaged: the .{compression} data is cut short or corrupt") from None
