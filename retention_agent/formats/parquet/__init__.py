@@ -1,0 +1,1 @@
+"""Parquet, rewritten from its stored values under its own footer."""

@@ -1,0 +1,97 @@
+"""Stored values to one encoded row group, in memory."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from retention_agent.errors import FileError
+from retention_agent.formats.parquet import arrays, footer
+from retention_agent.formats.parquet.form import Form
+from retention_agent.formats.parquet.schema import Schema
+from retention_agent.formats.parquet.settings import DICTIONARY
+from retention_agent.formats.parquet.spec import Converted, Element
+
+_BLOOM_FALSE_POSITIVES = 0.01
+_BLOOM_BITS_A_VALUE = 11
+_LEVELS = {"ZSTD": 1, "GZIP": 6}
+
+
+@lru_cache(maxsize=16)
+def stored_schema(schema: Schema, coded: frozenset[str] = frozenset()) -> pa.Schema:
+    """The Arrow schema of the stored view."""
+    view = footer.stored_view(schema, [])
+    return footer.open_as(pa.BufferReader(b""), view, schema.leaf_numbers(coded)).schema_arrow
+
+
+def prepare(table: pa.Table, categories: Mapping[str, pa.Array]) -> pa.Table:
+    """Give each dictionary column one dictionary: its categories, or else just the values in use."""
+    for number, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            coded = arrays.single(table.column(number))
+            fixed = categories.get(field.name)
+            coded = arrays.prune(coded) if fixed is None else arrays.recode(coded, fixed)
+            table = table.set_column(number, field, coded)
+    return table
+
+
+def encode(table: pa.Table, form: Form) -> pa.Buffer:
+    """A whole Parquet file, with `table` as its only row group."""
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, table.schema, **_options(form, len(table))) as writer:
+        writer.write_table(table, row_group_size=max(len(table), 1))
+    return sink.getvalue()
+
+
+@lru_cache(maxsize=16)
+def _written_paths(schema: Schema) -> list[str]:
+    """What pyarrow calls each leaf, having seen that it stores each one as `schema` does."""
+    sink = pa.BufferOutputStream()
+    pq.ParquetWriter(sink, stored_schema(schema), store_schema=False).close()
+    written = pq.read_metadata(pa.BufferReader(sink.getvalue())).schema
+    wanted = footer.open_as(pa.BufferReader(b""), footer.stored_view(schema, [])).metadata.schema
+    if list(map(_storage, written)) != list(map(_storage, wanted)):
+        raise FileError("pyarrow can't store its columns as they are stored now")
+    return [column.path for column in written]
+
+
+def _storage(column: pq.ColumnSchema) -> tuple[str, int, int, int]:
+    length = column.length if column.physical_type == "FIXED_LEN_BYTE_ARRAY" else 0
+    return column.physical_type, length, column.max_definition_level, column.max_repetition_level
+
+
+def _options(form: Form, rows: int) -> dict[str, Any]:
+    settings, leaves = form.settings, form.schema.leaves
+    paths = _written_paths(form.schema)
+    each = {path: settings.leaf(leaf.path) for path, leaf in zip(paths, leaves, strict=True)}
+    comparable = {path for path, leaf in zip(paths, leaves, strict=True) if leaf.comparable}
+    numbers = {leaf.path: number for number, leaf in enumerate(leaves)}
+    # Asked for Parquet 1.0, pyarrow would widen these to 64 bits.
+    has_uint32 = any(leaf.stored.get(Element.CONVERTED) == Converted.UINT_32 for leaf in leaves)
+    blooms = {
+        path: {
+            "ndv": max(1, min(rows, one.bloom_bytes * 8 // _BLOOM_BITS_A_VALUE)),
+            "fpp": _BLOOM_FALSE_POSITIVES,
+        }
+        for path, one in each.items()
+        if one.bloom_bytes
+    }
+    encodings = {
+        path: one.encoding for path, one in each.items() if one.encoding not in (DICTIONARY, "PLAIN")
+    }
+    return {
+        "version": "1.0" if settings.old_dictionaries and not has_uint32 else "2.6",
+        "data_page_version": "2.0" if settings.pages_v2 else "1.0",
+        "compression": {path: one.codec for path, one in each.items()},
+        "compression_level": {path: _LEVELS[one.codec] for path, one in each.items() if one.codec in _LEVELS},
+        "use_dictionary": [path for path, one in each.items() if one.encoding == DICTIONARY],
+        "column_encoding": encodings or None,
+        "write_statistics": [path for path, one in each.items() if one.statistics and path in comparable],
+        "bloom_filter_options": blooms or None,
+        "write_page_index": settings.page_index,
+        "write_page_checksum": settings.checksums,
+        "sorting_columns": [pq.SortingColumn(numbers[path], *how) for path, *how in settings.sorting] or None,
+        "store_schema": False,
+    }

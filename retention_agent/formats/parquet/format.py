@@ -1,0 +1,52 @@
+"""The `Format` for Parquet."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.formats.base import ROW_ID, Cut, Format, Layout, Outputs, Piece, Survey
+from retention_agent.formats.parquet import typed
+from retention_agent.formats.parquet.part import read_origin
+from retention_agent.formats.parquet.rebuild import rebuild
+from retention_agent.formats.parquet.source import open_source
+from retention_agent.formats.parquet.split import scrub, split
+from retention_agent.policy.model import CsvOptions
+
+
+class Parquet:
+    """A Parquet file describes itself, so a stored layout is not needed to read it."""
+
+    def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> Survey:
+        with open_source(path) as source:
+            return typed.survey(source)
+
+    def read(
+        self, path: Path, layout: Layout, columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        with open_source(path) as source:
+            yield from typed.read(source, source.outline, layout.names if columns is None else columns)
+
+    def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
+        with open_source(path) as source:
+            return split(source, cut, out)
+
+    def rebuild(self, path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path) -> Layout:
+        with ExitStack() as stack:
+            hot, *parts = (stack.enter_context(open_source(p)) for p in (path, *(one.path for one in pieces)))
+            return rebuild(hot, ids, parts, out)
+
+    def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:
+        with open_source(path) as part:
+            form = read_origin(part)[1].form
+            names = [name for name in typed.visible(form) if name in part.schema.columns]
+            yield from typed.read(part, form.with_columns(part.schema.columns, ROW_ID), [ROW_ID, *names])
+
+    def scrub_part(self, path: Path, rows: BitMap, out: Path) -> None:
+        with open_source(path) as part:
+            scrub(part, rows, out)
+
+
+FORMAT: Format = Parquet()

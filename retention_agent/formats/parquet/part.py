@@ -1,0 +1,95 @@
+"""Archive parts: how one is written, and what it records of the file that it came from."""
+
+from __future__ import annotations
+
+import base64
+import json
+import zlib
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from retention_agent.errors import FileError
+from retention_agent.formats.base import ROW_ID
+from retention_agent.formats.parquet import arrays, footer, thrift
+from retention_agent.formats.parquet.categories import Order
+from retention_agent.formats.parquet.form import GEO, Form
+from retention_agent.formats.parquet.schema import parse, reshape
+from retention_agent.formats.parquet.settings import LeafSettings, Settings
+from retention_agent.formats.parquet.source import Source
+from retention_agent.formats.parquet.spec import File
+
+KEY = b"retention_agent.part"
+VERSION = 1
+
+_ID_FIELD = pa.field(ROW_ID, pa.int64(), nullable=False)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The hot file as it was before the cut."""
+
+    form: Form
+    group_starts: list[int]
+    """The first row id of each row group, if the groups are sorted."""
+    orders: dict[str, Order]
+
+
+def part_form(origin: Origin, kind: str, names: Collection[str]) -> Form:
+    """The form of a part that holds these columns."""
+    form = origin.form
+    schema = reshape(form.schema, tuple(name for name in form.names if name in names), ROW_ID)
+    leaves = {
+        leaf.path: LeafSettings("ZSTD", form.settings.leaf(leaf.path).encoding) for leaf in schema.leaves
+    }
+    leaves[(ROW_ID,)] = LeafSettings("ZSTD", "DELTA_BINARY_PACKED")
+    part = Form(schema, (), 2, Settings(leaves, checksums=True))
+    if kind == "rows":
+        # Without it DuckDB would give a geometry another type here than in the hot file.
+        part = part.put(GEO, form.get(GEO))
+    return part.put(KEY, json.dumps({"version": VERSION, "kind": kind} | _describe(origin)).encode())
+
+
+def with_ids(table: pa.Table, ids: arrays.Ids) -> pa.Table:
+    return table.append_column(_ID_FIELD, arrays.to_arrow(ids))
+
+
+def read_origin(part: Source) -> tuple[str, Origin]:
+    """A part's kind and origin."""
+    about = part.outline.document(KEY)
+    if "version" not in about:
+        raise FileError("it is not an archive part of a Parquet file")
+    if about["version"] != VERSION:
+        raise FileError(f"its part has format version {about['version']}; upgrade retention-agent")
+    outline = thrift.decode(_unpack(about["footer"]))[0]
+    found = json.loads(_unpack(about["settings"]))
+    found["leaves"] = {tuple(path): LeafSettings(*values) for path, values in found["leaves"]}
+    found["sorting"] = tuple((tuple(path), *how) for path, *how in found["sorting"])
+    metadata = footer.decode_metadata(outline.get(File.METADATA))
+    form = Form(parse(outline[File.SCHEMA]), metadata, outline[File.VERSION], Settings(**found))
+    return about["kind"], Origin(form, about["group_starts"], about["category_orders"])
+
+
+def _describe(origin: Origin) -> dict[str, Any]:
+    form = origin.form
+    outline = {File.VERSION: form.version, File.SCHEMA: form.schema.encoded}
+    settings = vars(form.settings) | {"leaves": list(form.settings.leaves.items())}
+    return {
+        "footer": _pack(thrift.encode(outline | footer.metadata_field(form.metadata))),
+        "settings": _pack(json.dumps(settings).encode()),
+        "group_starts": origin.group_starts,
+        "category_orders": origin.orders,
+    }
+
+
+def _pack(data: bytes) -> str:
+    return base64.b64encode(zlib.compress(data)).decode()
+
+
+def _unpack(text: str) -> bytes:
+    try:
+        return zlib.decompress(base64.b64decode(text))
+    except zlib.error as error:
+        raise FileError("its part's description is damaged") from error

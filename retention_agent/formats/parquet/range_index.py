@@ -1,0 +1,61 @@
+"""Keeping a pandas RangeIndex, whose labels are only a start and a step in the metadata.
+
+Once rows leave, pandas would number the rest from 0. For the default index that is what it does
+after any filter. A named or offset one means something, so it becomes a column, just as pandas
+stores any other index, and a range again when all its rows are back.
+"""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from retention_agent.formats.parquet.form import ARROW, PANDAS, Form
+from retention_agent.formats.parquet.schema import reshape
+
+_KEY = b"retention_agent.range_index"
+"""Holds the index column's name, and the metadata as it was before there was one."""
+
+
+def labels(form: Form) -> range | None:
+    """The labels of a named or offset RangeIndex."""
+    index = _descriptor(form)
+    if index is None or (index.get("name"), index["start"], index["step"]) == (None, 0, 1):
+        return None
+    return range(index["start"], index["stop"], index["step"])
+
+
+def index_column(form: Form) -> str | None:
+    """The column that `as_column` added."""
+    name: str | None = form.document(_KEY).get("column")
+    return name if name in form.schema.columns else None
+
+
+def as_column(form: Form) -> Form:
+    index = _descriptor(form)
+    if index is None:
+        return form
+    label, taken = index.get("name"), {name.lower() for name in form.names}
+    spare = (f"__index_level_{level}__" for level in range(len(taken) + 1))
+    name = next(one for one in (label, *spare) if isinstance(one, str) and one.lower() not in taken)
+    before = {key.decode(): value.decode() for key in (PANDAS, ARROW) if (value := form.get(key))}
+    column = {"name": label, "field_name": name, "pandas_type": "int64", "numpy_type": "int64"}
+    pandas = form.document(PANDAS)
+    pandas |= {"index_columns": [name], "columns": [*pandas["columns"], column | {"metadata": None}]}
+    wide = form.with_columns(form.names, name).put_document(PANDAS, pandas)
+    return wide.put(_KEY, json.dumps({"column": name, "before": before}).encode())
+
+
+def as_range(form: Form) -> Form:
+    """Undo `as_column`."""
+    column = index_column(form)
+    if column is None:
+        return form
+    for key, value in form.document(_KEY)["before"].items():
+        form = form.put(key.encode(), value.encode())
+    schema = reshape(form.schema, tuple(name for name in form.names if name != column))
+    return replace(form.put(_KEY, None), schema=schema)
+
+
+def _descriptor(form: Form) -> dict[str, Any] | None:
+    indexes = form.document(PANDAS).get("index_columns", ())
+    return indexes[0] if len(indexes) == 1 and isinstance(indexes[0], dict) else None

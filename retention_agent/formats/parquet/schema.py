@@ -1,0 +1,132 @@
+"""A file's schema, and the view of it in which Arrow reads values exactly as they are stored.
+
+Arrow's own types lose things: INT96 overflows, a decimal changes its width, an interval or a
+geometry its annotation. The stored view has no annotations, so nothing is converted. What is
+written from it has the same leaves and levels, and the real schema goes back into the footer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from retention_agent.formats.parquet import thrift
+from retention_agent.formats.parquet.spec import Converted, Element, Logical, Physical, Repetition
+from retention_agent.formats.parquet.thrift import Struct
+
+_STRUCTURE = (Element.TYPE, Element.LENGTH, Element.REPETITION, Element.NAME, Element.CHILDREN)
+_WIDEST_DECIMAL = 32
+
+
+@dataclass(frozen=True)
+class Leaf:
+    path: tuple[str, ...]
+    encoded_path: bytes
+    physical: int
+    stored: Struct
+    """Its element in the stored view."""
+    comparable: bool
+    """Whether the stored view sorts as the real type does, so that its statistics are right."""
+    flat: bool
+
+    @property
+    def width(self) -> int:
+        """About how many bytes a value takes in memory, apart from a string's own."""
+        return max(8, self.stored.get(Element.LENGTH, 0)) if self.physical != Physical.BYTES else 4
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    encoded: bytes
+    stored: bytes
+    root: Struct
+    columns: dict[str, list[Struct]]
+    """The elements of each top-level column."""
+    leaves: tuple[Leaf, ...]
+    repeats_a_name: bool
+
+    def nullable(self, name: str) -> bool:
+        return bool(self.columns[name][0].get(Element.REPETITION) == Repetition.OPTIONAL)
+
+    def leaf_numbers(self, names: Collection[str]) -> list[int]:
+        wanted = set(names)
+        return [number for number, leaf in enumerate(self.leaves) if leaf.path[0] in wanted]
+
+
+@lru_cache(maxsize=16)
+def parse(encoded: bytes) -> Schema:
+    root, *elements = thrift.decode_list(encoded)[0]
+    rest = iter(elements)
+    columns: dict[str, list[Struct]] = {}
+    leaves: list[Leaf] = []
+    stored = [_structure(root)]
+    for top in rest:
+        columns[top[Element.NAME].decode()] = members = []
+        for path, element in _walk(top, rest, ()):
+            members.append(element)
+            if element.get(Element.CHILDREN) or Element.TYPE not in element:
+                stored.append(_structure(element))
+            else:
+                leaves.append(_leaf(path, element))
+                stored.append(leaves[-1].stored)
+    repeats = len(columns) < root.get(Element.CHILDREN, 0)
+    return Schema(encoded, thrift.encode_list(stored), root, columns, tuple(leaves), repeats)
+
+
+@lru_cache(maxsize=16)
+def reshape(schema: Schema, keep: tuple[str, ...], add: str | None = None) -> Schema:
+    """The schema with only these columns, and then a required int64 column called `add`."""
+    elements = [element for name in keep for element in schema.columns[name]]
+    if add is not None:
+        required = {Element.TYPE: Physical.INT64, Element.REPETITION: Repetition.REQUIRED}
+        elements.append(required | {Element.NAME: add.encode()})
+    root = schema.root | {Element.CHILDREN: len(keep) + (add is not None)}
+    return parse(thrift.encode_list([root, *elements]))
+
+
+def _walk(
+    element: Struct, rest: Iterator[Struct], parents: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], Struct]]:
+    path = (*parents, element[Element.NAME].decode())
+    yield path, element
+    for _, child in zip(range(element.get(Element.CHILDREN, 0)), rest, strict=False):
+        yield from _walk(child, rest, path)
+
+
+def _structure(element: Struct) -> Struct:
+    return {key: element[key] for key in _STRUCTURE if key in element}
+
+
+def _leaf(path: tuple[str, ...], element: Struct) -> Leaf:
+    order = _order(element)
+    stored = _structure(element) | (order or {})
+    if element[Element.TYPE] == Physical.INT96:
+        # Both are twelve plain bytes on a page.
+        stored |= {Element.TYPE: Physical.FIXED, Element.LENGTH: 12}
+    flat = len(path) == 1 and element.get(Element.REPETITION) != Repetition.REPEATED
+    encoded_path = thrift.encode_list([name.encode() for name in path], thrift.BINARY)
+    return Leaf(path, encoded_path, element[Element.TYPE], stored, order is not None, flat)
+
+
+def _order(element: Struct) -> Struct | None:
+    """The annotation, lossless in Arrow, under which stored values sort rightly. None if there is none."""
+    physical, converted = element[Element.TYPE], element.get(Element.CONVERTED, -1)
+    logical = thrift.decode(element.get(Element.LOGICAL, b"\0"), {Logical.INTEGER: {}})[0]
+    if physical == Physical.INT96 or converted == Converted.INTERVAL:
+        return None
+    if max(logical, default=0) > Logical.FLOAT16:
+        return None
+    if Logical.FLOAT16 in logical:
+        return {Element.LOGICAL: element[Element.LOGICAL]}
+    signed = logical.get(Logical.INTEGER, {}).get(Logical.SIGNED, True)
+    if not signed or Converted.UINT_8 <= converted <= Converted.UINT_64:
+        return {Element.CONVERTED: Converted.UINT_64 if physical == Physical.INT64 else Converted.UINT_32}
+    if physical >= Physical.BYTES and (converted == Converted.DECIMAL or Logical.DECIMAL in logical):
+        if physical == Physical.BYTES or element[Element.LENGTH] > _WIDEST_DECIMAL:
+            return None
+        # Arrow derives the width from the precision, so claim the most that this width holds.
+        digits = int((8 * element[Element.LENGTH] - 1) * math.log10(2))
+        return {Element.CONVERTED: Converted.DECIMAL, Element.PRECISION: digits, Element.SCALE: 0}
+    return {}

@@ -1,0 +1,142 @@
+"""How a file was written, as far as the file shows it, and how to ask pyarrow for the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from retention_agent.errors import FileError
+from retention_agent.formats.parquet import spec, thrift
+from retention_agent.formats.parquet.footer import first_page
+from retention_agent.formats.parquet.schema import Schema
+from retention_agent.formats.parquet.spec import Chunk, Group, Meta, Page, Sorting
+from retention_agent.formats.parquet.thrift import Struct
+
+DICTIONARY = "DICTIONARY"
+LeafPath = tuple[str, ...]
+
+_UNSTATED_BLOOM_BYTES = 1 << 20
+
+
+class LeafSettings(NamedTuple):
+    codec: str = "SNAPPY"
+    encoding: str = "PLAIN"
+    statistics: bool = False
+    bloom_bytes: int = 0
+    metadata: str = ""
+    """The column chunk's own key-value list, as hexadecimal Thrift."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    leaves: dict[LeafPath, LeafSettings] = field(default_factory=dict)
+    pages_v2: bool = False
+    checksums: bool = False
+    page_index: bool = False
+    old_dictionaries: bool = False
+    """Whether dictionary pages have the encoding of Parquet 1.0, which old readers need."""
+    group_rows: int | None = None
+    sorting: tuple[tuple[LeafPath, bool, bool], ...] = ()
+    """What each row group is sorted by: a leaf, whether descending, whether NULLs come first."""
+
+    def leaf(self, path: LeafPath) -> LeafSettings:
+        return self.leaves.get(path) or LeafSettings()
+
+    def unsorted_by(self, columns: Iterable[str]) -> Settings:
+        """Once a sort key's values are gone, only the keys before it still hold."""
+        gone = set(columns)
+        ends = (number for number, (path, _, _) in enumerate(self.sorting) if path[0] in gone)
+        return replace(self, sorting=self.sorting[: next(ends, None)])
+
+
+def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Settings:
+    """Raises `FileError` for a file that pyarrow could not write alike."""
+    leaves: dict[LeafPath, LeafSettings] = {}
+    sortings, sizes = set(), []
+    pages = None
+    page_index = old_dictionaries = False
+    for group in groups:
+        if sizes and not group[Group.ROWS]:
+            continue
+        if sizes == [0]:
+            leaves, sortings, sizes = {}, set(), []
+        sizes.append(group[Group.ROWS])
+        sortings.add(group.get(Group.SORTING))
+        for leaf, chunk in zip(schema.leaves, group[Group.CHUNKS], strict=True):
+            meta = chunk[Chunk.META]
+            leaves[leaf.path] = _leaf_settings(meta, leaves.get(leaf.path), leaf.path[0])
+            page_index |= Chunk.OFFSET_INDEX in chunk
+            old_dictionaries |= spec.PLAIN_DICTIONARY in _encodings(meta[Meta.ENCODINGS])
+            if pages is None and group[Group.ROWS]:
+                pages = _first_data_page(file, meta)
+    keys = thrift.decode_list(sorted_by)[0] if len(sortings) == 1 and (sorted_by := sortings.pop()) else []
+    return Settings(
+        leaves,
+        pages_v2=pages is not None and pages[Page.TYPE] == Page.DATA_V2,
+        checksums=pages is not None and Page.CHECKSUM in pages,
+        page_index=page_index,
+        old_dictionaries=old_dictionaries,
+        group_rows=max(sizes) if len(sizes) > 1 else None,
+        sorting=tuple(
+            (schema.leaves[key[Sorting.LEAF]].path, key[Sorting.DESCENDING], key[Sorting.NULLS_FIRST])
+            for key in keys
+        ),
+    )
+
+
+def is_dictionary_encoded(meta: Struct) -> bool:
+    return _encoding(meta[Meta.ENCODINGS]) == DICTIONARY
+
+
+def _leaf_settings(meta: Struct, earlier: LeafSettings | None, column: str) -> LeafSettings:
+    codec = spec.CODECS.get(meta[Meta.CODEC])
+    if codec is None:
+        raise FileError("its codec (Hadoop's LZ4, or LZO) can't be written; recompress it as zstd or snappy")
+    bloom = meta.get(Meta.BLOOM_LENGTH, _UNSTATED_BLOOM_BYTES) if meta.get(Meta.BLOOM) else 0
+    metadata = meta.get(Meta.METADATA, b"").hex()
+    now = LeafSettings(codec, _encoding(meta[Meta.ENCODINGS]), Meta.STATISTICS in meta, bloom, metadata)
+    if earlier is None or earlier == now:
+        return now
+    if (earlier.codec, earlier.metadata) != (codec, metadata):
+        raise FileError(f"the codec or metadata of column {column!r} differs between row groups")
+    encoding = DICTIONARY if now.encoding == DICTIONARY else earlier.encoding
+    statistics = earlier.statistics or now.statistics
+    return LeafSettings(codec, encoding, statistics, max(bloom, earlier.bloom_bytes), metadata)
+
+
+@lru_cache(maxsize=256)
+def _encodings(encoded: bytes) -> frozenset[int]:
+    return frozenset(thrift.decode_list(encoded)[0])
+
+
+@lru_cache(maxsize=256)
+def _encoding(encoded: bytes) -> str:
+    used = _encodings(encoded)
+    if used & {spec.PLAIN_DICTIONARY, spec.RLE_DICTIONARY}:
+        return DICTIONARY
+    return next((name for number, name in spec.ENCODINGS.items() if number in used), "PLAIN")
+
+
+def _first_data_page(file: pa.NativeFile, meta: Struct) -> Struct:
+    at = first_page(meta)
+    header, length = read_header(file, at)
+    if header[Page.TYPE] == Page.DICTIONARY:
+        header, _ = read_header(file, at + length + header[Page.COMPRESSED])
+    return header
+
+
+def read_header(file: pa.NativeFile, at: int) -> tuple[Struct, int]:
+    """The struct at this offset, and its length, which nothing states beforehand."""
+    size = 256
+    while True:
+        data = file.read_at(size, at)
+        try:
+            return thrift.decode(data)
+        except IndexError:
+            if len(data) < size:
+                raise
+            size *= 16

@@ -1,0 +1,145 @@
+"""An open Parquet file, read in batches of bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from retention_agent.errors import FileError
+from retention_agent.formats.base import BATCH_BYTES
+from retention_agent.formats.parquet import footer, thrift
+from retention_agent.formats.parquet.form import Form
+from retention_agent.formats.parquet.schema import parse
+from retention_agent.formats.parquet.settings import Settings, is_dictionary_encoded, observe
+from retention_agent.formats.parquet.spec import Chunk, File, Group, Meta, Physical, Sizes
+from retention_agent.formats.parquet.thrift import Struct
+
+_PROBE_ROWS = 256
+_CACHED_CHUNKS = 20_000
+_MOST_CODED_LEAVES = 200
+"""Each batch has its own copy of a dictionary, which is too dear for the short batches of a wide file."""
+
+
+class Source:
+    def __init__(self, file: pa.NativeFile) -> None:
+        self.file = file
+        self.footer = footer.read_footer(file)
+        self.schema = parse(self.footer[File.SCHEMA])
+        if self.schema.repeats_a_name:
+            raise FileError("two of its columns have the same name; rename one")
+        metadata = footer.decode_metadata(self.footer.get(File.METADATA))
+        self.outline = Form(self.schema, metadata, self.footer[File.VERSION], Settings())
+        """Its form without the writer's settings, which only a rewrite needs."""
+        self._groups: dict[int, Struct] = {}
+        self.group_rows = [self.group(number)[Group.ROWS] for number in range(len(self.footer[File.GROUPS]))]
+        self.rows: int = sum(self.group_rows)
+
+    @cached_property
+    def form(self) -> Form:
+        return replace(self.outline, settings=observe(self.file, self.schema, self.groups()))
+
+    def group(self, number: int) -> Struct:
+        group = self._groups.get(number)
+        if group is None:
+            group = thrift.decode(self.footer[File.GROUPS][number], footer.GROUP)[0]
+            if any(chunk.get(Chunk.FILE) for chunk in group[Group.CHUNKS]):
+                raise FileError("it only summarises other Parquet files; exclude it from the source")
+            if len(self._groups) * len(self.schema.leaves) < _CACHED_CHUNKS:
+                self._groups[number] = group
+        return group
+
+    def groups(self) -> Iterator[Struct]:
+        return map(self.group, range(len(self.group_rows)))
+
+    def repetitive(self) -> set[str]:
+        """The string columns that are quicker to handle as dictionary codes."""
+        leaves = self.schema.leaves
+        found = {n for n, leaf in enumerate(leaves) if leaf.flat and leaf.physical == Physical.BYTES}
+        if len(leaves) > _MOST_CODED_LEAVES:
+            return set()
+        for group in self.groups():
+            metas = {number: group[Group.CHUNKS][number][Chunk.META] for number in found}
+            # A string outside the dictionary takes four bytes for its length alone.
+            found = {
+                number
+                for number, meta in metas.items()
+                if not meta[Meta.VALUES]
+                or (is_dictionary_encoded(meta) and meta[Meta.BYTES] < 4 * meta[Meta.VALUES])
+            }
+        return {leaves[number].path[0] for number in found}
+
+    def stored(
+        self,
+        coded: Collection[str] = (),
+        names: Collection[str] | None = None,
+        groups: Sequence[int] | None = None,
+        budget: int = BATCH_BYTES,
+    ) -> Iterator[pa.Table]:
+        """Stored values, with the columns in `coded` as dictionaries. No batch spans row groups."""
+        leaves = self.schema.leaf_numbers(self.schema.columns if names is None else names)
+        for number in range(len(self.group_rows)) if groups is None else groups:
+            group, writer = self.footer[File.GROUPS][number], self.footer.get(File.CREATED_BY, b"")
+            view = footer.stored_view(self.schema, [group], writer)
+            reader = footer.open_as(self.file, view, self.schema.leaf_numbers(coded))
+            for batch in self.batches(reader, 0, number, leaves, budget):
+                yield pa.Table.from_batches([batch])
+
+    def batches(
+        self, reader: pq.ParquetReader, position: int, number: int, leaves: list[int], budget: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Row group `number`, which `reader` has at `position`, in batches of about `budget` bytes."""
+        left = self.group_rows[number]
+        if not left:
+            return
+        size, certain = self._decoded_size(number, leaves)
+        most = max(1, min(left, budget * left // max(size, left)))
+        first = most if certain or left <= 16 * _PROBE_ROWS else min(most, _PROBE_ROWS)
+        for batch in reader.iter_batches(first, [position], leaves, use_threads=False):
+            left -= len(batch)
+            if left:
+                seen = batch.get_total_buffer_size() - _dictionary_bytes(batch)
+                reader.set_batch_size(max(1, min(most, budget * len(batch) // max(seen, 1))))
+            yield batch
+        if left:
+            raise FileError("it is damaged: a row group has other rows than its footer says")
+
+    def _decoded_size(self, number: int, leaves: list[int]) -> tuple[int, bool]:
+        """A row group's size in memory, and whether the footer can tell: strings may expand."""
+        chunks = self.group(number)[Group.CHUNKS]
+        size, certain = 0, True
+        for at in leaves:
+            leaf, meta = self.schema.leaves[at], chunks[at][Chunk.META]
+            size += leaf.width * meta[Meta.VALUES]
+            if leaf.physical == Physical.BYTES:
+                sizes = thrift.decode(meta.get(Meta.SIZES, b"\0"))[0]
+                size += sizes.get(Sizes.DECODED, meta[Meta.BYTES])
+                certain &= Sizes.DECODED in sizes
+        return size, certain
+
+
+def _dictionary_bytes(batch: pa.RecordBatch) -> int:
+    coded = (number for number, kind in enumerate(batch.schema.types) if pa.types.is_dictionary(kind))
+    return sum(batch.column(number).dictionary.get_total_buffer_size() for number in coded)
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    """Open a file, and turn whatever its content causes while it is open into `FileError`."""
+    try:
+        with pa.OSFile(bytes(path)) as file:
+            yield Source(file)
+    except MemoryError:
+        raise
+    except (OSError, pa.ArrowException, LookupError, ValueError, TypeError, RecursionError) as error:
+        # Arrow reports bad content as an OSError without a number. Its words may quote a value.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise FileError(
+            f"it is damaged, or a kind of Parquet that pyarrow can't handle ({type(error).__name__})"
+        ) from error

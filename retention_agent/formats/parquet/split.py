@@ -1,0 +1,148 @@
+"""Taking rows and cells out of a file, or rows out of a part."""
+
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.formats.base import ROW_ID, Cut, Layout, Outputs
+from retention_agent.formats.parquet import arrays, categories, range_index, typed
+from retention_agent.formats.parquet.form import Form
+from retention_agent.formats.parquet.part import Origin, part_form, read_origin, with_ids
+from retention_agent.formats.parquet.sink import Sink, workshop
+from retention_agent.formats.parquet.source import Source
+
+
+def split(source: Source, cut: Cut, out: Outputs) -> Layout:
+    before = typed.writable_form(source)
+    _check(source, cut)
+    staying = cut.ids - cut.rows
+    cut = replace(cut, rows=cut.rows & cut.ids, cells=staying if cut.drop else cut.cells & staying)
+    labels = range_index.labels(before) if cut.rows else None
+    if labels is not None and len(labels) == source.rows:
+        before = range_index.as_column(before)
+    else:
+        labels = None
+    after = _after(before, cut)
+
+    ordered = categories.categorical(before)
+    counts = {
+        name: counted
+        for name in ordered
+        if (counted := categories.census(source, name, cut.ids, _taken(cut, name)))
+    }
+    orders = {name: counted.order(ordered[name]) for name, counted in counts.items()}
+    origin = Origin(before, group_starts(source, cut.ids), orders)
+    coded = source.repetitive() | set(counts)
+
+    with workshop() as shop:
+        hot = shop.sink(out.hot, after, len(staying), {name: c.staying for name, c in counts.items()})
+        rows = cells = None
+        if cut.rows:
+            rows = shop.sink(out.rows, part_form(origin, "rows", before.names), len(cut.rows), {})
+        if cut.columns:
+            cells = shop.sink(out.cells, part_form(origin, "cells", cut.columns), len(cut.cells), {})
+        start = 0
+        for number in range(len(source.group_rows)):
+            for table in source.stored(coded, groups=[number]):
+                if labels is not None:
+                    table = _with_labels(table, before.names[-1], labels[start : start + len(table)])
+                _route(table, rowset.window(cut.ids, start, len(table)), cut, hot, rows, cells)
+                start += len(table)
+            if after.settings.sorting:
+                # Each row group is sorted by itself, so two can't be joined.
+                hot.end_group()
+    return typed.layout_of(after)
+
+
+def scrub(part: Source, rows: BitMap, out: Path) -> None:
+    kind, origin = read_origin(part)
+    ids = part_ids(part)
+    orders = dict(origin.orders)
+    for name in orders.keys() & part.schema.columns.keys():
+        if orders[name] and (counted := categories.census(part, name, ids, rows)):
+            orders[name] = categories.forget(orders[name], counted.leaving)
+    form = part_form(replace(origin, orders=orders), kind, part.schema.columns)
+    with workshop() as shop:
+        sink = shop.sink(out, form, len(ids - rows), {})
+        for table in part.stored(part.repetitive()):
+            sink.write(
+                arrays.pick(table, ~rowset.member(arrays.to_numpy(arrays.single(table[ROW_ID])), rows))
+            )
+
+
+def part_ids(part: Source) -> BitMap:
+    ids = BitMap()
+    for table in part.stored(names=[ROW_ID]):
+        ids |= rowset.from_ids(arrays.to_numpy(arrays.single(table[ROW_ID])))
+    return ids
+
+
+def group_starts(source: Source, ids: BitMap) -> list[int]:
+    """The first id of each row group, where the groups are sorted and so must stay apart."""
+    starts = accumulate(source.group_rows[:-1], initial=0) if source.form.settings.sorting else ()
+    return [ids[start] for start in starts if start < len(ids)]
+
+
+def _check(source: Source, cut: Cut) -> None:
+    if len(cut.ids) != source.rows:
+        raise FileError(f"it has {source.rows} rows where {len(cut.ids)} were expected; plan again")
+    if not cut.columns:
+        return
+    names, anchored = typed.visible(source.form), source.form.anchored()
+    for name in cut.columns:
+        if name not in names:
+            raise FileError(f"it has no column {name!r}; plan again")
+        if name in anchored:
+            raise FileError(f"column {name!r} is its index or geometry, which readers need; protect it")
+        if not cut.drop and not source.schema.nullable(name):
+            raise FileError(f"column {name!r} is required, so it can't be blanked; protect or drop it")
+    if cut.drop and set(names) <= set(cut.columns):
+        raise FileError("dropping every column would leave no Parquet file; protect one")
+
+
+def _after(before: Form, cut: Cut) -> Form:
+    """The form of the new hot file."""
+    form = before
+    if cut.drop and cut.columns:
+        form = range_index.as_range(before)
+        form = form.with_columns(set(form.names) - set(cut.columns))
+        if range_index.index_column(before):
+            form = range_index.as_column(form)
+    return replace(form, settings=form.settings.unsorted_by(cut.columns))
+
+
+def _taken(cut: Cut, name: str) -> BitMap:
+    return cut.rows | cut.cells if name in cut.columns else cut.rows
+
+
+def _with_labels(table: pa.Table, name: str, labels: range) -> pa.Table:
+    values = labels.start + labels.step * np.arange(len(labels))
+    return table.append_column(pa.field(name, pa.int64(), nullable=False), arrays.to_arrow(values))
+
+
+def _route(
+    table: pa.Table, ids: arrays.Ids, cut: Cut, hot: Sink, rows: Sink | None, cells: Sink | None
+) -> None:
+    """Send each value to one place: a mask and its complement decide."""
+    leaving = rowset.member(ids, cut.rows)
+    if rows and leaving.any():
+        rows.write(with_ids(arrays.pick(table, leaving), ids[leaving]))
+        table, ids = arrays.pick(table, ~leaving), ids[~leaving]
+    if cells:
+        names = [name for name in table.column_names if name in cut.columns]
+        leaving = rowset.member(ids, cut.cells)
+        cells.write(with_ids(arrays.pick(table.select(names), leaving), ids[leaving]))
+        if cut.drop:
+            table = table.drop_columns(names)
+        elif leaving.any():
+            columns = [
+                arrays.blank(table[n], leaving) if n in names else table[n] for n in table.column_names
+            ]
+            table = pa.Table.from_arrays(columns, schema=table.schema)
+    hot.write(table)
