@@ -56,7 +56,8 @@ class Settings:
 def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Settings:
     """Raises `FileError` for a file that pyarrow could not write alike."""
     leaves: dict[LeafPath, LeafSettings] = {}
-    sortings, sizes = set(), []
+    sortings: set[bytes | None] = set()
+    sizes: list[int] = []
     pages = None
     page_index = old_dictionaries = False
     for group in groups:

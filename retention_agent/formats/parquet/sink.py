@@ -112,11 +112,12 @@ class Sink:
         try:
             table = encoder.prepare(table, self._categories)
             with pa.BufferReader(encoder.encode(table, self._form)) as encoded:
-                self._writer = footer.read_footer(encoded, footer.GROUP)
+                written = footer.read_footer(encoded, footer.GROUP)
                 # The pool starts tasks in order, so the one waited for is already running.
                 if previous:
                     previous.wait()
-                group = self._assembly.add(encoded, self._writer[File.GROUPS][0])
+                group = self._assembly.add(encoded, written[File.GROUPS][0])
+                self._writer = written
         finally:
             placed.set()
         self._check(table, group)
