@@ -3,6 +3,7 @@
 import posixpath
 import time
 from collections.abc import Callable, Iterable
+from urllib.parse import quote
 
 from retention_agent.errors import FileError
 from retention_agent.stores.base import ChangedError
@@ -13,13 +14,19 @@ HIDDEN = ".retention-agent."
 QUIET_NS = 3600 * 10**9
 CHUNK = 1 << 20
 CHANGED = "changed by its owner since it was read; the next run looks at it again"
+ODD_KEY = "its path has an empty, '.' or '..' part; rename it"
+
+
+def run_prefix(run: str) -> str:
+    """Starts the names of what a run stages. Quoting keeps one run's from starting another's."""
+    return f"{HIDDEN}run.{quote(run, safe='')}+"
 
 
 def key_parts(key: str) -> list[str]:
     """Keys come from manifests too, so none may lead out of the store."""
     parts = key.split("/")
     if "\0" in key or not {"", ".", ".."}.isdisjoint(parts):
-        raise FileError("its path has an empty, '.' or '..' part; rename it")
+        raise FileError(ODD_KEY)
     return parts
 
 

@@ -16,9 +16,8 @@ import stat
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
-from urllib.parse import quote
 
-from retention_agent.stores.layout import CHUNK, HIDDEN
+from retention_agent.stores.layout import CHUNK, run_prefix
 from retention_agent.stores.local import syscalls
 from retention_agent.stores.local.syscalls import Name
 
@@ -29,13 +28,9 @@ PATIENCE_S = 2.0
 log = logging.getLogger(__name__)
 
 
-def aside_prefix(run: str) -> str:
-    return f"{HIDDEN}run.{quote(run, safe='')}+"
-
-
 def make_aside(folder: int, run: str) -> str:
     """Each call gets its own folder, because a task that is run twice must not disturb itself."""
-    name = aside_prefix(run) + secrets.token_hex(6)
+    name = run_prefix(run) + secrets.token_hex(6)
     os.mkdir(name, 0o700, dir_fd=folder)
     return name
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from retention_agent.errors import FileError, LockedError
 from retention_agent.stores.base import ChangedError, Entry, MissingError, Staged, StoreError, Usage
-from retention_agent.stores.layout import CHANGED, CHUNK, HIDDEN, key_parts, table_format
+from retention_agent.stores.layout import CHANGED, CHUNK, HIDDEN, key_parts, run_prefix, table_format
 from retention_agent.stores.local import attributes, creating, listing, swapping
-from retention_agent.stores.local.aside import CONTENT, Aside, Look, Note, aside_prefix, make_aside
+from retention_agent.stores.local.aside import CONTENT, Aside, Look, Note, make_aside
 from retention_agent.stores.local.failures import explained
 from retention_agent.stores.local.syscalls import Name
 from retention_agent.stores.local.tree import PRIVATE, SHARED, Tree, inherit
@@ -123,6 +123,9 @@ class LocalStore:
             return attributes.describe(file)
 
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
+        if self.only not in (None, key):
+            # A missing folder with a dot in its name was taken for a file.
+            raise StoreError(f"{self.url}/{self.only}: no such folder; make it or mount it, then run again")
         with self.tree.folder([], PRIVATE):
             parts = key_parts(key)[:-1]
         # Missing folders are made only by the swap, so that one that fails leaves none behind.
@@ -184,7 +187,7 @@ class LocalStore:
         with suppress(MissingError), self.tree.folder([]) as root:
             for prefix, folder, _, hidden in listing.walk(root, {}, deep=self.only is None):
                 for name in hidden:
-                    if name.startswith(aside_prefix(run)):
+                    if name.startswith(run_prefix(run)):
                         self._clear(prefix + name)
                     elif name.startswith(creating.UNFINISHED):
                         creating.remove_if_abandoned(Name(folder, name))

@@ -1,0 +1,111 @@
+"""All that an overwrite would drop from an object, and the holds that forbid one."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from retention_agent.errors import FileError
+from retention_agent.stores.base import Entry
+from retention_agent.stores.s3.bucket import Bucket, Reply
+from retention_agent.stores.s3.failures import UNSUPPORTED
+
+STAMP = "retention-agent"
+METADATA = "meta:"
+OF_THE_CONTENT = {STAMP, "md5chksum"}
+"""rclone would take a stale `md5chksum` for damage."""
+HEADERS = (
+    *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType"),
+    *("WebsiteRedirectLocation", "StorageClass", "ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled"),
+)
+GRANTS = {
+    "FULL_CONTROL": "GrantFullControl",
+    "READ": "GrantRead",
+    "READ_ACP": "GrantReadACP",
+    "WRITE_ACP": "GrantWriteACP",
+}
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """User metadata that tells our write from any other, and keeps the time of the owner's."""
+
+    size: int
+    write: str = field(default_factory=lambda: secrets.token_hex(8))
+    mtime_ns: str = ""
+
+    @classmethod
+    def on(cls, head: Reply) -> Stamp | None:
+        metadata = {name.lower(): value for name, value in head.get("Metadata", {}).items()}
+        match metadata.get(STAMP, "").split(":"):
+            # The size shows a stamp that an owner's tool copied onto other content.
+            case [size, write, mtime] if size == str(head["ContentLength"]):
+                return cls(int(size), write, mtime if mtime.removeprefix("-").isdecimal() else "")
+        return None
+
+    def is_on(self, head: Reply) -> bool:
+        found = Stamp.on(head)
+        return found is not None and found.write == self.write
+
+
+def entry_of(key: str, head: Reply) -> Entry:
+    stamp = Stamp.on(head)
+    mtime_ns = (
+        int(stamp.mtime_ns) if stamp and stamp.mtime_ns else int(head["LastModified"].timestamp()) * 10**9
+    )
+    return Entry(key, head["ContentLength"], mtime_ns, head["ETag"].strip('"'))
+
+
+def describe(bucket: Bucket, key: str, head: Reply) -> dict[str, str]:
+    like = {name: str(head[name]) for name in HEADERS if head.get(name)}
+    like["mtime_ns"] = str(entry_of(key, head).mtime_ns)
+    if "Expires" in head:
+        like["Expires"] = head["Expires"].isoformat()
+    for name, value in head.get("Metadata", {}).items():
+        if name.lower() not in OF_THE_CONTENT:
+            like[METADATA + name] = value
+    if tags := bucket.call("get_object_tagging", key, tolerate=UNSUPPORTED).get("TagSet"):
+        like["Tagging"] = urlencode(sorted((tag["Key"], tag["Value"]) for tag in tags), quote_via=quote)
+    return like | _grants(bucket.call("get_object_acl", key, tolerate=UNSUPPORTED))
+
+
+def arguments_for(like: dict[str, str], stamp: Stamp) -> dict[str, Any]:
+    """What makes a new object as described. A description of a local file gives only its time."""
+    known = (*HEADERS, *GRANTS.values(), "Expires", "Tagging")
+    arguments: dict[str, Any] = {name: like[name] for name in known if name in like}
+    if "BucketKeyEnabled" in arguments:
+        arguments["BucketKeyEnabled"] = True
+    metadata = {name[len(METADATA) :]: like[name] for name in like if name.startswith(METADATA)}
+    metadata[STAMP] = f"{stamp.size}:{stamp.write}:{like.get('mtime_ns', '')}"
+    return arguments | {"Metadata": metadata}
+
+
+def require_no_hold(bucket: Bucket, key: str, head: Reply) -> None:
+    """Object Lock guards a version, so it stops neither an overwrite nor a delete marker."""
+    hold, until = head.get("ObjectLockLegalHoldStatus"), head.get("ObjectLockRetainUntilDate")
+    if bucket.may_hold_locks:
+        # A HEAD leaves holds out, silently, for credentials that may not read them.
+        none = ("NoSuchObjectLockConfiguration", "ObjectLockConfigurationNotFoundError", "InvalidRequest")
+        legal = bucket.call("get_object_legal_hold", key, tolerate=none).get("LegalHold", {})
+        retention = bucket.call("get_object_retention", key, tolerate=none).get("Retention", {})
+        hold, until = hold or legal.get("Status"), until or retention.get("RetainUntilDate")
+    if hold == "ON":
+        raise FileError("under a legal hold")
+    if until and until.timestamp() > time.time():
+        raise FileError(f"under Object Lock until {until:%Y-%m-%d}")
+
+
+def _grants(acl: Reply) -> dict[str, str]:
+    """Nothing for the default ACL, since buckets with ACLs turned off refuse even that."""
+    owner, grants = acl.get("Owner", {}).get("ID"), acl.get("Grants", [])
+    grantees: dict[str, list[str]] = {}
+    if any("URI" in grant["Grantee"] or grant["Grantee"].get("ID", owner) != owner for grant in grants):
+        for grant in grants:
+            who = grant["Grantee"]
+            if header := GRANTS.get(grant["Permission"]):
+                named = f'uri="{who["URI"]}"' if "URI" in who else f'id="{who.get("ID", owner)}"'
+                grantees.setdefault(header, []).append(named)
+    return {header: ", ".join(sorted(named)) for header, named in grantees.items()}

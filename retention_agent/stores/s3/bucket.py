@@ -1,0 +1,140 @@
+"""A prefix in a bucket, and the one way in which requests reach it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from retention_agent.stores.base import StoreError
+from retention_agent.stores.layout import HIDDEN
+from retention_agent.stores.s3.failures import DENIED, MISSING, UNSUPPORTED, Failure
+
+if TYPE_CHECKING:
+    from retention_agent.policy.model import Place
+
+Reply = dict[str, Any]
+_connecting = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Bucket:
+    name: str
+    prefix: str
+    """Empty, or ends with a slash."""
+    endpoint_url: str | None
+    profile: str | None
+    region: str | None
+    vacant: str | None = None
+    """The name of a source that holds nothing now, so that it may have been an object or a prefix."""
+
+    @classmethod
+    def at(cls, place: Place, below: str = "") -> Bucket:
+        name, _, prefix = place.path.removeprefix("s3://").partition("/")
+        prefix = "".join(f"{part}/" for part in (prefix.rstrip("/"), below.strip("/")) if part)
+        return cls(name, prefix, place.endpoint_url, place.profile, place.region)
+
+    @property
+    def url(self) -> str:
+        return f"s3://{self.name}/{self.prefix}".rstrip("/")
+
+    def path(self, key: str) -> str:
+        if self.vacant and key != self.vacant and not key.startswith(HIDDEN):
+            return f"{self.prefix}{self.vacant}/{key}"
+        return self.prefix + key
+
+    def attempt(self, operation: str, key: str | None = None, **arguments: Any) -> Reply | Failure:
+        if key is not None:
+            arguments["Key"] = self.path(key)
+        try:
+            return getattr(self._client(), operation)(Bucket=self.name, **arguments)
+        except (BotoCoreError, ClientError, ElementTree.ParseError) as error:
+            return Failure.of(operation, error)
+
+    def call(
+        self, operation: str, key: str | None = None, *, tolerate: tuple[str, ...] = (), **arguments: Any
+    ) -> Reply:
+        """The reply, which is empty if the request failed with a tolerated code."""
+        reply = self.attempt(operation, key, **arguments)
+        if not isinstance(reply, Failure):
+            return reply
+        if reply.code in tolerate:
+            return {}
+        raise reply.error(self.url, of_a_key=key is not None)
+
+    def check(self) -> None:
+        self.call("list_objects_v2", Prefix=self.prefix + HIDDEN, MaxKeys=1)
+
+    def head(self, key: str) -> Reply:
+        """Empty if there is no such object."""
+        reply = self.attempt("head_object", key)
+        if not isinstance(reply, Failure):
+            return reply
+        # The answer to a HEAD has no body, so a lost bucket or a bad secret looks like one key's trouble.
+        if reply.code in MISSING + DENIED:
+            self.check()
+        if reply.code in MISSING:
+            return {}
+        raise reply.error(self.url, of_a_key=True)
+
+    @cached_property
+    def versioning(self) -> str | None:
+        """`Enabled`, `Suspended`, or None where the bucket never kept versions."""
+        return self.call("get_bucket_versioning", tolerate=UNSUPPORTED).get("Status")
+
+    @cached_property
+    def may_hold_locks(self) -> bool:
+        if not self.versioning:
+            return False
+        reply = self.attempt("get_object_lock_configuration")
+        if isinstance(reply, Failure):
+            return reply.code not in ("ObjectLockConfigurationNotFoundError", *UNSUPPORTED)
+        return reply.get("ObjectLockConfiguration", {}).get("ObjectLockEnabled") == "Enabled"
+
+    def _client(self) -> Any:
+        try:
+            with _connecting:
+                return _connect(self.endpoint_url, self.profile, self.region, os.getpid())
+        except ValueError:
+            raise StoreError(f"{self.url}: `endpoint_url` or `region` is not valid; correct it") from None
+
+
+@lru_cache(maxsize=32)
+def _connect(endpoint_url: str | None, profile: str | None, region: str | None, pid: int) -> Any:
+    """Threads share a client. Processes don't, because a forked child would share its sockets."""
+    config = Config(
+        connect_timeout=10,
+        max_pool_connections=32,
+        retries={"mode": "standard"},
+        # Content-MD5 is sent instead, which every S3 server understands.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    session = boto3.Session(profile_name=profile, region_name=region)
+    client = session.client("s3", endpoint_url=endpoint_url, config=config)
+    client.meta.events.register("before-sign.s3", _drop_expect)
+    client.meta.events.register("before-parse.s3.ListObjectsV2", _keep_xml)
+    return client
+
+
+def _drop_expect(request: Any, **_: Any) -> None:
+    """After an empty body it stalls the next request, and before a small one it wastes a round trip."""
+    if int(request.headers.get("Content-Length", 0)) < 1 << 20:
+        del request.headers["Expect"]
+
+
+def _keep_xml(response_dict: Reply, customized_response_dict: Reply, **_: Any) -> None:
+    """botocore takes many times longer to parse a listing than the server takes to make it."""
+    if response_dict["status_code"] == 200:
+        page = ElementTree.fromstring(response_dict["body"])
+        if not page.tag.endswith("ListBucketResult"):
+            raise ElementTree.ParseError("not a listing")
+        customized_response_dict["Xml"] = page
+        response_dict["body"] = b"<ListBucketResult/>"

@@ -1,0 +1,101 @@
+"""Paged listings, read straight from their XML."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote_plus
+from xml.etree.ElementTree import Element
+
+from retention_agent.stores.base import StoreError, scan_schema
+from retention_agent.stores.layout import HIDDEN, ODD_KEY
+from retention_agent.stores.s3.bucket import Bucket
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+COLD = ("GLACIER", "DEEP_ARCHIVE")
+
+
+@dataclass(frozen=True)
+class Page:
+    xml: Element
+
+    def text(self, tag: str) -> str | None:
+        return self.xml.findtext(self._qualified(tag))
+
+    def column(self, tag: str, of: str = "Contents") -> list[str]:
+        tag = self._qualified(tag)
+        return [item.findtext(tag, "") for item in self.xml.findall(self._qualified(of))]
+
+    def paths(self, tag: str = "Key", of: str = "Contents") -> list[str]:
+        paths = self.column(tag, of)
+        if self.text("EncodingType") != "url":
+            return paths
+        return [unquote_plus(path) if "%" in path or "+" in path else path for path in paths]
+
+    def _qualified(self, tag: str) -> str:
+        return self.xml.tag.removesuffix("ListBucketResult") + tag
+
+
+def first_page(bucket: Bucket, prefix: str, **arguments: Any) -> Page:
+    """The prefix counts from the top of the bucket."""
+    return Page(bucket.call("list_objects_v2", Prefix=prefix, EncodingType="url", **arguments)["Xml"])
+
+
+def pages(bucket: Bucket, prefix: str, **arguments: Any) -> Iterator[Page]:
+    """The next page is on its way while the caller reads this one."""
+    page = first_page(bucket, prefix, **arguments)
+    with ThreadPoolExecutor(1) as pool:
+        while page.text("IsTruncated") == "true":
+            if not (token := page.text("NextContinuationToken")):
+                raise StoreError(
+                    f"{bucket.url}: the server cut a listing short; it must support ListObjectsV2"
+                )
+            coming = pool.submit(first_page, bucket, prefix, ContinuationToken=token, **arguments)
+            yield page
+            page = coming.result()
+    yield page
+
+
+def keys(bucket: Bucket, prefix: str) -> list[str]:
+    paths = (path for page in pages(bucket, bucket.prefix + prefix) for path in page.paths())
+    found = (path[len(bucket.prefix) :] for path in paths if not path.endswith("/"))
+    return sorted(key for key in found if f"/{HIDDEN}" not in f"/{key}")
+
+
+def folders(bucket: Bucket) -> list[str]:
+    listed = pages(bucket, bucket.prefix, Delimiter="/")
+    paths = {path for page in listed for path in page.paths("Prefix", of="CommonPrefixes")}
+    return sorted(path[len(bucket.prefix) : -1] for path in paths)
+
+
+def scan(bucket: Bucket, only: str | None) -> pa.Table:
+    import pyarrow as pa
+
+    # An object sorts before everything else that starts with its name.
+    listed = [first_page(bucket, bucket.prefix + only, MaxKeys=2)] if only else pages(bucket, bucket.prefix)
+    return pa.Table.from_batches([_batch(page, bucket.prefix, only) for page in listed], scan_schema())
+
+
+def _batch(page: Page, prefix: str, only: str | None) -> pa.RecordBatch:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    size, time, etag, kind = (
+        pa.array(page.column(tag), pa.string()) for tag in ("Size", "LastModified", "ETag", "StorageClass")
+    )
+    key = pc.utf8_slice_codeunits(pa.array(page.paths(), pa.string()), len(prefix))
+    # Whole seconds, because that is all that a HEAD tells.
+    time = pc.floor_temporal(time.cast(pa.timestamp("ns", "UTC")), unit="second")
+    odd = pc.if_else(
+        pc.match_substring_regex(key, r"(^|/)\.{0,2}(/|$)"), ODD_KEY, pa.scalar(None, pa.string())
+    )
+    problem = pc.if_else(pc.is_in(kind, pa.array(COLD)), "in cold storage, where it can't be read", odd)
+    columns = [key, size.cast(pa.int64()), time.cast(pa.int64()), pc.utf8_trim(etag, '"'), problem]
+    unlisted = pc.match_substring_regex(key, rf"(^|/)(\Q{HIDDEN}\E|$)")
+    return pa.record_batch(columns, schema=scan_schema()).filter(
+        pc.equal(key, only) if only else pc.invert(unlisted)
+    )

@@ -1,0 +1,68 @@
+"""Reads objects, through broken connections and out of Glacier."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from botocore.exceptions import BotoCoreError
+from urllib3.exceptions import HTTPError
+
+from retention_agent.stores.base import ColdError
+from retention_agent.stores.layout import CHUNK
+from retention_agent.stores.local.failures import explained
+from retention_agent.stores.s3.bucket import Bucket
+from retention_agent.stores.s3.failures import Failure
+
+ATTEMPTS = 3
+THAWED_DAYS = 7
+
+
+def chunks(bucket: Bucket, key: str, start: int = 0, length: int | None = None) -> Iterator[bytes]:
+    last = "" if length is None else start + length - 1
+    arguments: dict[str, str] = {}
+    failures = 0
+    while length != 0:
+        if start or length:
+            arguments["Range"] = f"bytes={start}-{last}"
+        reply = bucket.call("get_object", key, tolerate=("InvalidRange",), **arguments)
+        if not reply:
+            return
+        # A download that resumes must not join two versions.
+        arguments["IfMatch"] = reply["ETag"]
+        try:
+            with closing(reply["Body"]) as body:
+                for chunk in body.iter_chunks(CHUNK):
+                    start += len(chunk)
+                    failures = 0
+                    yield chunk
+            return
+        except (BotoCoreError, HTTPError) as error:
+            if (failures := failures + 1) == ATTEMPTS:
+                raise Failure.of("get_object", error).error(bucket.url, of_a_key=False) from None
+
+
+@contextmanager
+def download(bucket: Bucket, key: str, scratch: Path) -> Iterator[Path]:
+    with ExitStack() as stack:
+        with explained(str(scratch)):
+            scratch.mkdir(0o700, parents=True, exist_ok=True)
+            # The end of the name keeps the suffix, and fits any filesystem.
+            name = key.rpartition("/")[2].replace("\0", "")[-60:]
+            path = Path(stack.enter_context(TemporaryDirectory(dir=scratch)), name)
+            with path.open("wb") as file:
+                file.writelines(chunks(bucket, key))
+        yield path
+
+
+def thaw(bucket: Bucket, key: str) -> bool:
+    """Reading is the test, because some servers keep a class only as a label."""
+    try:
+        b"".join(chunks(bucket, key, 0, 1))
+    except ColdError:
+        # Intelligent-Tiering moves the object back for good, and refuses a number of days.
+        tiering = bucket.head(key).get("StorageClass") == "INTELLIGENT_TIERING"
+        request = {} if tiering else {"Days": THAWED_DAYS}
+        bucket.call("restore_object", key, RestoreRequest=request, tolerate=("RestoreAlreadyInProgress",))
+        return False
+    return True

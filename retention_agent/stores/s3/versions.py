@@ -1,0 +1,62 @@
+"""The versions of a key in a bucket that keeps them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from retention_agent.errors import FileError
+from retention_agent.stores.s3.bucket import Bucket, Reply
+from retention_agent.stores.s3.failures import MISSING
+
+
+def below(bucket: Bucket, prefix: str) -> Iterator[Reply]:
+    """Versions, newest first for each key, and delete markers, which have no `Size`."""
+    position: dict[str, str] = {}
+    while True:
+        page = bucket.call("list_object_versions", Prefix=bucket.path(prefix), **position)
+        yield from (*page.get("Versions", ()), *page.get("DeleteMarkers", ()))
+        if not page.get("IsTruncated"):
+            return
+        position = {
+            name: page[f"Next{name}"] for name in ("KeyMarker", "VersionIdMarker") if page.get(f"Next{name}")
+        }
+
+
+def of(bucket: Bucket, key: str) -> list[Reply]:
+    listed = below(bucket, key) if bucket.versioning else ()
+    return [version for version in listed if version["Key"] == bucket.path(key)]
+
+
+def old_bytes(bucket: Bucket, key: str) -> int:
+    return sum(version.get("Size", 0) for version in of(bucket, key) if not version["IsLatest"])
+
+
+def purge(bucket: Bucket, key: str) -> None:
+    """A delete marker on top goes last, when there is nothing left for it to hide."""
+    _delete(bucket, key, [found for found in of(bucket, key) if not (found["IsLatest"] and "Size" in found)])
+
+
+def remove(bucket: Bucket, key: str) -> None:
+    if bucket.versioning:
+        _delete(bucket, key, of(bucket, key))
+    else:
+        bucket.call("delete_object", key, tolerate=MISSING)
+
+
+def remove_scratch(bucket: Bucket, key: str) -> None:
+    """A bucket's default retention holds scratch objects too. Then they can only be hidden."""
+    try:
+        remove(bucket, key)
+    except FileError:
+        with suppress(FileError):
+            if bucket.head(key):
+                bucket.call("delete_object", key)
+
+
+def _delete(bucket: Bucket, key: str, versions: list[Reply]) -> None:
+    # One at a time, because `delete_objects` hides failures in a 200. The latest goes last, so
+    # that no older version shows in between.
+    for version in sorted(versions, key=lambda version: version["IsLatest"]):
+        try:
+            bucket.call("delete_object", key, VersionId=version["VersionId"], tolerate=MISSING)
+        except FileError as error:
+            raise FileError(f"a version can't be removed, as under Object Lock: {error}") from None
