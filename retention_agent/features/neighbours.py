@@ -1,29 +1,33 @@
-"""The one nearest-neighbour search: a k-d tree for narrow data, faiss for wide data."""
+"""The one nearest-neighbour search. It picks a k-d tree or a full scan by the data's shape."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from retention_agent.features import leaves
 from retention_agent.features.matrix import Floats, Ints, subsample
 
-_TREE_WIDTH = 16
-_FLAT_ROWS = 10_000
+_SMALL = 3000
 _RECALL = 0.99
-_PROBE_ROWS = 500
-_QUERY_ROWS = 65_536
+_MOST_SCANNED = 16_000
+_SCAN_SPEEDUP = 2.5
+"""How many times faster matrix products compare wide points than a tree's leaves do."""
+_BLOCK_VALUES = 1_000_000
 
 
 class Neighbours:
     """Euclidean neighbours among `points`, nearest first, as (distances, positions).
 
-    Unless `exact`, large wide data is searched in the nearest clusters only: as many of them as
-    it takes to find 99% of the true neighbours of a sample. Pickling keeps only the points.
+    Unless `exact`, a large search skips as much as still finds 99% of a sample's true neighbours,
+    and more if that leaves over 16,000 points to scan for each query. Pickling keeps only the points.
     """
 
     def __init__(self, points: Floats, exact: bool = False) -> None:
         self.points = _prepared(points)
         self.exact = exact
-        self._search: _Tree | _Faiss | None = None
+        self._search: _Narrow | _Scan | _Rotated | None = None
 
     def __len__(self) -> int:
         return len(self.points)
@@ -38,10 +42,10 @@ class Neighbours:
         if not found.size:
             return distances, found
         if self._search is None:
-            narrow = self.points.shape[1] <= _TREE_WIDTH
-            self._search = _Tree(self.points) if narrow else _Faiss(self.points, self.exact)
-        for start in range(0, len(queries), _QUERY_ROWS):
-            block = slice(start, start + _QUERY_ROWS)
+            self._search = self._choose(k)
+        step = max(4096, _BLOCK_VALUES // self.points.shape[1])
+        for start in range(0, len(queries), step):
+            block = slice(start, start + step)
             distances[block], found[block] = self._search.query(_prepared(queries[block]), k)
         return distances, found
 
@@ -56,55 +60,86 @@ class Neighbours:
         shape = len(found), found.shape[1] - 1
         return distances[~own].reshape(shape), found[~own].reshape(shape)
 
+    def _choose(self, k: int) -> "_Narrow | _Scan | _Rotated":
+        count, width = self.points.shape
+        if width <= 3 or (count <= _SMALL and width <= 32):
+            return _Narrow(self.points)
+        if count <= _SMALL or count < 10 * width:
+            return _Scan(self.points)
+        tree = _Rotated(self.points, k, self.exact)
+        return _Scan(self.points) if width > 32 and tree.scanned * _SCAN_SPEEDUP > count else tree
+
 
 def _prepared(points: Floats) -> Floats:
     return np.ascontiguousarray(points if points.shape[1] else np.zeros((len(points), 1)), np.float32)
 
 
-class _Tree:
+class _Narrow:
     def __init__(self, points: Floats) -> None:
         from pykdtree.kdtree import KDTree
 
-        self.tree = KDTree(points, leafsize=32)
+        self.tree = KDTree(points)
 
     def query(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
         distances, found = self.tree.query(queries, k=k)
         return distances.reshape(-1, k), found.reshape(-1, k)
 
 
-class _Faiss:
-    def __init__(self, points: Floats, exact: bool) -> None:
-        import faiss
-
+class _Scan:
+    def __init__(self, points: Floats) -> None:
         # faiss expands the square, which loses digits far from the origin.
-        self.centre = points.mean(axis=0, dtype=np.float64).astype(np.float32)
-        points = points - self.centre
-        count, width = points.shape
-        self.probes: dict[int, int] = {}
-        self.clustered = not exact and count > _FLAT_ROWS
-        self.index = faiss.IndexFlatL2(width)
-        if self.clustered:
-            self.index = faiss.index_factory(width, f"IVF{int(np.sqrt(count))},Flat")
-            self.index.cp.niter, self.index.cp.max_points_per_centroid = 5, 40
-            self.index.train(points)
-            self.sample = points[subsample(count, _PROBE_ROWS)]
-        self.index.add(points)
+        self.centre = np.median(points[subsample(len(points), 1000)], axis=0)
+        self.points = points - self.centre
 
     def query(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
-        queries = queries - self.centre
-        if self.clustered:
-            self.index.nprobe = self.probes.get(k) or self.probes.setdefault(k, self._enough_probes(k))
-        squares, found = self.index.search(queries, k)
-        short = found[:, -1] < 0
-        if short.any():
-            self.index.nprobe = self.index.nlist
-            squares[short], found[short] = self.index.search(queries[short], k)
+        import faiss
+
+        squares, found = faiss.knn(queries - self.centre, self.points, k)
         return np.sqrt(np.maximum(squares, 0)), found
 
-    def _enough_probes(self, k: int) -> int:
-        self.index.nprobe = self.index.nlist
-        farthest = self.index.search(self.sample, k + 1)[0][:, -1:]
-        self.index.nprobe = 1
-        while (self.index.search(self.sample, k + 1)[0][:, 1:] <= farthest).mean() < _RECALL:
-            self.index.nprobe += max(1, self.index.nprobe // 2)
-        return int(self.index.nprobe)
+
+class _Rotated:
+    """A tree over the principal axes, along which boxes fit real data far more tightly."""
+
+    def __init__(self, points: Floats, k: int, exact: bool) -> None:
+        sample = points[subsample(len(points), 5000)].astype(float)
+        self.centre = np.median(sample[::10], axis=0)
+        axes = np.linalg.eigh(np.cov(sample, rowvar=False))[1][:, ::-1]
+        self.axes = np.pad(axes, ((0, 0), (0, -len(axes) % leaves.STRIDE)))
+        self.tree = leaves.Tree(*leaves.build(self._rotate(points)))
+        self.haste = 1.0
+        probes = self._rotate(points[subsample(len(points), 256, seed=1)])
+        # A probe's nearest point is itself, which says nothing about recall.
+        truth, _, self.scanned = self._search(probes, min(k + 1, len(points)), self.haste)
+        while not exact and self.haste < (1000 if self.scanned > _MOST_SCANNED else 3):
+            squares, _, scanned = self._search(probes, truth.shape[1], self.haste * 1.5)
+            affordable = self.scanned <= _MOST_SCANNED or len(points) <= _SCAN_SPEEDUP * _MOST_SCANNED
+            if affordable and (squares[:, 1:] <= truth[:, -1:]).mean() < _RECALL:
+                break
+            self.haste, self.scanned = self.haste * 1.5, scanned
+
+    def query(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        squares, found, _ = self._search(self._rotate(queries), k, self.haste)
+        return np.sqrt(squares), found
+
+    def _rotate(self, points: Floats) -> Floats:
+        """In float64, so that equal points stay equal."""
+        out = np.empty((len(points), self.axes.shape[1]), np.float32)
+        for start in range(0, len(points), 2048):
+            out[start : start + 2048] = (points[start : start + 2048] - self.centre) @ self.axes
+        return out
+
+    def _search(self, queries: Floats, k: int, haste: float) -> tuple[Floats, Ints, float]:
+        """Squared distances, positions, and the mean number of points scanned."""
+        squares, found = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int32)
+        rows = np.argsort(leaves.homes(self.tree, queries))
+        parts = np.array_split(rows, 1 + len(rows) // 2048)
+        with ThreadPoolExecutor(_threads()) as pool:
+            scanned = pool.map(lambda part: leaves.search(self.tree, queries, part, haste, squares, found), parts)
+            return squares, found, sum(scanned) / len(queries)
+
+
+def _threads() -> int:
+    """As many as the OpenMP libraries beside it use."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return int(limit) if limit.isdigit() and int(limit) else os.cpu_count() or 1

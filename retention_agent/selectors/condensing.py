@@ -62,8 +62,7 @@ class Condenser(Selector):
         k = REGRESSION_NEIGHBOURS if y.regression else 3
         panel = Panel(dense, Reference(neighbours, y.rows(prototypes), k), self._verdict)
         rejected = y.known & ~kept
-        # Only a fraction needs an order within the kept rows and within the rest.
-        depth = np.where(y.known, 0.0, np.nan) if self.fraction is None else panel(x, y).values % 1
+        depth = panel(x, y).values % 1  # orders the kept rows, and the rest, for a `fraction`
         return Fit(rows=Scores(rejected + depth, rejected), scorer=panel)
 
     def _block(self, points: Floats, labels: Labels, staying: Mask) -> Block:

@@ -15,7 +15,7 @@ _SPARE_NEIGHBOURS = 16
 
 
 class Drop3(Condenser):
-    """Forgets noise, then, from the inside of each class out, every row that its neighbours can do without."""
+    """Forgets noise, then, from the inside of a class out, each row that its neighbours can do without."""
 
     selector: Literal["drop3"] = "drop3"
     k: Annotated[int, Field(ge=1, le=100)] = 3
@@ -66,7 +66,7 @@ def _enemy_squares(columns: Floats, targets: Floats, tolerance: Floats) -> Float
 
 @kernel
 def _right(row: int, near: Ints, skip: int, targets: Floats, tolerance: Floats) -> bool:
-    """Whether `near`, without the one at `skip`, predict the row. A tied vote goes to the nearest."""
+    """Whether `near`, but for the one at `skip`, predict the row. A tie fails: models break it any way."""
     best, prediction = 0, 0.0
     for i in range(len(near)):
         if i == skip:
@@ -77,7 +77,7 @@ def _right(row: int, near: Ints, skip: int, targets: Floats, tolerance: Floats) 
         votes = 0
         for j in range(len(near)):
             votes += j != skip and targets[near[j]] == targets[near[i]]
-        if votes > best:
+        if votes > best or (votes == best and targets[near[i]] != targets[row]):
             best, prediction = votes, targets[near[i]]
     return abs(prediction - targets[row]) <= tolerance[row]
 

@@ -30,7 +30,7 @@ class Interior(Selector):
     spare: Share = 0.1
     """The share of interior rows that stay, at random, so that no region is left empty."""
     exact: bool = False
-    """Search large, wide tables exhaustively. By default 99% of the true neighbours are found there."""
+    """Find the true neighbours in large tables too. By default the search settles for about 99% of them."""
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         y = self.labelled(y)
