@@ -1,1 +1,17 @@
-"""Forget the data that teaches a model nothing."""
+"""Forget the data that teaches a model nothing. Each name is imported when it is first used."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    **dict.fromkeys(("load_policy", "index", "plan", "apply", "run", "restore", "verify"), "api"),
+    "make_selector": "selectors.estimators",
+    "RetentionError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

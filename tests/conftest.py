@@ -1,1 +1,31 @@
+import os
+
+import pytest
+
+from tests.site import Prefix, Site
+
 pytest_plugins = ["tests.servers"]
+
+# Test processes run side by side, and threads that spin while they wait would starve each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(autouse=True)
+def _own_state_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("RETENTION_AGENT_STATE", str(tmp_path / "default-state"))
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+@pytest.fixture(params=["disk", "s3"])
+def any_site(request, tmp_path):
+    """Source and tier on disk, then both on an S3 server."""
+    if request.param == "disk":
+        return Site(tmp_path)
+    server = request.getfixturevalue("s3")
+    bucket = server.bucket()
+    return Site(tmp_path, Prefix(server, "hot", bucket), Prefix(server, "cold", bucket))

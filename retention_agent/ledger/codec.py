@@ -1,6 +1,7 @@
 """Frozen dataclasses to JSON and back."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
@@ -19,12 +20,14 @@ RowSet = Annotated[
 ]
 """Row ids, stored as a portable Roaring bitmap in base64."""
 
-Blob = Annotated[bytes, PlainValidator(lambda text: b64decode(text)), PlainSerializer(lambda data: b64encode(data).decode())]
+Blob = Annotated[
+    bytes,
+    PlainValidator(lambda text: b64decode(text)),
+    PlainSerializer(lambda data: b64encode(data).decode()),
+]
 
 
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def encode(value: object) -> bytes:

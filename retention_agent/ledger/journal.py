@@ -6,10 +6,10 @@ import re
 import secrets
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 
-from retention_agent.errors import FileError, LockedError, RetentionError
+from retention_agent.errors import FileError, LockedError, RetentionError, UsageError
 from retention_agent.ledger.manifest import Manifest, seal, unseal
 from retention_agent.ledger.state import State
 from retention_agent.policy.model import Policy
@@ -18,6 +18,7 @@ from retention_agent.stores.opening import open_store
 
 _NAME = re.compile(r"ledger/(\d{8})\.json")
 _READ_AHEAD = 16
+_MOST_NEIGHBOURS = 200
 
 
 def new_run_id() -> str:
@@ -39,7 +40,26 @@ class Journal:
     """One policy's ledger."""
 
     def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         self.store = open_store(policy.ledger_place, policy.name)
+
+    def check_not_renamed(self) -> None:
+        """Under a new name a policy would see no history, and thin the survivors again."""
+        try:
+            names = open_store(self._policy.ledger_place).folders()
+        except StoreError:
+            return
+        for name in names[:_MOST_NEIGHBOURS]:
+            with suppress(RetentionError):
+                first = Journal(self._policy.model_copy(update={"name": name})).read(1)
+                if first.source == self._policy.source.path:
+                    break
+        else:
+            return
+        raise UsageError(
+            f"{self._policy.where('name')}: the policy `{name}` already keeps a ledger for this source in "
+            f"{self._policy.ledger_place.path}; use that name, or rename its folder in every tier"
+        )
 
     def lock(self) -> AbstractContextManager[None]:
         return self.store.lock("ledger/lock")

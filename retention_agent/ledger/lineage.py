@@ -45,6 +45,8 @@ class Take:
     """For a whole file: its owner, mode, times and the like."""
     expires: datetime | None = None
     """When `delete_after` said, at the time, that it would be deleted."""
+    protect: str | None = None
+    """`protect.rows` at the time, which none of these rows met."""
     part: Part | None = None
     """None once it is deleted."""
 

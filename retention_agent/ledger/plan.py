@@ -1,5 +1,7 @@
 """A plan: all that `apply` will do, as row ids and checksums. It holds no row's values."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -8,7 +10,7 @@ from pyroaring import BitMap
 from retention_agent.formats.base import Layout
 from retention_agent.ledger.codec import Blob, RowSet
 from retention_agent.ledger.lineage import Lineage
-from retention_agent.ledger.results import RunResult
+from retention_agent.ledger.results import RunResult, StepTotal
 from retention_agent.stores.base import Entry
 
 
@@ -18,6 +20,7 @@ class FilePlan:
     file: Lineage
     """The file as the plan saw it, without its takes. Its content is None if it was never read."""
     layout: Layout | None = None
+    hot_rows: int = 0
     whole: str | None = None
     """The step that takes the whole file."""
     rows: dict[str, RowSet] = field(default_factory=dict)
@@ -59,3 +62,18 @@ class Plan:
     baseline: Blob | None = None
     old_reserve: dict[str, RowSet] | None = None
     """By lineage, the rows that stay in the reserve. None leaves the reserve as it is."""
+
+
+def step_totals(files: Sequence[FilePlan]) -> tuple[StepTotal, ...]:
+    counts: dict[str, list[int]] = defaultdict(list)
+    columns: dict[str, dict[str, None]] = defaultdict(dict)
+    for file in files:
+        rows = dict.fromkeys(file.columns.values(), 0) | {step: len(ids) for step, ids in file.rows.items()}
+        for step, count in ({file.whole: file.hot_rows} if file.whole else rows).items():
+            counts[step].append(count)
+        for name, step in file.columns.items():
+            columns[step][name] = None
+    steps = sorted(counts, key=lambda step: int(step.partition(":")[0]))
+    return tuple(
+        StepTotal(step, len(counts[step]), sum(counts[step]), tuple(columns[step])) for step in steps
+    )

@@ -1,6 +1,6 @@
 """What commands report. `RunResult` is also stored in the manifest that ends a run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
@@ -76,6 +76,12 @@ class RunResult:
     upkeep: Upkeep = Upkeep()
     findings: Findings | None = None
     seconds: float = 0.0
+
+    def refused(self, reason: str) -> "RunResult":
+        """This result with nothing taken. `steps` and `impact` still say what was proposed."""
+        rows, size = Rows(self.rows.before, self.rows.before), Bytes(self.bytes.before, self.bytes.before)
+        same = replace(self, rows=rows, bytes=size, upkeep=Upkeep(), columns_forgotten=(), files_changed=0)
+        return replace(same, status="refused", reason=reason)
 
     @property
     def exit_code(self) -> int:

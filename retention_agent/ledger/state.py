@@ -29,6 +29,8 @@ class State:
     """The keys in the tiers that the unfinished run stopped needing."""
     rewritten: set[str] = field(default_factory=set)
     """The paths whose old versions the unfinished run may have to purge."""
+    deleted: set[str] = field(default_factory=set)
+    """The takes that the unfinished run deleted, whose values may still be in the reserve's copy."""
 
     def fold(self, manifest: Manifest) -> None:
         self.number, self.last_run = manifest.number, manifest.run
@@ -39,7 +41,7 @@ class State:
         elif manifest.phase == "commit":
             self._commit(manifest)
         else:
-            self.unfinished, self.released, self.rewritten = None, set(), set()
+            self.unfinished, self.released, self.rewritten, self.deleted = None, set(), set(), set()
             if manifest.totals:
                 self.hot_bytes, self.loss_bound = manifest.totals.hot_bytes, manifest.totals.loss_bound
 
@@ -48,6 +50,7 @@ class State:
         done = [change for change in self.pending if change.file.id in swapped]
         self.pending = ()
         self.rewritten.update(change.file.path for change in done)
+        self.deleted.update(manifest.expired, (t.id for change in done for t in change.added if not t.part))
         for change in (*manifest.changes, *done):
             self._put(self.after(change))
         parts: dict[str, Part | None] = {**manifest.moved, **dict.fromkeys(manifest.expired)}
@@ -72,6 +75,9 @@ class State:
         old = self.files.get(change.file.id)
         kept = tuple(take for take in (old.takes if old else ()) if take.id not in change.restored)
         return replace(change.file, takes=_with_parts(kept, dict(change.scrubbed)) + change.added)
+
+    def with_takes(self, file: Lineage) -> Lineage:
+        return self.after(Change(file))
 
     def archived(self) -> Iterator[tuple[Lineage, Take, Part]]:
         return ((file, take, take.part) for file in self.files.values() for take in file.takes if take.part)

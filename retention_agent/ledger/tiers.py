@@ -17,9 +17,9 @@ class DamagedError(FileError):
     """A part's bytes are not those that were written."""
 
 
-def new_key(run: str, stem: str, suffix: str) -> str:
+def new_key(run: str, stem: str, suffix: str, folder: str = "parts") -> str:
     """A fresh key on every call, so that a task that runs twice never meets its own work."""
-    return f"parts/{run}/{stem}.{secrets.token_hex(4)}.{suffix}"
+    return f"{folder}/{run}/{stem}.{secrets.token_hex(4)}.{suffix}"
 
 
 class Tiers:
@@ -54,7 +54,8 @@ class Tiers:
     def warm(self, parts: list[Part]) -> None:
         """Ask for all that are cold to thaw, and raise `ColdError` unless all can be read now."""
         by_key = {part.key: part for part in parts}
-        if not all([self.home(part).thaw(key) for key, part in by_key.items()]):
+        ready = [self.home(part).thaw(key) for key, part in by_key.items()]
+        if not all(ready):
             raise ColdError("its parts are thawing in cold storage; run the command again in some hours")
 
     def chunks(self, part: Part) -> Iterator[bytes]:

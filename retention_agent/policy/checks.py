@@ -65,7 +65,10 @@ def _tiers(policy: Policy, written: set[str]) -> Found:
         if i == 0 and tier.after:
             yield "tiers.0.after", "the first tier takes parts at once; use `source.min_age` to wait"
         elif i and (tier.after is None or tier.after < earlier):
-            yield f"tiers.{i}.after", "every later tier needs `after`, no shorter than that of the tier before"
+            yield (
+                f"tiers.{i}.after",
+                "every later tier needs `after`, no shorter than that of the tier before",
+            )
         earlier = tier.after or earlier
 
 
@@ -100,7 +103,10 @@ def _timing(policy: Policy) -> Found:
         try:
             next(CronSim(policy.schedule, datetime(2000, 1, 1)))
         except (CronSimError, StopIteration) as error:
-            yield "schedule", f'not a cron expression ({error or "never fires"}); "0 3 * * 0" is Sunday at 03:00'
+            yield (
+                "schedule",
+                f'not a cron expression ({error or "never fires"}); "0 3 * * 0" is Sunday at 03:00',
+            )
     if policy.when and policy.source.is_s3:
         yield "when", "needs a source on a filesystem: a bucket never fills"
     if policy.when and policy.when.until is not None and policy.when.until >= policy.when.disk_above:

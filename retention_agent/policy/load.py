@@ -72,7 +72,8 @@ def _steps(values: dict[str, Any], document: Document, registry: Registry) -> tu
         document.add("forget", "should be `auto` or a list of steps, such as `- {selector: enn}`")
         return ()
     return tuple(
-        _step(entry, f"forget.{i}", document, registry) or Step(selector="") for i, entry in enumerate(entries)
+        _step(entry, f"forget.{i}", document, registry) or Step(selector="")
+        for i, entry in enumerate(entries)
     )
 
 
@@ -97,7 +98,9 @@ def _validate(model: type[_Model], values: dict[str, Any], key: str, document: D
         for detail in error.errors():
             # A list whose only item is wrong is also reported as too short.
             if detail["type"] != "too_short" or not detail["input"]:
-                document.add(".".join(map(str, filter("".__ne__, (key, *detail["loc"])))), _cause(model, detail))
+                document.add(
+                    ".".join(map(str, filter("".__ne__, (key, *detail["loc"])))), _cause(model, detail)
+                )
         return None
 
 
@@ -130,7 +133,9 @@ def _anchor(policy: Policy, folder: Path) -> Policy:
 
     def anchored(place: _Place) -> _Place:
         if not place.is_s3 and "://" not in place.path:
-            return place.model_copy(update={"path": os.path.normpath(folder / os.path.expanduser(place.path))})
+            return place.model_copy(
+                update={"path": os.path.normpath(folder / os.path.expanduser(place.path))}
+            )
         keys = () if place.endpoint_url else ("endpoint_url", "profile", "region")
         shared = {key: getattr(place, key) or getattr(lender, key) for key in keys}
         return place.model_copy(update=shared | {"path": place.path.rstrip("/")})

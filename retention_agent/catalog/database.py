@@ -1,0 +1,139 @@
+"""The catalog file. It is replaced by rename, so readers never wait for a writer."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import lru_cache
+
+import duckdb
+import pyarrow as pa
+
+from retention_agent.catalog.record import Record
+from retention_agent.catalog.sql import connect, quote_text
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.formats.base import Layout
+from retention_agent.ledger.codec import decode, encode
+from retention_agent.ledger.content import short_digest
+from retention_agent.stores.base import Entry
+
+_VERSION = 1
+_NO_LAYOUT = Layout("parquet", ())
+_SCHEMA = pa.schema(
+    [
+        ("key", pa.string()),
+        ("token", pa.string()),
+        ("size", pa.int64()),
+        ("rows", pa.int64()),
+        ("error", pa.string()),
+        ("settled", pa.string()),
+        ("layout", pa.string()),
+        ("record", pa.string()),
+    ]
+)
+CATALOG_COLUMNS = ("rows", "error", "layout", "record")
+
+
+@lru_cache(maxsize=1024)
+def _layout(text: str) -> Layout:
+    return decode(Layout, text)
+
+
+@lru_cache(maxsize=1024)
+def _layout_text(layout: Layout) -> str:
+    return encode(layout).decode()
+
+
+def record_from(record: str, layout: str | None) -> Record:
+    found = decode(Record, record)
+    if found.survey and layout:
+        return replace(found, survey=replace(found.survey, layout=_layout(layout)))
+    return found
+
+
+def _row(entry: Entry, record: Record) -> tuple[object, ...]:
+    survey = record.survey
+    # Layouts repeat from file to file, so they have a column of their own, which compresses well.
+    rest = replace(record, survey=survey and replace(survey, layout=_NO_LAYOUT))
+    layout, rows = (_layout_text(survey.layout), survey.rows) if survey else (None, None)
+    return (
+        entry.key,
+        entry.token,
+        entry.size,
+        rows,
+        record.error,
+        record.settled,
+        layout,
+        encode(rest).decode(),
+    )
+
+
+class Catalog:
+    """The table `files`, with a row for each file that has been opened."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._path = workspace.folder.catalog
+        source = workspace.policy.source
+        self._basis = short_digest(_VERSION, json.dumps(source.csv.model_dump()), source.time)
+
+    def _open(self) -> duckdb.DuckDBPyConnection:
+        """With the view `old`: the published rows, or none if they are unreadable or were made otherwise."""
+        connection = connect(self._workspace.policy.limits.memory // 2, self._workspace.scratch)
+        with suppress(duckdb.Error):
+            connection.execute(f"ATTACH {quote_text(self._path)} AS published (READ_ONLY)")
+            if connection.execute("FROM published.about").fetchall() == [(self._basis,)]:
+                return connection.execute("CREATE VIEW old AS FROM published.files")
+        connection.register("old", _SCHEMA.empty_table())
+        return connection
+
+    def join(self, listing: pa.Table) -> tuple[pa.Table, bool]:
+        """The listing with what is known of each unchanged file, and whether any row is outdated."""
+        with closing(self._open()) as connection:
+            [(known,)] = connection.execute("SELECT count(*) FROM old").fetchall()
+            if not known:
+                for name in CATALOG_COLUMNS:
+                    listing = listing.append_column(name, pa.nulls(len(listing), _SCHEMA.field(name).type))
+                return listing, False
+            connection.register("listing", listing)
+            # A settled row may lack statistics, so under another policy the file is looked at afresh.
+            joined = connection.sql(
+                f"""SELECT listing.*, {", ".join(f"old.{name}" for name in CATALOG_COLUMNS)}
+                FROM listing LEFT JOIN (
+                    FROM old WHERE settled IS NULL OR settled = {quote_text(self._workspace.policy_digest)}
+                ) old USING (key, token)"""
+            ).to_arrow_table()
+        return joined, len(joined) - joined["record"].null_count < known
+
+    def update(self, records: Mapping[Entry, Record | None], listing: pa.Table | None = None) -> None:
+        """Replace these files' rows. With a listing, also drop the rows of changed and vanished files.
+
+        The file is written anew, so no statistic of a deleted row lingers in a free block.
+        """
+        rows = [_row(entry, record) for entry, record in records.items() if record]
+        new = pa.table(list(zip(*rows, strict=True)), schema=_SCHEMA) if rows else _SCHEMA.empty_table()
+        draft = self._workspace.scratch / "catalog.duckdb"
+        with closing(self._open()) as connection:
+            connection.register("new", new)
+            connection.register("touched", pa.table({"key": pa.array([e.key for e in records], pa.string())}))
+            current = ""
+            if listing is not None:
+                connection.register("listing", listing.select(["key", "token"]))
+                current = "SEMI JOIN listing USING (key, token)"
+            try:
+                connection.execute(
+                    f"""ATTACH {quote_text(draft)} AS draft (BLOCK_SIZE 16384);
+                    CREATE TABLE draft.about AS SELECT {quote_text(self._basis)} AS basis;
+                    CREATE TABLE draft.files AS
+                        SELECT old.* FROM old ANTI JOIN touched USING (key) {current} UNION ALL FROM new;
+                    DETACH draft"""
+                )
+            except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException):
+                # Without room for the cache the next run is slower, but a full disk must not stop this one.
+                self.forget()
+                return
+        os.replace(draft, self._path)
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)

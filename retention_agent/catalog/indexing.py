@@ -1,0 +1,121 @@
+"""Bringing the catalog up to date, opening only files that are new or changed."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from retention_agent.catalog.database import Catalog, record_from
+from retention_agent.catalog.listing import list_source
+from retention_agent.catalog.matching import appendable, candidates, continues, known_contents
+from retention_agent.catalog.record import Known, Record, look
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.errors import FileError
+from retention_agent.ledger.lineage import Lineage
+from retention_agent.ledger.results import IndexResult, Skip, listed
+from retention_agent.ledger.state import State
+from retention_agent.stores.base import Entry
+
+
+@dataclass(frozen=True)
+class Index:
+    listing: pa.Table
+    """Every file, with the catalog's columns for those that had not changed."""
+    opened: dict[str, Record]
+    unopened: dict[str, str]
+    """Why a file could not be opened."""
+
+
+def entries(listing: pa.Table) -> list[Entry]:
+    columns = (listing[name].to_pylist() for name in ("key", "size", "mtime_ns", "token"))
+    return list(map(Entry, *columns))
+
+
+def cached_records(listing: pa.Table) -> dict[str, Record]:
+    known = listing.filter(pc.is_valid(listing["record"]))
+    columns = (known[name].to_pylist() for name in ("key", "record", "layout"))
+    return {key: record_from(record, layout) for key, record, layout in zip(*columns, strict=True)}
+
+
+def refresh(workspace: Workspace, state: State) -> Index:
+    catalog = Catalog(workspace)
+    workspace.progress("Listing files", 0, 0)
+    own = (workspace.folder.root, workspace.policy.file.absolute())
+    listing, outdated = catalog.join(list_source(workspace.source, workspace.policy, own))
+    index, fresh = Index(listing, {}, {}), {}
+
+    def open_all(tasks: list[tuple[Entry, Known]]) -> None:
+        task = partial(look, workspace.job, state.number)
+        for (entry, _), record in workspace.pool.map("Indexing", task, tasks):
+            if isinstance(record, FileError):
+                index.unopened[entry.key] = str(record)
+            else:
+                index.opened[entry.key] = fresh[entry] = record
+
+    # First the files where the ledger expects them. That tells which lineages to look for elsewhere.
+    at: dict[str, list[Lineage]] = defaultdict(list)
+    for file in candidates(state):
+        at[file.path].append(file)
+    expected = pc.is_in(listing["key"], pa.array(list(at), pa.string()))
+    in_place = listing.filter(expected)
+    cached = cached_records(in_place)
+
+    def unsure(key: str) -> bool:
+        record = cached.get(key)
+        return not record or (
+            record.ledger_number != state.number and not any(continues(record, f) for f in at[key])
+        )
+
+    readable = pc.or_(
+        pc.is_null(in_place["problem"]), pc.invert(pc.match_substring(in_place["problem"], "link"))
+    )
+    checked = [entry for entry in entries(in_place.filter(pc.fill_null(readable, True))) if unsure(entry.key)]
+    open_all([(entry, known_contents(at[entry.key])) for entry in checked])
+    records = cached | index.opened
+    found = {
+        f.id: path
+        for path, files in at.items()
+        for f in files
+        if path in records and continues(records[path], f)
+    }
+    lost = [file for files in at.values() for file in files if file.id not in found]
+
+    wanted = pc.and_(listing["selected"], listing["tabular"])
+    if lost:
+        sizes = pa.array({file.content.size for file in lost if file.content}, pa.int64())
+        wanted = pc.or_(wanted, pc.is_in(listing["size"], sizes))
+    wanted = pc.and_(
+        pc.and_not(wanted, expected), pc.and_(pc.is_null(listing["record"]), pc.is_null(listing["problem"]))
+    )
+    taken = set(found.values())
+    strangers = [entry for entry in checked if entry.key not in taken] if any(map(appendable, lost)) else []
+    known = known_contents(lost)
+    open_all([(entry, known) for entry in (*entries(listing.filter(wanted)), *strangers)])
+    if fresh or outdated or not workspace.folder.catalog.exists():
+        catalog.update(fresh, listing)
+    return index
+
+
+def summarise(workspace: Workspace, index: Index) -> IndexResult:
+    selected = index.listing.filter(index.listing["selected"])
+    tables = selected.filter(selected["tabular"])
+    causes = pc.coalesce(tables["problem"], tables["error"])
+    troubled = pc.is_valid(causes)
+    errors = dict(
+        zip(tables["key"].filter(troubled).to_pylist(), causes.filter(troubled).to_pylist(), strict=True)
+    )
+    errors |= index.unopened | {key: record.error for key, record in index.opened.items() if record.error}
+    unchanged = tables.filter(pc.invert(pc.is_in(tables["key"], pa.array(list(index.opened), pa.string()))))
+    rows = sum(record.survey.rows for record in index.opened.values() if record.survey)
+    return IndexResult(
+        policy=workspace.policy.name,
+        files=len(selected),
+        tables=len(tables),
+        opened=len(index.opened),
+        rows=rows + (pc.sum(unchanged["rows"]).as_py() or 0),
+        bytes=pc.sum(selected["size"]).as_py() or 0,
+        catalog=str(workspace.folder.catalog),
+        skipped=listed([Skip(key, cause, failed=True) for key, cause in errors.items()]),
+    )

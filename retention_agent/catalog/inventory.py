@@ -1,0 +1,119 @@
+"""The source as it is now, file by file, joined with what the ledger knows."""
+
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from retention_agent.catalog.indexing import cached_records, entries, refresh
+from retention_agent.catalog.matching import candidates, match
+from retention_agent.catalog.partitions import partitions_of
+from retention_agent.catalog.record import Record
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.formats.base import Layout, Survey
+from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.lineage import Lineage
+from retention_agent.ledger.state import State
+from retention_agent.stores.base import Entry
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    entry: Entry
+    lineage: Lineage
+    """Brought up to date with renames and appended rows; made afresh for a file that is new."""
+    matched: Lineage | None = None
+    """The lineage as the ledger has it."""
+    record: Record | None = None
+    selected: bool = True
+    tabular: bool = True
+    problem: str | None = None
+    """Why the file must be left alone altogether."""
+    partitions: dict[str, pa.Scalar] = field(default_factory=dict)
+
+    @property
+    def path(self) -> str:
+        return self.entry.key
+
+    @property
+    def survey(self) -> Survey | None:
+        return self.record.survey if self.record else None
+
+    @property
+    def rows(self) -> int:
+        return self.survey.rows if self.survey else 0
+
+    @property
+    def layout(self) -> Layout | None:
+        """For a file that can no longer be surveyed, the layout that it last had."""
+        return self.survey.layout if self.survey else self.lineage.layout
+
+
+@dataclass(frozen=True)
+class Inventory:
+    files: list[SourceFile]
+    """By path: those that the policy selects, and those that the ledger knows."""
+    detached: list[Lineage]
+    """Lineages whose file its owner has rewritten or deleted."""
+    unreadable: dict[str, str]
+    """By lineage id, why the file in its place could not be checked."""
+    empty: bool
+
+
+def take_inventory(workspace: Workspace, state: State) -> Inventory:
+    index = refresh(workspace, state)
+    listing = index.listing.sort_by("key")
+    records = cached_records(listing) | index.opened
+    matches = match(candidates(state), records)
+    partitions = partitions_of([*records, *(file.path for file in state.files.values())])
+    flags = (listing[name].to_pylist() for name in ("selected", "tabular", "problem"))
+    files, blocked = [], {}
+    for entry, selected, tabular, problem in zip(entries(listing), *flags, strict=True):
+        matched, record = matches.get(entry.key), records.get(entry.key)
+        problem = problem or index.unopened.get(entry.key)
+        if problem and not record:
+            blocked[entry.key] = problem
+        if selected or matched:
+            lineage = _current(entry, record, matched, state, workspace.policy.source.is_s3)
+            values = partitions.get(entry.key.rpartition("/")[0])
+            if values is None and "=" in entry.key:
+                partitions |= partitions_of([entry.key])
+                values = partitions[entry.key.rpartition("/")[0]]
+            files.append(
+                SourceFile(entry, lineage, matched, record, selected, tabular, problem, values or {})
+            )
+    present = {file.id for file in matches.values()}
+    absent = [file for file in state.files.values() if file.content and file.id not in present]
+    return Inventory(
+        files,
+        detached=[file for file in absent if file.path not in blocked],
+        unreadable={file.id: blocked[file.path] for file in absent if file.path in blocked},
+        empty=not len(listing),
+    )
+
+
+def _current(entry: Entry, record: Record | None, matched: Lineage | None, state: State, s3: bool) -> Lineage:
+    survey = record.survey if record else None
+    content = record.content if record else None
+    if matched is None:
+        name = short_digest(entry.key, content or entry.token, state.number)
+        return Lineage(name, entry.key, content, entry.mtime_ns, survey.rows if survey else 0, stored(survey))
+    # A listing gives the time of the agent's own overwrite of an object, not its owner's.
+    mtime_ns = matched.mtime_ns if s3 and content == matched.content else entry.mtime_ns
+    appended = survey.rows - len(matched.ids) if survey else 0
+    if (entry.key, content, mtime_ns, appended) == (matched.path, matched.content, matched.mtime_ns, 0):
+        return matched
+    layout = stored(survey) or matched.layout
+    return replace(
+        matched,
+        path=entry.key,
+        content=content,
+        mtime_ns=mtime_ns,
+        rows=matched.rows + appended,
+        layout=layout,
+    )
+
+
+def stored(source: Survey | Layout | None) -> Layout | None:
+    """The layout as the ledger keeps it. A Parquet file describes its own columns."""
+    layout = source.layout if isinstance(source, Survey) else source
+    return Layout("parquet", ()) if layout and layout.format == "parquet" else layout

@@ -1,0 +1,76 @@
+"""Which files of a source a policy is about, and which of them must be left alone."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from retention_agent.catalog.paths import HIDDEN, is_included
+from retention_agent.formats.registry import SUFFIXES
+from retention_agent.policy.model import Policy
+from retention_agent.stores.base import Store
+
+_TABLE_LOGS = {
+    "Delta": r"_delta_log/.*",
+    "Hudi": r"\.hoodie/.*",
+    "Iceberg": r"metadata/[^/]*\.metadata\.json(\.gz)?",
+    "Spark streaming": r"_spark_metadata/.*",
+}
+_SUMMARY = (
+    "a {} file summarises the Parquet files here and would go stale; "
+    "delete it, and readers use each file's own footer"
+)
+
+
+def _in_table(kind: str) -> str:
+    return (
+        f"belongs to a table ({kind}) whose log would be wrong after a rewrite; thin it with its own engine"
+    )
+
+
+def list_source(source: Store, policy: Policy, own: tuple[Path, ...] = ()) -> pa.Table:
+    """The scan, with `selected` and `tabular`. `own` are the agent's paths, should they lie in the source."""
+    source.check()
+    listing = source.scan()
+    keys = listing["key"]
+    # Few keys can be hidden or markers, and plain searches find those faster than a pattern does.
+    odd = pc.or_(pc.match_substring(keys, "_"), pc.match_substring(keys, "/."))
+    odd = pc.or_(odd, pc.or_(pc.starts_with(keys, "."), pc.match_substring(keys, ".metadata.json")))
+    selected = pc.invert(pc.match_substring_regex(keys, HIDDEN)) if pc.any(odd).as_py() else pc.invert(odd)
+    for path in own:
+        relative = os.path.relpath(path, policy.source.path)
+        if not policy.source.is_s3 and not relative.startswith(".."):
+            mine = pc.or_(pc.equal(keys, relative), pc.starts_with(keys, f"{relative}/"))
+            selected = pc.and_not(selected, mine)
+    if policy.source.include or policy.source.exclude:
+        wanted = [is_included(policy.source, key) for key in keys.to_pylist()]
+        selected = pc.and_(selected, pa.array(np.array(wanted, bool)))
+    suffixes = "|".join(map(re.escape, SUFFIXES))
+    tabular = pc.match_substring_regex(keys, f"({suffixes})$", ignore_case=True)
+    problem = _problems(source, policy, listing, keys.filter(odd))
+    listing = listing.set_column(listing.schema.get_field_index("problem"), "problem", problem)
+    return listing.append_column("selected", selected).append_column("tabular", tabular)
+
+
+def _problems(source: Store, policy: Policy, listing: pa.Table, odd_keys: pa.ChunkedArray) -> pa.ChunkedArray:
+    keys, problem = listing["key"], listing["problem"].cast(pa.string())
+    if kind := source.enclosing_table():
+        return pc.fill_null(problem, _in_table(kind))
+    markers = {pattern: _in_table(kind) for kind, pattern in _TABLE_LOGS.items()}
+    summaries = ("_metadata", "_common_metadata") if policy.forgotten_columns == "drop" else ("_metadata",)
+    markers |= {name: _SUMMARY.format(name) for name in summaries}
+    any_marker = f"(^|/)({'|'.join(markers)})$"
+    found = odd_keys.filter(pc.match_substring_regex(odd_keys, any_marker)).to_pylist()
+    for pattern, reason in markers.items():
+        marker = re.compile(f"((?:.*?/)??)(?:{pattern})", re.DOTALL)
+        for root in {match[1] for key in found if (match := marker.fullmatch(key))}:
+            inside = pc.and_(pc.starts_with(keys, root), pc.is_null(problem))
+            if pattern in summaries:
+                inside = pc.and_(
+                    inside, pc.match_substring_regex(keys, r"\.(parquet|parq|pq)$", ignore_case=True)
+                )
+            problem = pc.if_else(inside, reason, problem)
+    return problem

@@ -1,0 +1,52 @@
+"""DuckDB connections, set up so that SQL can reach neither files nor the network."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_local = threading.local()
+
+
+def connect(memory: int | None = None, spill: Path | None = None, threads: int = 0) -> DuckDBPyConnection:
+    """A connection for the agent's own SQL. Pass it through `confine` before a user's SQL runs on it."""
+    import duckdb
+
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": str(spill or ""),
+    }
+    if memory:
+        config["memory_limit"] = f"{memory}B"
+    if threads:
+        config["threads"] = threads
+    connection = duckdb.connect(config=config)
+    connection.execute("SET TimeZone = 'UTC'; SET python_enable_replacements = false")
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def confine(connection: DuckDBPyConnection) -> DuckDBPyConnection:
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return connection
+
+
+def sandbox() -> DuckDBPyConnection:
+    """This thread's confined connection."""
+    if not hasattr(_local, "connection"):
+        _local.connection = confine(connect(threads=1))
+    connection: DuckDBPyConnection = _local.connection
+    return connection
+
+
+def quote_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def quote_text(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"

@@ -1,0 +1,139 @@
+"""The state folder: a cache of catalogs and plans, one sub-folder for each policy."""
+
+import json
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from retention_agent.errors import RetentionError, UsageError
+from retention_agent.ledger.codec import decode, encode
+from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.plan import Plan
+from retention_agent.ledger.results import RunResult
+from retention_agent.policy.model import Policy
+
+_PLANS_KEPT = 10
+
+
+def state_root(given: Path | str | None = None) -> Path:
+    chosen = (
+        given
+        or os.environ.get("RETENTION_AGENT_STATE")
+        or os.environ.get("STATE_DIRECTORY", "").split(":")[0]
+    )
+    if chosen:
+        return Path(os.path.abspath(chosen))
+    from platformdirs import user_state_path
+
+    return user_state_path("retention-agent")
+
+
+def known_policies(root: Path) -> list[Path]:
+    """The policy files that have been used with this state folder."""
+    files = {json.loads(note.read_bytes())["policy"] for note in root.glob("*/about.json")}
+    return sorted(path for path in map(Path, files) if path.is_file())
+
+
+def publish(path: Path, data: bytes) -> None:
+    """Readers see the old content or the new. A cache needs no more durability than that."""
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".")
+    with os.fdopen(handle, "wb") as stream:
+        stream.write(data)
+    os.replace(name, path)
+
+
+def _alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True
+
+
+class StateFolder:
+    def __init__(self, policy: Policy, root: Path | str | None = None) -> None:
+        self.root = state_root(root)
+        self._policy = policy
+        self.path = (
+            self.root / f"{policy.name}-{short_digest(policy.source.path, policy.ledger_place.path)[:8]}"
+        )
+        self.catalog = self.path / "catalog.duckdb"
+
+    def new_scratch(self) -> Path:
+        """A folder for this command's temporary files. Those of killed commands hold rows, so they go."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in self.path.glob("scratch-*-*"):
+                if not _alive(int(folder.name.split("-")[1])):
+                    shutil.rmtree(folder, ignore_errors=True)
+            return Path(tempfile.mkdtemp(dir=self.path, prefix=f"scratch-{os.getpid()}-"))
+        except OSError as error:
+            raise RetentionError(
+                f"can't write to the state folder {self.root}: {error.strerror}; choose one with --state"
+            ) from None
+
+    def _about(self) -> dict[str, str]:
+        try:
+            about: dict[str, str] = json.loads((self.path / "about.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+        return about
+
+    def remember(self, **facts: object) -> None:
+        about = self._about()
+        new = about | {key: str(value) for key, value in facts.items()}
+        new["policy"] = os.path.abspath(self._policy.file)
+        if new != about:
+            with suppress(OSError):
+                publish(self.path / "about.json", json.dumps(new).encode())
+
+    def recall(self, fact: str) -> str | None:
+        return self._about().get(fact)
+
+    def save_result(self, result: RunResult) -> None:
+        with suppress(OSError):
+            publish(self.path / "last-run.json", encode(result))
+
+    def last_result(self) -> RunResult | None:
+        with suppress(FileNotFoundError, ValueError):
+            return decode(RunResult, (self.path / "last-run.json").read_bytes())
+        return None
+
+    def last_result_time(self) -> datetime:
+        return datetime.fromtimestamp((self.path / "last-run.json").stat().st_mtime, UTC)
+
+    def recent_results(self) -> list[RunResult]:
+        """Those of the saved plans and of the last run, oldest first."""
+        found = []
+        for path in sorted(
+            [*self.path.glob("plans/*.json"), *self.path.glob("last-run.json")], key=os.path.getmtime
+        ):
+            with suppress(FileNotFoundError, ValueError):
+                data = path.read_bytes()
+                found.append(
+                    decode(Plan, data).result if path.parent.name == "plans" else decode(RunResult, data)
+                )
+        return found
+
+    def save_plan(self, plan: Plan) -> None:
+        folder = self.path / "plans"
+        folder.mkdir(exist_ok=True)
+        publish(folder / f"{plan.id}.json", encode(plan))
+        self.remember(plan=plan.id)
+        for old in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_PLANS_KEPT]:
+            old.unlink(missing_ok=True)
+
+    def load_plan(self, plan_id: str | None = None) -> Plan:
+        saved = {path.stem: path for path in self.path.glob("plans/*.json")}
+        path = saved.get(plan_id or self.recall("plan") or "")
+        if path is None:
+            raise UsageError(f"no saved plan {plan_id or 'for this policy'} in {self.root}; run `plan` first")
+        try:
+            return decode(Plan, path.read_bytes())
+        except ValueError:
+            raise UsageError(f"the saved plan {path} can't be read; run `plan` again") from None

@@ -1,0 +1,99 @@
+"""All that one command opens for one policy."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from retention_agent.catalog.state_folder import StateFolder
+from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.journal import Journal
+from retention_agent.ledger.state import State
+from retention_agent.ledger.tiers import Tiers
+from retention_agent.policy.model import Policy
+from retention_agent.pool import Pool
+from retention_agent.progress import Progress, silent
+from retention_agent.stores.base import Entry, Store, StoreError
+from retention_agent.stores.opening import open_source
+
+_DOWNLOAD_BYTES_KEPT = 1_000_000_000
+
+
+@dataclass
+class Job:
+    """What a per-file task needs. It travels to the workers."""
+
+    policy: Policy
+    source: Store
+    tiers: Tiers
+    local_scratch: Path | None
+    """None on a cluster, where each worker uses its own temporary folder."""
+    downloaded: int = 0
+
+    @property
+    def scratch(self) -> Path:
+        return self.local_scratch or Path(tempfile.gettempdir())
+
+    @contextmanager
+    def fetch(self, entry: Entry) -> Iterator[Path]:
+        """A source file on local disk. A run reads a file several times, so some downloads are kept."""
+        keeps = self.policy.source.is_s3 and self.local_scratch is not None
+        kept = self.scratch / short_digest(entry.key, entry.token) if keeps else None
+        if kept and kept.exists():
+            yield kept
+            return
+        with self.source.fetch(entry.key, self.scratch) as path:
+            if kept and self.downloaded + entry.size <= _DOWNLOAD_BYTES_KEPT:
+                self.downloaded += entry.size
+                with suppress(OSError):
+                    os.link(path, kept)
+            yield path
+
+
+class Workspace:
+    def __init__(self, policy: Policy, state: Path | str | None = None, progress: Progress = silent) -> None:
+        self.policy = policy
+        self.progress = progress
+        self.folder = StateFolder(policy, state)
+        self.source = open_source(policy.source)
+        self.journal = Journal(policy)
+        self.tiers = Tiers(policy)
+        self.pool = Pool(policy.limits, progress)
+        self.scratch = self.folder.new_scratch()
+        self.job = Job(policy, self.source, self.tiers, None if policy.limits.scheduler else self.scratch)
+        self.policy_digest = short_digest(policy.model_dump(exclude={"limits"}), policy.text)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not KeyboardInterrupt:
+            self.pool.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def check_ledger_place(self, *, create: bool) -> None:
+        """Once this policy has run, a missing folder means a missing disk, and is never made anew."""
+        has_run = int(self.folder.recall("ledger") or 0) > 0
+        if has_run or create:
+            self.journal.store.check(create=not has_run)
+        if has_run and self.journal.head() < int(self.folder.recall("ledger") or 0):
+            raise StoreError(
+                f"the ledger at {self.journal.store.url} is empty or older than when it was last seen. "
+                f"Is its disk mounted? If it was removed on purpose, delete {self.folder.path}"
+            )
+
+    def require_ledger_place(self) -> None:
+        """For commands whose "nothing is archived" must not be the answer of an absent disk."""
+        self.journal.store.check()
+
+    def read_ledger(self) -> State:
+        self.check_ledger_place(create=False)
+        state = self.journal.replay()
+        if not state.number:
+            self.journal.check_not_renamed()
+        self.folder.remember(ledger=state.number)
+        return state

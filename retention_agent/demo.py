@@ -1,0 +1,116 @@
+"""The whole job on made-up data, from plan to proven restore."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from retention_agent import api
+from retention_agent.errors import UsageError
+from retention_agent.ledger.results import RestoreResult, RunResult
+from retention_agent.progress import Progress
+from retention_agent.report.layout import Screen, heading, text
+from retention_agent.report.terminal import render
+
+_MONTHS = 4
+_ROWS_A_MONTH = 15_000
+_MARK = "# Made by `retention-agent demo`. The data is made up: no real machine is behind it.\n"
+_POLICY = """\
+version: 1
+name: demo
+source:
+  path: sensors
+  min_age: 0s        # by default, files younger than an hour are left alone
+target: fault        # the column that a model predicts
+forget: auto         # as much as a loss of one point of accuracy allows
+tiers:
+  - path: archive
+"""
+
+
+@dataclass(frozen=True)
+class Demo:
+    folder: str
+    data: str
+    result: RunResult
+    restore: RestoreResult
+    restored_exactly: bool
+
+    @property
+    def exit_code(self) -> int:
+        return self.result.exit_code or int(not self.restored_exactly)
+
+
+def _readings(month: int) -> pa.Table:
+    """Pumps mostly run well, so most readings say nothing new; faults lie near a curved boundary."""
+    random, count = np.random.default_rng(month), _ROWS_A_MONTH
+    model = random.integers(0, 4, count)
+    load = random.beta(4, 3, count)
+    temperature = 45 + 30 * load + random.normal(0, 6, count)
+    vibration = random.gamma(3, 0.6 + 0.1 * model)
+    pressure = random.normal(5, 0.8, count)
+    strain = (temperature - 76) / 6 + (vibration - 2) * load * 1.5 + (pressure - 5) ** 2 * 0.8
+    seconds = np.sort(random.integers(0, 28 * 86_400, count)).astype("timedelta64[s]")
+    return pa.table(
+        {
+            "time": (np.datetime64(f"2025-{month:02}-01") + seconds).astype("datetime64[ms]"),
+            "model": np.array(["axial", "gear", "piston", "screw"])[model],
+            "load": load.round(3),
+            "temperature": temperature.round(1),
+            "vibration": vibration.round(2),
+            "pressure": pressure.round(2),
+            "humidity": pa.array(random.uniform(20, 90, count).round(1), mask=random.random(count) < 0.05),
+            "fault": strain + random.normal(0, 0.25, count) > 0,
+        },
+        metadata={"note": "made-up data from the retention-agent demo"},
+    )
+
+
+def _make_folder(folder: Path) -> Path:
+    """An earlier demo is cleared away. Any other content is someone's own."""
+    policy = folder / "policy.yaml"
+    if policy.is_file() and policy.read_bytes().startswith(_MARK.encode()):
+        for name in ("sensors", "archive", "restored", ".state"):
+            shutil.rmtree(folder / name, ignore_errors=True)
+    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is not empty; name a new folder for the demo")
+    folder.mkdir(parents=True, exist_ok=True)
+    policy.write_text(_MARK + _POLICY)
+    return policy
+
+
+def run_demo(folder: Path, progress: Progress) -> Demo:
+    policy, state = _make_folder(folder), folder / ".state"
+    originals = {f"month={month:02}/readings.parquet": _readings(month) for month in range(1, _MONTHS + 1)}
+    for name, table in originals.items():
+        (folder / "sensors" / name).parent.mkdir(parents=True)
+        pq.write_table(table, folder / "sensors" / name)
+    result = api.apply(
+        policy, api.plan(policy, state=state, progress=progress), state=state, progress=progress
+    )
+    # The proof needs only the policy, the source and the tier.
+    shutil.rmtree(state)
+    restore = api.restore(policy, to=folder / "restored", state=state, progress=progress)
+    shutil.rmtree(state)
+    copies = {name: pq.ParquetFile(folder / "restored" / name).read() for name in originals}
+    exact = all(copies[name].equals(table, check_metadata=True) for name, table in originals.items())
+    return Demo(str(folder), "made up", result, restore, exact)
+
+
+@render.register
+def _show(demo: Demo) -> Screen:
+    rows = f"{_MONTHS * _ROWS_A_MONTH:,} made-up sensor readings"
+    yield text(f"Wrote {rows} and a policy to {demo.folder}, then planned and applied it.")
+    yield ""
+    yield from render(demo.result)
+    yield from heading("Restore")
+    if demo.restored_exactly:
+        yield text(f"  The files rebuilt in {demo.folder}/restored equal the originals exactly.", "green")
+    else:
+        yield text(f"  The files rebuilt in {demo.folder}/restored differ from the originals.", "bold red")
+    yield from heading("Next")
+    for command in ("report", "verify", "restore"):
+        yield text(f"  retention-agent {command} {demo.folder}/policy.yaml")

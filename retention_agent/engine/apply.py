@@ -1,0 +1,170 @@
+"""Carrying out a plan."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from retention_agent.catalog.database import Catalog
+from retention_agent.catalog.record import Record
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.engine.batches import swap_all
+from retention_agent.engine.moving import move_parts
+from retention_agent.engine.reserve import next_reserve
+from retention_agent.engine.staging import Prepared, Stager
+from retention_agent.engine.transaction import Transaction, begin
+from retention_agent.errors import FileError
+from retention_agent.ledger.manifest import Change
+from retention_agent.ledger.moves import due_moves
+from retention_agent.ledger.plan import FilePlan, Plan, step_totals
+from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, Upkeep, listed
+from retention_agent.ledger.state import State
+from retention_agent.ledger.tiers import new_key
+from retention_agent.stores.base import Entry
+
+NO_GAIN = "left as it is: the rewrite would not be smaller. Only a rule in `forget` takes rows regardless"
+
+
+@dataclass
+class Tally:
+    """What was done, measured from storage."""
+
+    done: list[FilePlan] = field(default_factory=list)
+    freed: dict[str, int] = field(default_factory=dict)
+    rows: int = 0
+    archived: int = 0
+    skips: list[Skip] = field(default_factory=list)
+    records: dict[Entry, Record | None] = field(default_factory=dict)
+
+
+def apply_plan(workspace: Workspace, state: State, plan: Plan) -> RunResult:
+    """The caller holds the lock, and `state` has no unfinished run."""
+    if stale := _why_stale(workspace, state, plan):
+        return plan.result.refused(stale)
+    if not (plan.files or plan.moves or plan.expiries or plan.baseline):
+        return plan.result
+    started = time.monotonic()
+    if workspace.policy.tiers:
+        first = workspace.tiers.stores[workspace.tiers.first]
+        first.check(create=not any(part.tier == workspace.tiers.first for _, _, part in state.archived()))
+    transaction = begin(workspace, state, plan.id, "apply")
+    _record_decision(transaction, plan)
+    tally = _thin(transaction, plan)
+    upkeep = _keep_up(transaction, plan, tally.skips) if plan.result.status != "refused" else Upkeep()
+    transaction.tidy()
+    if tally.records:
+        Catalog(workspace).update(tally.records)
+    result = _measured(workspace, state, plan, tally, upkeep)
+    result = replace(result, seconds=round(plan.result.seconds + time.monotonic() - started, 2))
+    bound = result.impact.loss_bound if result.impact and tally.done else state.loss_bound
+    transaction.end(result, hot_bytes=result.bytes.after, loss_bound=bound)
+    return result
+
+
+def _why_stale(workspace: Workspace, state: State, plan: Plan) -> str | None:
+    if plan.policy_digest != workspace.policy_digest:
+        return f"the policy has changed since plan {plan.id} was made; run `plan` again"
+    if (plan.ledger_number, plan.ledger_run) == (state.number, state.last_run):
+        return None
+    if state.last_run == plan.id:
+        return f"plan {plan.id} has already been applied, and a plan is applied once; run `plan` again"
+    return f"the ledger has changed since plan {plan.id} was made (run {state.last_run}); run `plan` again"
+
+
+def _record_decision(transaction: Transaction, plan: Plan) -> None:
+    """The reserve and the baseline describe the data before it is thinned, so they are stored first."""
+    workspace, tiers = transaction.workspace, transaction.workspace.tiers
+    reserve, uncopied = next_reserve(workspace, transaction.state, plan)
+    changes = []
+    for item in plan.files:
+        file = item.file if item.takes else replace(item.file, judged=item.file.judged | item.judged)
+        if item.file.id not in uncopied and file.content:
+            changes.append(Change(file))
+    ledger = workspace.policy.ledger_place.path
+    if changes or reserve or plan.baseline:
+        transaction.write(
+            "commit",
+            changes=tuple(changes),
+            reserve=tiers.put(tiers.first, new_key(plan.id, "reserve", "parquet", "guard"), reserve)
+            if reserve
+            else None,
+            baseline=tiers.put(ledger, new_key(plan.id, "baseline", "bin", "guard"), plan.baseline)
+            if plan.baseline
+            else None,
+        )
+
+
+def _thin(transaction: Transaction, plan: Plan) -> Tally:
+    workspace, tally = transaction.workspace, Tally()
+    stager = Stager(workspace.job, plan.id, datetime.now(UTC), workspace.policy_digest)
+    tasks = [(item, transaction.state.with_takes(item.file)) for item in plan.files if item.takes]
+    unshrunk: list[Change] = []
+
+    def prepared() -> Iterator[tuple[tuple[FilePlan, Prepared], Change]]:
+        for (item, _), answer in workspace.pool.map("Rewriting", stager, tasks):
+            if isinstance(answer, FileError):
+                tally.skips.append(Skip(item.entry.key, str(answer), failed=True))
+            elif answer.change.added:
+                yield (item, answer), answer.change
+            else:
+                tally.skips.append(Skip(item.entry.key, NO_GAIN))
+                unshrunk.append(answer.change)
+
+    for (item, answer), change, outcome in swap_all(transaction, prepared()):
+        if isinstance(outcome, FileError):
+            tally.skips.append(Skip(item.entry.key, str(outcome), failed=True))
+            continue
+        tally.done.append(item)
+        tally.freed[item.entry.key] = answer.before.size - (outcome.size if outcome else 0)
+        tally.rows += sum(len(take.rows) for take in change.added if take.kind != "cells")
+        tally.archived += sum(take.part.content.size for take in change.added if take.part)
+        tally.records[outcome or item.entry] = answer.record
+    if unshrunk:
+        transaction.write("commit", changes=tuple(unshrunk))
+    return tally
+
+
+def _keep_up(transaction: Transaction, plan: Plan, skips: list[Skip]) -> Upkeep:
+    state, expiries = transaction.state, set(plan.expiries)
+    expired = [part.content.size for _, take, part in state.archived() if take.id in expiries]
+    if expiries:
+        transaction.write("commit", expired=plan.expiries)
+    # New parts take the first tier's storage class at once, and packs that lost a part are written anew.
+    moved = move_parts(transaction, due_moves(transaction.workspace.policy, state, datetime.now(UTC)), skips)
+    return Upkeep(len(moved), sum(moved), len(expired), sum(expired))
+
+
+def _measured(workspace: Workspace, state: State, plan: Plan, tally: Tally, upkeep: Upkeep) -> RunResult:
+    planned, source = plan.result, workspace.source
+    held = (
+        {path: source.old_bytes(path) for path in tally.freed} if tally.freed and source.versioned() else {}
+    )
+    result = replace(
+        planned,
+        rows=Rows(planned.rows.before, planned.rows.before - tally.rows),
+        bytes=Bytes(
+            before=planned.bytes.before,
+            after=planned.bytes.before - sum(tally.freed.values()),
+            reclaimed=sum(freed for path, freed in tally.freed.items() if not held.get(path)),
+            archived=tally.archived,
+            pending=sum(held.values()),
+            overhead=sum(part.content.size for part in (state.reserve, state.baseline) if part),
+        ),
+        columns_forgotten=tuple(dict.fromkeys(name for item in tally.done for name in item.columns)),
+        skipped=listed([*planned.skipped, *tally.skips]),
+        skipped_total=planned.skipped_total + len(tally.skips),
+        files_changed=len(tally.done),
+        steps=step_totals(tally.done) if planned.status == "planned" else planned.steps,
+        upkeep=upkeep,
+    )
+    if tally.done or upkeep != Upkeep():
+        partial = result.impact is not None and len(tally.done) < planned.files_changed
+        note = ("Accuracy was measured for the whole plan, but some of its files were left as they are.",)
+        return replace(result, status="applied", notes=result.notes + (note if partial else ()))
+    if planned.status == "planned":
+        return replace(
+            result,
+            status="nothing_to_do",
+            reason=f"all that was planned was skipped: {tally.skips[0].reason}",
+        )
+    return result

@@ -1,0 +1,169 @@
+"""Preparing one file's change: the new hot file and its parts, durable and checked. Nothing is swapped."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pyroaring import BitMap
+
+from retention_agent.catalog.inventory import stored
+from retention_agent.catalog.record import Record, describe
+from retention_agent.catalog.workspace import Job
+from retention_agent.errors import FileError
+from retention_agent.formats.base import Cut, Layout, Outputs, Survey
+from retention_agent.formats.registry import get_format
+from retention_agent.ledger.content import Content, content_of, short_digest
+from retention_agent.ledger.lineage import Lineage, Part, Take
+from retention_agent.ledger.manifest import Change
+from retention_agent.ledger.plan import FilePlan
+from retention_agent.ledger.tiers import new_key
+from retention_agent.stores.base import ChangedError, Entry
+
+CHANGED = "changed since the plan was made; the next run looks at it again"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    change: Change
+    """With no swap in it if the rewrite would not have shrunk the file."""
+    before: Content
+    record: Record | None = None
+    """The catalog's row for the new hot file."""
+
+
+@contextmanager
+def work_folder(job: Job) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=job.scratch, prefix="retention-agent-") as name:
+        yield Path(name)
+
+
+@dataclass(frozen=True)
+class Stager:
+    job: Job
+    run: str
+    time: datetime
+    policy_digest: str
+
+    def __call__(self, task: tuple[FilePlan, Lineage]) -> Prepared:
+        item, file = task
+        entry = self.job.source.stat(file.path)
+        if entry is None:
+            raise ChangedError("deleted or renamed by its owner since the plan was made")
+        # A whole file is taken for its age or size, which a change of either would have upset.
+        if item.whole and entry.token != item.entry.token:
+            raise ChangedError(CHANGED)
+        with self.job.fetch(entry) as path, work_folder(self.job) as work:
+            before = content_of(path)
+            if before != (file.content or before):
+                raise ChangedError(CHANGED)
+            if item.whole:
+                return self._whole(item, file, entry, before, path, work)
+            return self._cut(item, file, entry, before, path, work)
+
+    def _take(
+        self, file: Lineage, kind: Literal["rows", "cells", "file"], before: Content, steps: dict[str, BitMap]
+    ) -> Take:
+        policy = self.job.policy
+        expires = None if policy.delete_after is None else self.time + policy.delete_after
+        name = short_digest(self.run, file.id, kind)
+        return Take(
+            name, self.run, self.time, kind, before, steps, expires=expires, protect=policy.protect.rows
+        )
+
+    def _draft_of(self, key: str, work: Path) -> Path:
+        """Parts are written on the tier's own disk, if it has one. What is deleted never goes there."""
+        if self.job.policy.action == "delete":
+            return work / short_digest(key)
+        return self.job.tiers.stores[self.job.tiers.first].staging_path(key, self.run, work)
+
+    def _archive(self, key: str, draft: Path) -> Part | None:
+        return (
+            self.job.tiers.put(self.job.tiers.first, key, draft)
+            if self.job.policy.action == "archive"
+            else None
+        )
+
+    def _whole(
+        self, item: FilePlan, file: Lineage, entry: Entry, before: Content, path: Path, work: Path
+    ) -> Prepared:
+        take = self._take(file, "file", before, {item.whole or "": file.ids})
+        if self.job.policy.action == "archive":
+            key = new_key(self.run, file.id, "file" + "".join(Path(file.path).suffixes)[-24:])
+            draft = self._draft_of(key, work)
+            shutil.copyfile(path, draft)
+            part = self._archive(key, draft)
+            if part is None or part.content != before:
+                raise ChangedError(CHANGED)
+            take = replace(take, part=part, attributes=self.job.source.describe(file.path))
+        elif file.archived:
+            raise FileError(
+                "earlier runs archived some of it, which can't be restored without it; restore it first"
+            )
+        change = Change(
+            replace(file.bare(), content=None), (replace(take, freed=before.size),), removes=entry
+        )
+        return Prepared(change, before)
+
+    def _cut(
+        self, item: FilePlan, file: Lineage, entry: Entry, before: Content, path: Path, work: Path
+    ) -> Prepared:
+        job, layout = self.job, item.layout
+        if layout is None:
+            raise FileError("is not tabular")
+        if item.columns and job.policy.action == "delete" and file.archived:
+            raise FileError("earlier runs archived rows that hold the columns to delete; restore it first")
+        cut = Cut(file.ids, BitMap().union(*item.rows.values()), tuple(item.columns), item.cells, item.drop)
+        takes = {}
+        if item.rows:
+            takes["rows"] = self._take(file, "rows", before, item.rows)
+        if item.columns:
+            take = self._take(file, "cells", before, dict.fromkeys(item.columns.values(), item.cells))
+            takes["cells"] = replace(take, columns=cut.columns, drop=cut.drop)
+        keys = {kind: new_key(self.run, file.id, f"{kind}.parquet") for kind in takes}
+        drafts = {kind: self._draft_of(key, work) for kind, key in keys.items()}
+        hot = job.source.staging_path(file.path, self.run, job.scratch)
+        try:
+            outputs = Outputs(hot, drafts.get("rows", work / "rows"), drafts.get("cells", work / "cells"))
+            layout = get_format(layout.format).split(path, layout, cut, outputs)
+            after = content_of(hot)
+            judged = replace(file.bare(), judged=file.judged | item.judged)
+            if after.size >= before.size and not item.ordered:
+                hot.unlink()
+                return Prepared(Change(judged), before)
+            added = [
+                replace(take, part=self._archive(keys[kind], drafts[kind])) for kind, take in takes.items()
+            ]
+            added[0] = replace(added[0], freed=before.size - after.size)
+            scrubbed = self._scrub(file, layout, cut.rows, work)
+            record = self._record(item, hot, after, layout, len(cut.ids) - len(cut.rows))
+            staged = job.source.stage(file.path, hot, self.run, entry, remote=job.local_scratch is None)
+        except BaseException:
+            hot.unlink(missing_ok=True)
+            raise
+        thinned = replace(judged, content=after, layout=stored(layout), mtime_ns=entry.mtime_ns)
+        return Prepared(Change(thinned, tuple(added), scrubbed=scrubbed, staged=staged), before, record)
+
+    def _scrub(self, file: Lineage, layout: Layout, deleted: BitMap, work: Path) -> dict[str, Part]:
+        """Copies of the earlier cells parts without the rows that are being deleted."""
+        tiers, scrubbed = self.job.tiers, {}
+        for take in file.archived if self.job.policy.action == "delete" else ():
+            if take.part and take.kind == "cells" and take.rows.intersect(deleted):
+                tiers.warm([take.part])
+                with tiers.fetch(take.part, work) as path:
+                    get_format(layout.format).scrub_part(path, deleted, work / take.id)
+                scrubbed[take.id] = tiers.put(
+                    tiers.first, new_key(self.run, file.id, "cells.parquet"), work / take.id
+                )
+        return scrubbed
+
+    def _record(self, item: FilePlan, hot: Path, content: Content, layout: Layout, rows: int) -> Record:
+        source = self.job.policy.source
+        if item.settles and not source.time:
+            return Record(content, Survey(layout, rows), settled=self.policy_digest)
+        record = describe(hot, item.entry.key, source, content, layout)
+        return replace(record, settled=self.policy_digest if item.settles else None)

@@ -1,0 +1,77 @@
+"""Which parts are old enough to delete, and which of those `protect` keeps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from retention_agent.catalog.archive import read_take
+from retention_agent.catalog.partitions import partitions_of
+from retention_agent.catalog.reading import with_partitions
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.errors import FileError
+from retention_agent.formats.registry import format_name
+from retention_agent.ledger.lineage import Lineage, Take
+from retention_agent.ledger.results import Skip
+from retention_agent.ledger.state import State
+from retention_agent.planner.validation import protection
+from retention_agent.policy.globs import matcher
+from retention_agent.rules.scanning import PROTECT, Conditions
+
+
+@dataclass
+class Expiry:
+    takes: list[Take] = field(default_factory=list)
+    early_bytes: int = 0
+    """Of those, what would not be due under the `delete_after` that held when it was archived."""
+    skips: list[Skip] = field(default_factory=list)
+
+
+def plan_expiry(workspace: Workspace, state: State, now: datetime) -> Expiry:
+    expiry, after = Expiry(), workspace.policy.delete_after
+    if after is None:
+        return expiry
+    partitions = partitions_of(file.path for file in state.files.values())
+    for file in state.files.values():
+        kept_earlier = False
+        for take in (take for take in file.archived if now - take.time >= after):
+            try:
+                # An earlier part is restored through the later cells, and may hold the same values.
+                needed = kept_earlier and take.kind != "rows"
+                blocked = needed or _protected(
+                    workspace, file, take, partitions[file.path.rpartition("/")[0]]
+                )
+                skip = Skip(file.path, "`protect` keeps its archived data past `delete_after`")
+            except FileError as error:
+                blocked, skip = (
+                    True,
+                    Skip(file.path, f"not expired, as `protect.rows` can't be checked: {error}", True),
+                )
+            if blocked:
+                expiry.skips += [] if kept_earlier else [skip]
+                kept_earlier = True
+            else:
+                expiry.takes.append(take)
+                expiry.early_bytes += take.freed if take.expires is None or take.expires > now else 0
+    return expiry
+
+
+def _protected(workspace: Workspace, file: Lineage, take: Take, partitions: dict[str, pa.Scalar]) -> bool:
+    protect, condition = workspace.policy.protect, protection(workspace.policy)
+    columns = {name.lower() for name in protect.columns} & {name.lower() for name in take.columns}
+    if columns or matcher(protect.files)(file.path):
+        return True
+    if (
+        condition is None
+        or format_name(file.path) is None
+        or (take.protect == protect.rows and not condition.uses_clock)
+    ):
+        return False
+    conditions = Conditions({PROTECT: condition}, {})
+
+    def tables() -> Iterator[pa.Table]:
+        return (with_partitions(batch, partitions) for batch in read_take(workspace.job, file, take))
+
+    return any(conditions.matches(PROTECT, np.arange(len(table)), table) for table in tables())

@@ -1,0 +1,174 @@
+"""Making a plan. Nothing here writes to the source or the tiers."""
+
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from pyroaring import BitMap
+
+from retention_agent.catalog.columns import column_types
+from retention_agent.catalog.database import Catalog
+from retention_agent.catalog.inventory import Inventory, take_inventory
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.errors import UsageError
+from retention_agent.formats import rowset
+from retention_agent.formats.base import ROW_ID
+from retention_agent.ledger.content import content_of
+from retention_agent.ledger.journal import new_run_id
+from retention_agent.ledger.moves import due_moves
+from retention_agent.ledger.plan import FilePlan, Plan
+from retention_agent.ledger.reserve import by_lineage, load_reserve
+from retention_agent.ledger.results import Skip
+from retention_agent.ledger.state import State
+from retention_agent.planner.cuts import defer_beyond_limit, file_plan
+from retention_agent.planner.draft import Draft
+from retention_agent.planner.expiry import plan_expiry
+from retention_agent.planner.orders import finds_repeats, follow_rules, take_repeats
+from retention_agent.planner.outcome import Proposal, summarise
+from retention_agent.planner.sample import Decision
+from retention_agent.planner.standing import age_seconds, reason_to_skip
+from retention_agent.planner.validation import conditions, unknown_columns
+from retention_agent.policy.mistakes import PolicyError
+from retention_agent.stores.base import StoreError
+
+
+def make_plan(workspace: Workspace, state: State) -> Plan:
+    started, now, policy = time.monotonic(), datetime.now(UTC), workspace.policy
+    inventory = take_inventory(workspace, state)
+    _check_source(workspace, inventory)
+    drafts, skips = _open_drafts(workspace, inventory, now)
+    types = column_types(draft.file for draft in drafts)
+    _check_columns(workspace, state, drafts, list(types))
+    skips += follow_rules(workspace, [draft for draft in drafts if draft.open], types)
+    skips += defer_beyond_limit(policy, drafts)
+    decision, old_reserve = _select(workspace, state, drafts, skips)
+    files, notes = _file_plans(workspace, state, drafts, old_reserve)
+    expiry = plan_expiry(workspace, state, now)
+    expiring = {take.id for take in expiry.takes}
+    moves = {take: tier for take, tier in due_moves(policy, state, now).items() if take not in expiring}
+    proposal = Proposal(drafts, files, decision, expiry, moves, skips + expiry.skips, notes)
+    result = summarise(policy, state, new_run_id(), proposal)
+    plan = Plan(
+        result.run,
+        now,
+        workspace.policy_digest,
+        state.number,
+        state.last_run,
+        replace(result, seconds=round(time.monotonic() - started, 2)),
+    )
+    memory = decision.memory if decision else None
+    if memory and state.baseline and state.baseline.content == content_of([memory]):
+        memory = None
+    if result.status == "refused":
+        return replace(plan, baseline=memory if decision and decision.refusal else None)
+    staying = {
+        draft.file.lineage.id: draft.reserve & old_reserve.get(draft.file.lineage.id, BitMap())
+        for draft in drafts
+    }
+    staying = {lineage: rows for lineage, rows in staying.items() if rows}
+    reserve_changes = decision is not None and (staying != old_reserve or any(file.reserve for file in files))
+    return replace(
+        plan,
+        files=tuple(files),
+        moves=moves,
+        expiries=tuple(take.id for take in expiry.takes),
+        baseline=memory,
+        old_reserve=staying if reserve_changes else None,
+    )
+
+
+def _check_source(workspace: Workspace, inventory: Inventory) -> None:
+    policy = workspace.policy
+    if inventory.empty and inventory.detached:
+        raise StoreError(
+            f"the source {policy.source.path} is empty, but the ledger knows {len(inventory.detached)} "
+            "files in it. Is its disk mounted? Nothing was changed, and nothing expires until it is back"
+        )
+    deletes = policy.action == "delete" or policy.delete_after is not None
+    if deletes and policy.source.old_versions == "keep" and workspace.source.versioned():
+        raise UsageError(
+            f"{policy.where('source.old_versions')}: the bucket keeps old versions, in which deleted rows "
+            "would stay; set `old_versions: purge`"
+        )
+
+
+def _open_drafts(workspace: Workspace, inventory: Inventory, now: datetime) -> tuple[list[Draft], list[Skip]]:
+    drafts, skips = [], []
+    for file in inventory.files:
+        if file.selected:
+            skip = reason_to_skip(workspace.policy, file, now)
+            skips += [skip] if skip else []
+            drafts.append(Draft(file, open=skip is None, age=age_seconds(workspace.policy, file, now) or 0.0))
+    return drafts, skips
+
+
+def _check_columns(workspace: Workspace, state: State, drafts: list[Draft], names: list[str]) -> None:
+    """A column whose last file this very policy has archived is not called a mistake."""
+    if not any(draft.file.rows for draft in drafts):
+        return
+    taken_whole = any(file.content is None for file in state.files.values())
+    mistakes = unknown_columns(workspace.policy, names)
+    if mistakes and not (taken_whole and _accepted_before(workspace)):
+        raise PolicyError(mistakes)
+
+
+def _accepted_before(workspace: Workspace) -> bool:
+    begun = (manifest for manifest in workspace.journal.newest_first() if manifest.phase == "begin")
+    return next((m.policy for m in begun if m.operation == "apply"), None) == workspace.policy.text
+
+
+def _select(
+    workspace: Workspace, state: State, drafts: list[Draft], skips: list[Skip]
+) -> tuple[Decision | None, dict[str, BitMap]]:
+    """Run the selectors and the guard where there is work for them. Also gives the stored reserve."""
+    policy = workspace.policy
+    eligible = any(draft.eligible for draft in drafts)
+    if not eligible and not (policy.target and any(draft.takes and draft.file.rows for draft in drafts)):
+        return None, {}
+    reserve = by_lineage(load_reserve(workspace.tiers, state.reserve)) if policy.target else {}
+    stored = {lineage: rowset.from_ids(table[ROW_ID].to_numpy()) for lineage, table in reserve.items()}
+    for draft in drafts:
+        draft.reserve = stored.get(draft.file.lineage.id, BitMap())
+    skips += take_repeats(workspace, drafts)
+    fits = eligible and any(not step.is_order and not finds_repeats(step) for step in policy.forget)
+    decision = None
+    if fits or (policy.target and any(draft.takes and draft.file.rows for draft in drafts)):
+        from retention_agent.planner.judging import judge_rows
+
+        decision, failed = judge_rows(workspace, state, drafts, reserve)
+        skips += failed
+    for draft in drafts:
+        if not fits:
+            draft.judged |= draft.eligible
+        # What a rule takes is out of the data for good, so it must not count against later selections.
+        ordered = (rows for i, rows in draft.taken.items() if policy.forget[i].is_order)
+        draft.reserve = BitMap() if draft.whole is not None else draft.reserve.difference(*ordered)
+    return decision, stored
+
+
+def _file_plans(
+    workspace: Workspace, state: State, drafts: list[Draft], old_reserve: dict[str, BitMap]
+) -> tuple[list[FilePlan], list[str]]:
+    """Files in which this policy has nothing to find are marked in the catalog, and not opened again."""
+    policy = workspace.policy
+    timeless = not any(condition.uses_clock for condition in conditions(policy).values())
+    plans, notes, settled = [], [], {}
+    for draft in drafts:
+        file = draft.file
+        settles = (
+            timeless and draft.open and draft.whole is None and draft.eligible <= draft.judged | draft.gone
+        )
+        plan, said = file_plan(policy, draft, old_reserve.get(file.lineage.id, BitMap()), settles)
+        plans += [plan] if plan else []
+        notes += said
+        if (
+            settles
+            and not said
+            and not (draft.takes or draft.judged)
+            and file.record
+            and not file.record.settled
+        ):
+            settled[file.entry] = replace(file.record, settled=workspace.policy_digest)
+    if settled and not state.unfinished:
+        Catalog(workspace).update(settled)
+    return plans, list(dict.fromkeys(notes))

@@ -1,0 +1,60 @@
+"""Whether a file may be changed in this run, and if not, why."""
+
+from datetime import datetime
+
+from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.partitions import as_time
+from retention_agent.ledger.results import Skip
+from retention_agent.policy.globs import matcher
+from retention_agent.policy.model import Policy
+from retention_agent.rules.steps import Files
+
+NOT_TABULAR = "not tabular; a `files` rule can take it whole"
+
+
+def age_seconds(policy: Policy, file: SourceFile, now: datetime) -> float | None:
+    """None for a table that has no value of `source.time`."""
+    newest: float | None = file.lineage.mtime_ns / 1e9
+    if time := policy.source.time:
+        partition = next((v for name, v in file.partitions.items() if name.lower() == time.lower()), None)
+        if file.record and file.record.newest is not None:
+            newest = file.record.newest
+        elif partition is not None:
+            newest = as_time(partition.as_py())
+        elif file.tabular and (file.rows or not file.survey):
+            newest = None
+    return None if newest is None else max(now.timestamp() - newest, 0.0)
+
+
+def whole_file_step(policy: Policy, file: SourceFile, age: float) -> int | None:
+    rules = ((i, step) for i, step in enumerate(policy.forget) if isinstance(step, Files))
+    return next((i for i, rule in rules if rule.matches(file.path, file.entry.size, age)), None)
+
+
+def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | None:
+    rules = [step for step in policy.forget if isinstance(step, Files)]
+    covered = any(rule.covers(file.path) for rule in rules)
+    reads_tables = len(rules) < len(policy.forget)
+    hold, age = file.lineage.hold_until, age_seconds(policy, file, now)
+    error = file.record.error if file.record else None
+    if matcher(policy.protect.files)(file.path):
+        return Skip(file.path, "protected by `protect.files`")
+    if hold and hold > now:
+        until = "for good" if hold.year == datetime.max.year else f"until {hold:%Y-%m-%d %H:%M} UTC"
+        return Skip(file.path, f"on hold {until} after a restore; `restore --hold 0s` lifts it")
+    if file.problem and "folder" in file.problem and "link" not in file.problem:
+        return Skip(file.path, file.problem, failed=True)
+    if not file.tabular and not covered:
+        return Skip(file.path, NOT_TABULAR if reads_tables else "matches no `files` rule")
+    if age is not None and age < policy.source.min_age.total_seconds():
+        return Skip(file.path, "younger than `source.min_age`")
+    if file.problem:
+        return Skip(file.path, file.problem, failed=reads_tables or covered)
+    if age is None:
+        return Skip(file.path, error or "has no date or time in `source.time`", failed=bool(error))
+    whole = whole_file_step(policy, file, age) is not None
+    if error and ((whole and policy.protect.rows) or (not whole and reads_tables)):
+        return Skip(file.path, error, failed=file.entry.size > 0)
+    if not whole and not (file.tabular and reads_tables):
+        return Skip(file.path, "matches no `files` rule")
+    return None

@@ -1,0 +1,85 @@
+"""Loading a policy with every step known, and checking its column names against the data."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from retention_agent.guard.registry import model_names
+from retention_agent.policy.load import Registry, parse_policy
+from retention_agent.policy.mistakes import Mistake, PolicyError, suggest
+from retention_agent.policy.model import Policy, Step
+from retention_agent.rules.condition import Condition, parse_condition
+from retention_agent.rules.steps import RULES, Where
+
+
+def step_names() -> list[str]:
+    from retention_agent.selectors.registry import selector_names
+
+    return [*RULES, *selector_names()]
+
+
+def step_class(name: str) -> type[Step]:
+    if name in RULES:
+        return RULES[name]
+    from retention_agent.selectors.registry import selector_class
+
+    return selector_class(name)
+
+
+def read_policy(file: Path) -> tuple[Policy, list[Mistake]]:
+    """As `parse_policy`, with the built-in and plug-in steps."""
+    policy, mistakes = parse_policy(file, Registry(step_names, step_class, model_names))
+    try:
+        protection(policy)
+    except ValueError as error:
+        mistakes.append(policy.mistake("protect.rows", str(error)))
+        unprotected = policy.protect.model_copy(update={"rows": None})
+        policy = policy.model_copy(update={"protect": unprotected})
+    return policy, mistakes
+
+
+def load_policy(path: Path | str) -> Policy:
+    """Read a policy file, or raise `PolicyError` with every mistake in it."""
+    policy, mistakes = read_policy(Path(path))
+    if mistakes:
+        raise PolicyError(mistakes)
+    return policy
+
+
+def protection(policy: Policy) -> Condition | None:
+    return parse_condition(policy.protect.rows) if policy.protect.rows else None
+
+
+def conditions(policy: Policy) -> dict[str, Condition]:
+    """Every SQL condition, by its key."""
+    found = {
+        f"forget.{i}.sql": step.condition for i, step in enumerate(policy.forget) if isinstance(step, Where)
+    }
+    protect = protection(policy)
+    return found | ({"protect.rows": protect} if protect else {})
+
+
+def named_columns(policy: Policy) -> Iterator[tuple[str, str]]:
+    """Each key that names a column, with the name."""
+    split, protect = policy.guard.split, protection(policy)
+    single = {
+        "target": policy.target,
+        "source.time": policy.source.time,
+        "guard.split.time": split.time,
+        "guard.split.group": split.group,
+    }
+    yield from ((key, name) for key, name in single.items() if name)
+    yield from ((f"ignore.{i}", name) for i, name in enumerate(policy.ignore))
+    yield from ((f"protect.columns.{i}", name) for i, name in enumerate(policy.protect.columns))
+    yield from (("protect.rows", name) for name in (protect.columns if protect else ()))
+    for i, step in enumerate(policy.forget):
+        key = f"forget.{i}.sql" if isinstance(step, Where) else f"forget.{i}"
+        yield from ((key, name) for name in step.named_columns())
+
+
+def unknown_columns(policy: Policy, columns: Collection[str]) -> list[Mistake]:
+    known = {name.lower() for name in columns}
+    return [
+        policy.mistake(key, f"no file has a column `{name}`; {suggest(name, columns)}")
+        for key, name in named_columns(policy)
+        if name.lower() not in known
+    ]

@@ -1,0 +1,59 @@
+"""Numbers and verdicts in words, shared by the terminal and the HTML report."""
+
+import unicodedata
+from datetime import datetime
+
+from retention_agent.ledger.impact import Impact
+from retention_agent.ledger.results import RunResult
+
+_INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+
+
+def printable(text: object, keep: str = "") -> str:
+    """Control characters as escapes, so that a file or column name can't drive the terminal."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in _INVISIBLE and char not in keep else char
+        for char in str(text)
+    )
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if abs(count) < 999.95:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} PB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M %Z}"
+
+
+def points(share: float) -> str:
+    return f"{100 * share:.2f}"
+
+
+def verdict(result: RunResult) -> str:
+    """One sentence that says what happened."""
+    if result.status == "refused":
+        return "Refused. Nothing was changed."
+    if result.status == "nothing_to_do":
+        return "Nothing to do."
+    planned, upkeep = result.status == "planned", result.upkeep
+    if not result.files_changed:
+        parts = plural(upkeep.moved_parts + upkeep.expired_parts, "archive part")
+        return f"Planned: upkeep of {parts}." if planned else f"Moved or expired {parts}."
+    amount = f"{size(result.bytes.reclaimed)} of {size(result.bytes.before)}"
+    share = f"{result.bytes.reclaimed / max(result.bytes.before, 1):.0%}"
+    return f"Planned: reclaim about {amount} ({share})." if planned else f"Reclaimed {amount} ({share})."
+
+
+def bound(impact: Impact) -> str:
+    budget = f"budget {points(impact.max_loss)}"
+    if impact.kind == "estimate":
+        return f"about {points(impact.loss_bound)} points, an estimate ({budget})"
+    return f"at most {points(impact.loss_bound)} points, {impact.confidence:.0%} confidence ({budget})"

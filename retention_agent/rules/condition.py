@@ -1,0 +1,145 @@
+"""A policy's SQL conditions: checked, and evaluated on batches where they can reach nothing else."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from retention_agent.catalog.sql import quote_text, sandbox
+from retention_agent.errors import FileError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Node = dict[str, Any]
+Times = Mapping[str, tuple[float, float]]
+
+_CLOCKS = {
+    *("now", "today", "age", "ago", "get_current_timestamp", "get_current_time", "transaction_timestamp"),
+    *("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"),
+    *("current_localtime", "current_localtimestamp"),
+}
+_UNSTABLE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "getenv", "sleep_ms"}
+_NOT_PER_ROW = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "`*` or COLUMNS"}
+_EARLIER = {"COMPARE_LESSTHAN", "COMPARE_LESSTHANOREQUALTO"}
+_LATER = {"COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO"}
+
+
+class MisfitError(FileError):
+    """The condition makes no sense for these columns, whatever their values."""
+
+
+def _nodes(tree: object) -> Iterator[Node]:
+    if isinstance(tree, dict) and "class" in tree:
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _nodes(child)
+
+
+def _names(tree: Node) -> set[str]:
+    return {node["column_names"][0] for node in _nodes(tree) if node["class"] == "COLUMN_REF"}
+
+
+def _columns(tree: Node) -> set[str]:
+    local = {name for node in _nodes(tree) if node["class"] == "LAMBDA" for name in _names(node["lhs"])}
+    return {name for name in _names(tree) - local if name.lower() not in _CLOCKS}
+
+
+def _call(function: str, argument: str, options: str = "") -> str:
+    [(answer,)] = sandbox().execute(f"SELECT {function}({quote_text(argument)}{options})").fetchall()
+    return str(answer)
+
+
+def _parse(sql: str) -> Node:
+    tree: Node = json.loads(_call("json_serialize_sql", sql))
+    if tree["error"]:
+        raise ValueError(f"not a SQL condition: {tree['error_message']}")
+    return tree
+
+
+def _text_of(expression: Node) -> str:
+    """Printed from the parsed tree, so that nothing but one expression is ever run."""
+    query = _parse("SELECT 1")
+    query["statements"][0]["node"]["select_list"] = [expression]
+    return _call("json_deserialize_sql", json.dumps(query)).removeprefix("SELECT ")
+
+
+@dataclass(frozen=True)
+class Condition:
+    sql: str
+    columns: tuple[str, ...]
+    uses_clock: bool
+    tree: Node
+
+    def evaluate(self, table: pa.Table) -> pa.ChunkedArray:
+        """True, false or NULL for each row."""
+        import duckdb
+        import pyarrow as pa
+
+        connection = sandbox()
+        connection.register("batch", table if table.num_columns else pa.table({"_": pa.nulls(len(table))}))
+        try:
+            answer = connection.sql(f"SELECT {self.sql} FROM batch").to_arrow_table().column(0)
+        except (duckdb.BinderException, duckdb.CatalogException) as error:
+            raise MisfitError(str(error).splitlines()[0].partition(": ")[2]) from None
+        except duckdb.Error as error:
+            # DuckDB's message would quote the value.
+            kind = str(error).partition(":")[0].lower()
+            raise FileError(
+                f"SQL failed on one of its values ({kind}); TRY_CAST or TRY() would allow for it"
+            ) from None
+        finally:
+            connection.unregister("batch")
+        if answer.type not in (pa.bool_(), pa.null()) or len(answer) != len(table):
+            raise MisfitError("it must give true or false for each row")
+        return answer.cast(pa.bool_())
+
+    def time_filter(self) -> Callable[[Times], bool]:
+        """Says from a file's earliest times whether any of its rows could match, as of now."""
+        return _time_filter(self.tree)
+
+
+def _time_filter(node: Node) -> Callable[[Times], bool]:
+    import duckdb
+
+    if node["class"] == "CONJUNCTION":
+        parts = [_time_filter(child) for child in node["children"]]
+        combine = all if node["type"] == "CONJUNCTION_AND" else any
+        return lambda times: combine(part(times) for part in parts)
+    if node["type"] in _EARLIER | _LATER:
+        column, limit = (node["left"], node["right"])[:: 1 if node["type"] in _EARLIER else -1]
+        if len(column.get("column_names", ())) == 1 and not _columns(limit):
+            name = column["column_names"][0].lower()
+            try:
+                [(cutoff,)] = sandbox().execute(f"SELECT epoch(({_text_of(limit)})::TIMESTAMPTZ)").fetchall()
+            except duckdb.Error:
+                cutoff = None
+            if cutoff is not None:
+                return lambda times: all(
+                    span[0] <= cutoff + 1 for key, span in times.items() if key.lower() == name
+                )
+    return lambda times: True
+
+
+@lru_cache(maxsize=256)
+def parse_condition(sql: str) -> Condition:
+    """Raises `ValueError` unless this is one expression that judges a row by itself."""
+    if any(quote in sql for quote in "\u2018\u2019\u201c\u201d") and "'" not in sql:
+        raise ValueError("has curly quotes, as a word processor writes them; SQL needs straight ones")
+    bare = sql.strip().rstrip(";")
+    _parse(f"SELECT ({bare}\n)")
+    statements = _parse(f"SELECT 1 WHERE {bare}\n")["statements"]
+    tree = statements[0]["node"].get("where_clause")
+    if len(statements) > 1 or tree is None or statements[0]["node"]["modifiers"]:
+        raise ValueError("must be one condition, as would follow WHERE")
+    functions = {node["function_name"].lower() for node in _nodes(tree) if "function_name" in node}
+    for node in _nodes(tree):
+        if node["class"] in _NOT_PER_ROW:
+            raise ValueError(f"can't use {_NOT_PER_ROW[node['class']]}: a condition sees one row at a time")
+    if unstable := functions & _UNSTABLE:
+        raise ValueError(f"can't use {min(unstable)}(), which would choose other rows on every run")
+    uses_clock = bool((functions | {name.lower() for name in _names(tree)}) & _CLOCKS)
+    return Condition(_text_of(tree), tuple(sorted(_columns(tree))), uses_clock, tree)

@@ -1,0 +1,65 @@
+"""Evaluating SQL conditions on a file's rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyroaring import BitMap
+
+from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.reading import Ids, read_rows
+from retention_agent.catalog.workspace import Job
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.rules.condition import Condition
+
+PROTECT = "protect.rows"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    by_key: Mapping[str, Condition]
+    types: Mapping[str, pa.DataType]
+    """By lower-case name, the type to give a column in a file that has no value of it."""
+
+    @property
+    def columns(self) -> set[str]:
+        return {name.lower() for condition in self.by_key.values() for name in condition.columns}
+
+    def matches(self, key: str, ids: Ids, table: pa.Table) -> BitMap:
+        """NULL protects a row, and takes none."""
+        condition = self.by_key[key]
+        present = {name.lower(): table.column(i) for i, name in enumerate(table.column_names)}
+        view = table.select([])
+        for name in {name.lower() for name in condition.columns}:
+            column = present.get(name)
+            if column is None or column.type == pa.null():
+                column = pa.nulls(len(table), self.types.get(name, pa.null()))
+            view = view.append_column(name, column)
+        try:
+            answer = condition.evaluate(view)
+        except FileError as error:
+            raise type(error)(f"{key}: {error}") from None
+        if answer.null_count:
+            answer = pc.fill_null(answer, key == PROTECT)
+        return rowset.from_ids(ids[answer.to_numpy()])
+
+
+def scan(job: Job, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
+    """By key, the rows that meet each condition."""
+    needed = conditions.columns
+    for column in file.layout.columns if file.layout else ():
+        if column.doubt and column.name.lower() in needed:
+            raise FileError(f"the column `{column.name}` can't be judged: {column.doubt}")
+    found = {key: BitMap() for key in conditions.by_key}
+    for ids, table in read_rows(job, file, needed):
+        for key in found:
+            found[key] |= conditions.matches(key, ids, table)
+    for key, condition in conditions.by_key.items():
+        # The agent's own blanks are not data: what was there is unknown, so the row stays.
+        blanks = BitMap().union(
+            *(file.lineage.blanks.get(name.lower(), BitMap()) for name in condition.columns)
+        )
+        found[key] = found[key] | (blanks & file.lineage.ids) if key == PROTECT else found[key] - blanks
+    return found

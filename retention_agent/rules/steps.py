@@ -1,0 +1,74 @@
+"""The rules: steps that are orders."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, AliasChoices, Field, model_validator
+
+from retention_agent.policy.globs import matcher
+from retention_agent.policy.model import Step
+from retention_agent.policy.units import Duration, Names, Size
+from retention_agent.rules.condition import Condition, parse_condition
+
+
+def _checked(sql: str) -> str:
+    parse_condition(sql)
+    return sql
+
+
+class Files(Step):
+    """Whole files of any type. A file must meet every condition that is given."""
+
+    is_order: ClassVar[bool] = True
+
+    older_than: Duration | None = None
+    """By modification time, or by `source.time`."""
+    larger_than: Size | None = None
+    """By size on storage."""
+    include: Names = ()
+    """Glob patterns of the files to take."""
+    exclude: Names = ()
+    """Glob patterns of the files to leave."""
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if self.older_than is None and self.larger_than is None and not self.include:
+            raise ValueError("needs `older_than`, `larger_than` or `include`; it would take every file")
+        return self
+
+    def covers(self, path: str) -> bool:
+        return (not self.include or matcher(self.include)(path)) and not matcher(self.exclude)(path)
+
+    def matches(self, path: str, size: int, age_seconds: float) -> bool:
+        old = self.older_than is None or age_seconds > self.older_than.total_seconds()
+        return old and (self.larger_than is None or size > self.larger_than) and self.covers(path)
+
+
+class Where(Step):
+    """Rows for which a SQL condition is true."""
+
+    is_order: ClassVar[bool] = True
+
+    sql: Annotated[str, AfterValidator(_checked)]
+    """A DuckDB condition on one row and its partitions. Times without a zone are UTC."""
+
+    @property
+    def condition(self) -> Condition:
+        return parse_condition(self.sql)
+
+    def named_columns(self) -> tuple[str, ...]:
+        return self.condition.columns
+
+
+class Columns(Step):
+    """Columns by name."""
+
+    is_order: ClassVar[bool] = True
+
+    names: Annotated[Names, Field(min_length=1, validation_alias=AliasChoices("names", "columns"))]
+    """The columns to blank or drop. The key may also be written `columns`."""
+
+    def named_columns(self) -> tuple[str, ...]:
+        return self.names
+
+
+RULES: dict[str, type[Step]] = {"files": Files, "where": Where, "columns": Columns}
