@@ -13,6 +13,8 @@ class CurvePoint:
     loss_bound: float | None = None
     bytes: int | None = None
     """The estimated size of the source at this point."""
+    columns: float = 1.0
+    """The share of the input columns."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,144 @@
+"""Whether one selection keeps the total loss within the budget."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from retention_agent.features.matrix import Floats
+from retention_agent.guard.bounds import curve_gain, loss_bound
+from retention_agent.guard.checks import MOST_F1_LOSS, beats_constant, harmed_class
+from retention_agent.guard.metrics import score
+from retention_agent.planner.learning.baseline import Baseline
+from retention_agent.planner.learning.chain import Fractions
+from retention_agent.planner.learning.exam import Exam, Kept
+from retention_agent.planner.learning.memory import Certificate, digest
+
+_ONE_STANDARD_ERROR = 0.84
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fractions: Fractions
+    kept: Kept
+    scores: dict[str, float]
+    bounds: dict[str, float]
+    failure: str | None
+    precedented: bool
+    """It thins no harder than an earlier, certified run did."""
+
+
+def points(loss: float) -> str:
+    return f"{100 * loss:.2f} points"
+
+
+class Budget:
+    def __init__(self, exam: Exam) -> None:
+        self.exam, self.guard = exam, exam.problem.policy.guard
+        self.baselines = {model: Baseline.of(exam, model) for model in exam.models}
+        self.terms = digest(exam.metric, sorted(exam.models), self.guard.max_loss, self.guard.confidence)
+
+    @cached_property
+    def unlearnt(self) -> list[str]:
+        """The models that do no better than a constant guess."""
+        truth = self.exam.truth
+        return [model for model, base in self.baselines.items() if not beats_constant(truth, base.before)]
+
+    @property
+    def certificate(self) -> Certificate | None:
+        found = self.exam.problem.memory.certificate
+        return found if found and found.terms == self.terms and self.exam.layout.certified else None
+
+    @property
+    def drifted(self) -> bool:
+        return any(baseline.drift.noticed for baseline in self.baselines.values())
+
+    def share_kept(self, kept: Kept) -> float:
+        """Of the rows that this run's selectors could take."""
+        rows = self.exam.layout.open & self.exam.after_rules.rows[0]
+        return float(kept.rows[0][rows].mean()) if rows.any() else 1.0
+
+    def examine(self, fractions: Fractions, confidence: float | None = None) -> Verdict:
+        """A `confidence` is given for the candidates of `max`."""
+        exam, kept, certificate = self.exam, self.exam.after(fractions), self.certificate
+        precedented = certificate is not None and self.share_kept(kept) >= 0.9 * certificate.kept
+        scores, bounds, failure = {}, {}, None
+        for model in exam.models:
+            after = exam.guess(model, kept)
+            scores[model] = exam.score(after)
+            if kept.key == exam.after_rules.key:
+                bounds[model] = exam.problem.memory.spent or 0.0
+                continue
+            unseen = self._unseen_loss(model, kept, precedented)
+            bounds[model], tested = (unseen + loss for loss in self._loss(model, after, confidence))
+            if certificate is not None and precedented:
+                bounds[model] = max(bounds[model], certificate.bound)
+            failure = failure or self._over_budget(model, tested, unseen) or self._hidden_harm(model, after)
+        return Verdict(fractions, kept, scores, bounds, failure, precedented)
+
+    def _loss(self, model: str, after: Floats, confidence: float | None) -> tuple[float, float]:
+        """The loss to report, and the one that is held to the budget."""
+        exam, baseline = self.exam, self.baselines[model]
+        if exam.layout.certified:
+            befores = [baseline.fresh] + [baseline.reference] * (baseline.reference is not baseline.fresh)
+            level = confidence or self.guard.confidence
+            bound = max(
+                0.0, *(loss_bound(exam.metric, exam.truth, before, after, level) for before in befores)
+            )
+            return bound, bound
+        estimate = max(exam.score(baseline.reference) - exam.score(after), 0.0)
+        if confidence is None:
+            return estimate, estimate
+        # The last of many noisy estimates to pass is likely to be a lucky one.
+        return estimate, loss_bound(exam.metric, exam.truth, baseline.reference, after, _ONE_STANDARD_ERROR)
+
+    def _unseen_loss(self, model: str, kept: Kept, precedented: bool) -> float:
+        """What the rows would add that were not sampled, or were forgotten earlier."""
+        exam, problem = self.exam, self.exam.problem
+        hot, spent = problem.count(), problem.memory.spent
+        debt, beyond = 0.0, 1 / problem.sample.share
+        if spent is not None and not exam.layout.certified:
+            debt = spent * (1 - problem.count(~problem.sample.seen) / (hot + problem.forgotten))
+        elif not precedented:
+            beyond *= 1 + problem.forgotten / hot
+        if beyond == 1:
+            return debt
+        slope = exam.score(self.baselines[model].fresh) - exam.score(exam.guess(model, self._quarter))
+        left = kept.rows[0].sum() / max(exam.after_rules.rows[0].sum(), 1) / problem.sample.share
+        return debt + curve_gain(slope, left, beyond)
+
+    @cached_property
+    def _quarter(self) -> Kept:
+        return self.exam.after_rules.part(0.25)
+
+    def _over_budget(self, model: str, loss: float, unseen: float) -> str | None:
+        if loss <= self.guard.max_loss:
+            return None
+        part = (
+            f", of which {points(unseen)} allow for rows forgotten earlier or not sampled" if unseen else ""
+        )
+        return (
+            f"{model} could lose {points(loss)} of {self.exam.metric}{part}, "
+            f"and the budget is {points(self.guard.max_loss)}"
+        )
+
+    def _hidden_harm(self, model: str, after: Floats) -> str | None:
+        """Harm to one class or to the new rows, which an average over the whole reserve would hide."""
+        exam, baseline, truth = self.exam, self.baselines[model], self.exam.truth
+        harmed = None if truth.y.regression else harmed_class(truth, baseline.fresh, after)
+        if harmed is not None:
+            assert exam.problem.target is not None
+            return (
+                f"with {model}, the F1 of class {exam.problem.target.names[harmed[0]]!r} would fall by "
+                f"{points(harmed[1])}, and the limit is {points(MOST_F1_LOSS)}"
+            )
+        recent = ~exam.problem.sample.seen[exam.test]
+        if np.count_nonzero(recent) < 30 or recent.all():
+            return None
+        rows, before, after = truth.rows(recent), baseline.fresh[recent], after[recent]
+        loss = score(exam.metric, rows, before) - score(exam.metric, rows, after)
+        # The new rows are few. They have the benefit of the doubt unless the data has drifted.
+        sure = loss if baseline.drift.noticed else -loss_bound(exam.metric, rows, after, before, 0.95)
+        if sure <= self.guard.max_loss:
+            return None
+        return f"on the new rows alone {model} would lose {points(loss)} of {exam.metric}"

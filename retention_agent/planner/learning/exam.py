@@ -1,0 +1,128 @@
+"""Models trained on some rows and columns of each fold, and their predictions for the test rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from blake3 import blake3
+
+from retention_agent.features.matrix import Floats, Ints, Mask, Matrix
+from retention_agent.guard.checks import too_rare
+from retention_agent.guard.keys import uniform
+from retention_agent.guard.metrics import score
+from retention_agent.guard.models import fit_predict
+from retention_agent.planner.learning.chain import Chain, Fractions, Selection
+from retention_agent.planner.learning.layout import Layout
+from retention_agent.planner.learning.problem import Problem, blaming
+from retention_agent.planner.sample import KEPT
+
+_RANDOM, _PART = 4 << 32, 5 << 32
+_CACHE_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What a model may be trained on: rows and columns for each fold."""
+
+    rows: tuple[Mask, ...]
+    columns: tuple[Mask, ...]
+
+    @cached_property
+    def key(self) -> bytes:
+        return blake3(np.packbits(np.concatenate([*self.rows, *self.columns])).tobytes()).digest()
+
+    def within(self, rows: Mask) -> Kept:
+        return Kept(tuple(kept & rows for kept in self.rows), self.columns)
+
+    def part(self, share: float) -> Kept:
+        """A random part of the sample, the same for every selection."""
+        return self if share >= 1 else self.within(uniform(np.arange(len(self.rows[0])), _PART) < share)
+
+
+def applied_chain(problem: Problem, layout: Layout) -> Chain:
+    """The selection that is really carried out."""
+    truth = layout.truth
+    spared = () if truth is None or truth.y.regression else tuple(np.flatnonzero(too_rare(truth)).tolist())
+    return Chain(
+        problem, layout.open, layout.held, layout.reserve & (problem.policy.action == "delete"), spared
+    )
+
+
+class Exam:
+    def __init__(self, problem: Problem, layout: Layout) -> None:
+        assert problem.y is not None and layout.truth is not None
+        self.problem, self.layout, self.y, self.truth = problem, layout, problem.y, layout.truth
+        self.metric, self.models = problem.metric, tuple(dict.fromkeys(problem.policy.guard.models))
+        self.test = np.concatenate([fold.test for fold in layout.folds])
+        self.chain = chain = applied_chain(problem, layout)
+        self._chains = [
+            chain
+            if layout.certified
+            else Chain(problem, layout.open & ~fold.hidden, fold.hidden, chain.untouchable, chain.spared)
+            for fold in layout.folds
+        ]
+        trainable = tuple(fold.train for fold in layout.folds)
+        self.everything = Kept(trainable, (problem.columns_but(),) * len(trainable))
+        self.after_rules = Kept(
+            self.everything.within(~problem.ordered).rows,
+            (problem.columns_but(problem.sample.ordered_columns),) * len(trainable),
+        )
+        self._guesses: dict[tuple[str, bytes], Floats] = {}
+
+    def after(self, fractions: Fractions) -> Kept:
+        """In cross-validation the selection is redone inside each fold."""
+        selections = [chain.select(fractions) for chain in self._chains]
+        rows = (rows & (s.taken_by == KEPT) for rows, s in zip(self.everything.rows, selections, strict=True))
+        return Kept(tuple(rows), tuple(map(self._columns_left, selections)))
+
+    def at_random(self, kept: Kept) -> Kept:
+        """As many rows and columns, drawn by chance from those that this run could take."""
+        problem, seed = self.problem, self.problem.policy.seed + _RANDOM
+        free = self.layout.open | (problem.sample.taken_by != KEPT)
+        forgettable = np.array([feature.forgettable for feature in problem.x.features], bool)
+        rows = zip(self.everything.rows, kept.rows, strict=True)
+        columns = zip(self.everything.columns, kept.columns, strict=True)
+        return Kept(
+            tuple(_as_many(whole, left, free, seed) for whole, left in rows),
+            tuple(_as_many(whole, left, forgettable, seed) for whole, left in columns),
+        )
+
+    def guess(self, model: str, kept: Kept, tested: Mask | None = None) -> Floats:
+        """Predictions for the test rows, or for those of them that are `tested`."""
+        if tested is not None:
+            return self._fit(model, kept, tested)
+        key = model, kept.key
+        guess = self._guesses.pop(key, None)
+        self._guesses[key] = guess = self._fit(model, kept, None) if guess is None else guess
+        while len(self._guesses) > max(4, _CACHE_BYTES // guess.nbytes):
+            del self._guesses[next(iter(self._guesses))]
+        return guess
+
+    def score(self, guess: Floats) -> float:
+        return score(self.metric, self.truth, guess)
+
+    def _columns_left(self, selection: Selection) -> Mask:
+        return self.problem.columns_but({*selection.columns, *self.problem.sample.ordered_columns})
+
+    def _fit(self, model: str, kept: Kept, tested: Mask | None) -> Floats:
+        policy, y, guesses = self.problem.policy, self.y, []
+        for fold, rows, columns in zip(self.layout.folds, kept.rows, kept.columns, strict=True):
+            test = fold.test if tested is None else fold.test[tested[fold.test]]
+            train, tuning, queries = (self._inputs(part, columns) for part in (rows, fold.tuning, test))
+            with blaming(policy, "guard.models"):
+                examples = (train, y.rows(rows)), (tuning, y.rows(fold.tuning))
+                guesses.append(fit_predict(model, *examples, queries, policy.seed))
+        return np.concatenate(guesses)
+
+    def _inputs(self, rows: Mask | Ints, columns: Mask) -> Matrix:
+        x = self.problem.x.rows(rows)
+        return x if columns.all() else x.columns(columns)
+
+
+def _as_many(whole: Mask, left: Mask, free: Mask, seed: int) -> Mask:
+    pool = np.flatnonzero(whole & (free | ~left))
+    drawn = whole.copy()
+    drawn[pool[np.argsort(uniform(pool, seed))[: (whole & ~left).sum()]]] = False
+    return drawn

@@ -1,0 +1,157 @@
+"""The guard's ruling on a policy with a target, and the reasons for it in words."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from retention_agent.guard.checks import giveaways
+from retention_agent.guard.folds import rows_to_certify
+from retention_agent.planner.learning.budget import Budget
+from retention_agent.planner.learning.exam import Exam
+from retention_agent.planner.learning.layout import Layout
+from retention_agent.planner.learning.memory import Attempt, digest
+from retention_agent.planner.learning.problem import Problem
+from retention_agent.planner.learning.retry import GROWTH, standing_attempt
+from retention_agent.planner.learning.search import Search, open_ended, search
+
+
+@dataclass(frozen=True)
+class Ruling:
+    budget: Budget
+    found: Search
+    refusal: str | None
+    stalled: bool
+    """A step at `max` could take nothing."""
+    waiting: Attempt | None
+    notes: tuple[str, ...]
+
+
+def rule(problem: Problem, layout: Layout) -> Ruling:
+    budget, notes = _budget(problem, layout)
+    problem, guard = budget.exam.problem, budget.guard
+    waiting, steps = standing_attempt(problem), open_ended(problem)
+    found = search(budget, [] if budget.unlearnt or waiting else steps)
+    learning = bool(problem.steps) and (bool(steps) or found.chosen.kept.key != budget.exam.after_rules.key)
+    objection = None
+    if budget.unlearnt and learning:
+        objection = (
+            f"{budget.unlearnt[0]} predicts {problem.policy.target!r} no better than a constant guess, "
+            "so any subset would pass and there is nothing to vouch for. Check `target` and `ignore`, "
+            "or use rules"
+        )
+    elif found.chosen.failure is not None:
+        objection = f"{found.chosen.failure}. Forget less, use `fraction: max`, or raise `guard.max_loss`"
+    if waiting is not None:
+        wait = (
+            "this policy failed on nearly the same data before, and repeated tries would pass by luck. "
+            f"It is tried again once the source has {GROWTH * waiting.rows:,.0f} rows, or the policy changes"
+        )
+        if waiting.refused:
+            objection = objection or wait
+        else:
+            notes.append(f"`max` takes nothing: {wait}.")
+    if objection is not None and not guard.enforce:
+        notes.append(f"With `guard.enforce: true` this plan would be refused: {objection}.")
+    notes += _remarks(budget, found, bool(steps) and learning)
+    stalled = bool(steps) and not found.chosen.fractions
+    return Ruling(budget, found, objection if guard.enforce else None, stalled, waiting, tuple(notes))
+
+
+def _budget(problem: Problem, layout: Layout) -> tuple[Budget, list[str]]:
+    """A column that gives the target away would let any few rows pass, so the guard does without it."""
+    names = _giveaways(problem, layout)
+    if names:
+        asked, notes = _asked(replace(problem, giveaways=names))
+        budget = Budget(Exam(asked, layout))
+        if not budget.unlearnt:
+            note = (
+                f"{_listed(names)} gives {problem.policy.target!r} away, so selectors and the guard did "
+                "without it. If it is not known when a prediction is made, add it to `ignore`."
+            )
+            return budget, [*notes, note]
+    asked, notes = _asked(problem)
+    if names:
+        notes.append(
+            f"{_listed(names)} gives {problem.policy.target!r} away, and the other columns say nothing about "
+            "it. The figures hold only if it is known when a prediction is made; if not, add it to `ignore`."
+        )
+    return Budget(Exam(asked, layout)), notes
+
+
+def _giveaways(problem: Problem, layout: Layout) -> tuple[str, ...]:
+    if problem.y is None or not problem.steps:
+        return ()
+    rows = problem.y.known & ~layout.held & problem.sample.hot
+    found = giveaways(problem.x, problem.y, np.flatnonzero(rows))
+    earlier = problem.memory.giveaways if problem.memory.target == problem.policy.target else ()
+    return tuple(name for name, leaks in zip(problem.names, found, strict=True) if leaks or name in earlier)
+
+
+def _asked(problem: Problem) -> tuple[Problem, list[str]]:
+    """The problem, with as much of the memory as still answers the policy's question."""
+    policy, memory, notes = problem.policy, problem.memory, []
+    assert problem.target is not None
+    task, split = problem.target.task, policy.guard.split.model_dump()
+    question = digest(policy.target, task, sorted({*policy.ignore, *problem.giveaways}), split)
+    changed = None
+    if memory.question != question:
+        changed, memory = "the target, task, inputs or split", memory.without_baseline()
+    elif memory.metric != problem.metric:
+        changed, memory = "the metric", replace(memory, spent=None)
+    elif memory.models and set(policy.guard.models) - set(memory.models):
+        changed, memory = "the models", replace(memory, spent=None)
+    if changed and problem.forgotten:
+        notes.append(
+            f"The policy has changed {changed} since rows were forgotten. What those rows would add is now "
+            "estimated from the learning curve; restore them for an exact baseline."
+        )
+    memory = replace(
+        memory,
+        target=policy.target,
+        task=task,
+        question=question,
+        metric=problem.metric,
+        giveaways=list(problem.giveaways),
+    )
+    return replace(problem, memory=memory), notes
+
+
+def _remarks(budget: Budget, found: Search, at_max: bool) -> list[str]:
+    exam, problem, notes = budget.exam, budget.exam.problem, []
+    assert problem.target is not None
+    if budget.drifted:
+        notes.append(
+            "The data has drifted: a model of the earlier rows does clearly worse on the new ones. "
+            "The new rows are therefore held to the budget on their own as well."
+        )
+    if found.stopped_by is not None:
+        position, fraction = list(found.stopped_by.fractions.items())[-1]
+        verb = "stops here" if position in found.chosen.fractions else "takes nothing"
+        notes.append(f"`max` {verb}: if {fraction:.1%} were forgotten, {found.stopped_by.failure}.")
+    if found.capped:
+        notes.append(
+            "`max` stops short of half, as the guard can't vouch for it: raise `limits.max_fraction`."
+        )
+    if at_max and exam.chain.spared:
+        rare = [problem.target.names[code] for code in exam.chain.spared]
+        notes.append(f"Classes too rare to measure are kept whole: {_listed(rare)}.")
+    if not exam.layout.certified:
+        notes.append(
+            "The loss is an estimate by cross-validation. A bound takes a reserve of at least "
+            f"{rows_to_certify(budget.guard.max_loss):,} different rows, a fifth of the new ones."
+        )
+    if problem.sample.share < 1:
+        notes.append(
+            f"The models saw {problem.sample.share:.2%} of the rows. The bound includes an estimate of what "
+            "the others would add; a higher `limits.memory` may allow a larger sample."
+        )
+    if problem.policy.action == "delete" and problem.steps and exam.layout.reserve.any():
+        notes.append(
+            f"The reserve's {exam.layout.reserve.sum():,} rows stay, since `action: delete` keeps no copy."
+        )
+    return notes
+
+
+def _listed(names: tuple[str, ...] | list[str]) -> str:
+    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+    return ", ".join(map(repr, names[:8])) + more

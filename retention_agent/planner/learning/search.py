@@ -1,0 +1,79 @@
+"""`fraction: max`: candidates are tested in a fixed order, safest first, until one fails."""
+
+from dataclasses import dataclass
+
+from retention_agent.planner.learning.budget import Budget, Verdict
+from retention_agent.planner.learning.chain import remembered
+from retention_agent.planner.learning.problem import Problem
+
+ROWS_KEPT = (0.8, 0.6, 0.45, 0.33, 0.24, 0.17, 0.12, 0.085, 0.06, 0.04, 0.025, 0.015, 0.01)
+_COLUMNS_KEPT = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
+_LEAST_UNVOUCHED = 0.55
+"""What the guard does not vouch for must stay under the default `limits.max_fraction`."""
+_MANY_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Search:
+    chosen: Verdict
+    tried: tuple[Verdict, ...]
+    stopped_by: Verdict | None = None
+    capped: bool = False
+    """It ended at the default limit, not at the budget."""
+
+
+def open_ended(problem: Problem) -> list[int]:
+    """The steps whose fraction is for the guard to find."""
+    return [
+        position
+        for position, step in problem.steps.items()
+        if step.fraction == "max" and (step.axis != "columns" or remembered(problem, step) is None)
+    ]
+
+
+def search(budget: Budget, steps: list[int]) -> Search:
+    """The order owes nothing to the reserve, so the confidence holds for the last candidate that passed."""
+    problem, guard = budget.exam.problem, budget.guard
+    chosen = budget.examine({})
+    tried, stopped_by, capped = [chosen], None, False
+    if chosen.failure is not None or not steps:
+        return Search(chosen, tuple(tried))
+    confidence = 1 - (1 - guard.confidence) / len(steps)
+    limited = problem.policy.limits.max_fraction is None and not (
+        guard.enforce and budget.exam.layout.certified
+    )
+    for position in steps:
+        start = chosen
+        for share in _shares(budget, position, start):
+            if limited and share * _cells(budget, start) < _LEAST_UNVOUCHED:
+                capped = True
+                break
+            verdict = budget.examine({**start.fractions, position: 1 - share}, confidence)
+            if verdict.kept.key == chosen.kept.key:
+                continue
+            tried.append(verdict)
+            if verdict.failure is not None:
+                stopped_by = verdict
+                break
+            chosen = verdict
+    return Search(chosen, tuple(tried), stopped_by, capped)
+
+
+def _cells(budget: Budget, verdict: Verdict) -> float:
+    whole, kept = budget.exam.after_rules, verdict.kept
+    size = whole.rows[0].sum() * whole.columns[0].sum()
+    return float(kept.rows[0].sum() * kept.columns[0].sum() / max(size, 1))
+
+
+def _shares(budget: Budget, position: int, start: Verdict) -> list[float]:
+    exam = budget.exam
+    if exam.problem.steps[position].axis != "rows":
+        return list(_COLUMNS_KEPT)
+    if budget.certificate is not None:
+        # Each of these fits includes all the earlier survivors, so there are fewer.
+        usual = min(budget.certificate.kept / max(budget.share_kept(start.kept), 1e-9), ROWS_KEPT[0])
+        safer = [share for share in ROWS_KEPT[::2] if share > 1.2 * usual]
+        return [*safer, usual, *(usual * part for part in (0.7, 0.5) if usual * part >= ROWS_KEPT[-1])]
+    # The largest candidates cost the most to test, and on a large table they seldom are the answer.
+    skipped = (0.8, 0.45) if exam.everything.rows[0].sum() > _MANY_ROWS else ()
+    return [share for share in ROWS_KEPT if share not in skipped]
