@@ -1,0 +1,1 @@
+"""The small torch networks behind the neural selectors."""
