@@ -262,7 +262,7 @@ def test_a_quoted_crlf_across_a_block_boundary_keeps_both_bytes(tmp_path, monkey
     assert TextFile(tmp_path, f'a,b\n1,"{value}"\n2,z\n').column("b") == [value, "z"]
 
 
-@pytest.mark.parametrize("word", ["café", "Müller", "£5", "it\u2019s", "ÉÈÀÇ", "ñ", "5 °C", "€"])
+@pytest.mark.parametrize("word", ["café", "Müller", "£5", "it\u2019s", "ÉCOLE FRANÇAISE", "ñ", "5 °C", "€"])
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_a_late_accent_decides_the_encoding(tmp_path, word, encoding):
     text = "a,b\n" + f"1,{'x' * 999}\n" * 70 + f"2,{word}\n"
@@ -339,3 +339,11 @@ print(sorted({{"numba", "pandas"}} & sys.modules.keys()))
 def test_another_alphabet_is_not_taken_for_windows_1252(tmp_path):
     with pytest.raises(FileError, match=r"source\.csv\.encoding"):
         TextFile(tmp_path, "id,city,name\n1,Москва,Иван Петров\n2,Казань,Анна\n".encode("cp1251"))
+
+
+@pytest.mark.usefixtures("kernels")
+def test_decimals_round_as_python_does(tmp_path, monkeypatch):
+    rng = random.Random(2)
+    cells = [f"{rng.gauss(0, 10 ** rng.randint(-3, 6)):.{rng.randint(0, 9)}f}" for _ in range(3000)]
+    small_blocks(monkeypatch, 200)
+    assert TextFile(tmp_path, "a\n" + "\n".join(cells)).column("a") == list(map(float, cells))

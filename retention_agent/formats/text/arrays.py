@@ -51,7 +51,7 @@ def joined(array: pa.Array) -> memoryview:
 
 def gather(data: bytes, spans: Ints, valid: Mask) -> pa.StringArray:
     """The text of ascending spans, and NULL where they are not valid."""
-    bounds = np.compress(valid, spans, axis=0).ravel()
+    bounds = spans.view(np.int64)[:, 0][valid].view(np.int32)
     if not len(bounds):
         return pa.nulls(len(valid), pa.string())
     positions = np.cumsum(valid, dtype=np.int32) * 2 - 2

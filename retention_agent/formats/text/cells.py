@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from retention_agent.formats.base import Layout
 from retention_agent.formats.text.arrays import Ints, Mask
@@ -34,13 +35,25 @@ class Cells:
         """By slot: all the tags of its cells, combined."""
         return np.bitwise_or.reduce(self.tags, axis=0)
 
-    def classify(self, names: Sequence[str]) -> tuple[Ints, Ints]:
-        """By column: the shape of each row's cell, and the count of each shape."""
-        slots = np.array([self.slots[name] for name in names], np.int64)
-        shapes = np.empty((len(slots), len(self.block)), np.uint8)
-        counts = np.zeros((len(slots), SHAPES), np.int64)
-        run(classify, 8 * shapes.size, self.block.data, self.spans, slots, shapes, counts)
-        return shapes, counts
+    def classify(self, names: Sequence[str]) -> "Shapes":
+        return Shapes.of(self.block.data, self.spans, [self.slots[name] for name in names])
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """What `shapes.classify` finds, for each of some columns."""
+
+    shapes: Ints
+    values: NDArray[np.float64]
+    counts: Ints
+
+    @classmethod
+    def of(cls, data: bytes, spans: Ints, slots: Sequence[int]) -> "Shapes":
+        size = len(slots), len(spans)
+        found = cls(np.empty(size, np.uint8), np.empty(size), np.zeros((len(slots), SHAPES), np.int64))
+        places = np.array(slots, np.int64)
+        run(classify, 6 * found.shapes.size, data, spans, places, found.shapes, found.values, found.counts)
+        return found
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,7 @@ class Syntax(Protocol):
     def check(self, cells: Cells, layout: Layout) -> None:
         """Raise a fault for a row that the layout has no room for."""
 
-    def shapes(self, cells: Cells, names: Sequence[str]) -> tuple[Ints, Ints]:
+    def shapes(self, cells: Cells, names: Sequence[str]) -> Shapes:
         """As `Cells.classify`, with what the syntax itself says about types."""
 
     def text(self, cells: Cells, name: str, valid: Mask | None = None) -> pa.StringArray:
@@ -86,20 +99,31 @@ def chosen(cells: Cells, columns: Sequence[str]) -> Mask:
     return np.isin(np.arange(cells.tags.shape[1]), [cells.slots.get(name, -1) for name in columns])
 
 
-def members(cells: Cells, columns: Sequence[str]) -> tuple[Ints, Ints, Mask]:
-    """Every cell that is present, in file order: its row, its span, and whether it is in `columns`."""
-    rows, slots = np.nonzero(cells.tags)
-    spans = cells.spans[rows, slots]
-    order = np.argsort(spans[:, 0], kind="stable")
-    return rows[order], spans[order], chosen(cells, columns)[slots[order]]
+def _members(cells: Cells, slots: Mask) -> tuple[Ints, Ints, Ints]:
+    """The cells that are present in these slots, in file order: the row, slot and span of each."""
+    places = np.flatnonzero((cells.tags != 0) & slots)
+    spans = cells.spans.reshape(-1, 2).take(places, axis=0)
+    if (spans[1:, 0] < spans[:-1, 0]).any():
+        order = np.argsort(spans[:, 0], kind="stable")
+        places, spans = places[order], spans.take(order, axis=0)
+    rows = places // len(slots)
+    return rows, places - rows * len(slots), spans
 
 
-def with_separators(rows: Ints, spans: Ints, taken: Mask) -> Ints:
-    """The taken members' spans, each with the separator before it or, at the row's start, after it."""
-    kept_before: Ints = np.cumsum(~taken) - ~taken
-    starts_row = np.append(True, rows[1:] != rows[:-1])[: len(rows)]
-    follows_kept = kept_before > np.maximum.accumulate(np.where(starts_row, kept_before, 0))
-    leads = ~follows_kept & ~np.roll(starts_row, -1)
-    starts = np.where(follows_kept, np.roll(spans[:, 1], 1), spans[:, 0])
-    ends = np.where(leads, np.roll(spans[:, 0], -1), spans[:, 1])
-    return np.column_stack([starts, ends])[taken]
+def cut_out(cells: Cells, columns: Sequence[str], drop: bool) -> tuple[Ints, Ints]:
+    """The rows and spans of these columns' cells.
+
+    With `drop`, a span has the separator before it or, if nothing stays before it, the one after it.
+    """
+    wanted = chosen(cells, columns)
+    rows, slots, spans = _members(cells, wanted | drop)
+    if not drop:
+        return rows, spans
+    taken = np.flatnonzero(wanted[slots])
+    row = rows[taken]
+    # Nothing stays before a cell when it is as far into its row's cells as into its row's taken cells.
+    leading = taken - np.searchsorted(rows, row) == np.arange(len(row)) - np.searchsorted(row, row)
+    after = np.minimum(taken + 1, len(rows) - 1)
+    followed = (after > taken) & (rows[after] == row)
+    starts = np.where(leading, spans[taken, 0], spans[taken - 1, 1])
+    return row, np.column_stack([starts, np.where(leading & followed, spans[after, 0], spans[taken, 1])])

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Column, Layout
 from retention_agent.formats.text import scan
-from retention_agent.formats.text.arrays import Ints, Mask, from_bytes, from_numpy, gather, to_mask
-from retention_agent.formats.text.cells import Cells, Edits, batches, chosen, members, with_separators
+from retention_agent.formats.text.arrays import Mask, from_bytes, from_numpy, gather, to_mask
+from retention_agent.formats.text.cells import Cells, Edits, Shapes, batches, chosen, cut_out
 from retention_agent.formats.text.format import TextFormat
 from retention_agent.formats.text.jit import run
 from retention_agent.formats.text.records import Block, dialect_of, reading
@@ -95,7 +95,7 @@ class Delimited:
                 "misread, set source.csv.delimiter or source.csv.skip_rows",
             )
 
-    def shapes(self, cells: Cells, names: Sequence[str]) -> tuple[Ints, Ints]:
+    def shapes(self, cells: Cells, names: Sequence[str]) -> Shapes:
         return cells.classify(names)
 
     def text(self, cells: Cells, name: str, valid: Mask | None = None) -> pa.StringArray:
@@ -115,8 +115,7 @@ class Delimited:
 
     def edits(self, block: Block, layout: Layout, columns: Sequence[str], drop: bool) -> Iterator[Edits]:
         for cells in self.cells(block, layout, dialect_of(layout).width, outer=True):
-            rows, spans, taken = members(cells, columns)
-            spans, rows = with_separators(rows, spans, taken) if drop else spans[taken], rows[taken]
+            rows, spans = cut_out(cells, columns, drop)
             # A row with nothing left would be an empty line. One pair of quotes keeps it a row.
             bare = ~np.any(cells.tags[:, ~chosen(cells, columns)] & (scan.FILLED | scan.QUOTED), axis=1)
             yield Edits(spans, bare[rows] & (np.diff(rows, prepend=-1) > 0))

@@ -13,7 +13,7 @@ from retention_agent.formats.base import Layout
 from retention_agent.formats.text import scan
 from retention_agent.formats.text import shapes as sh
 from retention_agent.formats.text.arrays import Ints, Mask, from_bytes, from_numpy, gather
-from retention_agent.formats.text.cells import Cells, Edits, batches, members, with_separators
+from retention_agent.formats.text.cells import Cells, Edits, Shapes, batches, cut_out
 from retention_agent.formats.text.format import TextFormat
 from retention_agent.formats.text.jit import run
 from retention_agent.formats.text.records import Block
@@ -72,9 +72,9 @@ class JsonLines:
     def check(self, cells: Cells, layout: Layout) -> None:
         """Any key may appear in any row."""
 
-    def shapes(self, cells: Cells, names: Sequence[str]) -> tuple[Ints, Ints]:
-        shapes, counts = cells.classify(names)
-        seen = cells.seen
+    def shapes(self, cells: Cells, names: Sequence[str]) -> Shapes:
+        found = cells.classify(names)
+        shapes, counts, seen = found.shapes, found.counts, cells.seen
         for index, name in enumerate(names):
             slot, column = cells.slots[name], shapes[index]
             if (
@@ -83,7 +83,7 @@ class JsonLines:
             ):
                 self._correct(cells, slot, column)
                 counts[index] = np.bincount(column, minlength=sh.SHAPES)
-        return shapes, counts
+        return found
 
     def _correct(self, cells: Cells, slot: int, shapes: Ints) -> None:
         """A string is never a number or a truth value, and a bare word is never a string."""
@@ -116,10 +116,11 @@ class JsonLines:
 
     def edits(self, block: Block, layout: Layout, columns: Sequence[str], drop: bool) -> Iterator[Edits]:
         for cells in self.cells(block, layout, 0, outer=drop):
-            if not drop:
-                cells.spans[cells.tags & scan.QUOTED != 0] += np.array([-1, 1], np.int32)
-            rows, spans, taken = members(cells, columns)
-            spans = with_separators(rows, spans, taken) if drop else spans[taken]
+            for slot in () if drop else {cells.slots[name] for name in columns if name in cells.slots}:
+                quote = cells.tags[:, slot] & scan.QUOTED != 0
+                cells.spans[:, slot, 0] -= quote
+                cells.spans[:, slot, 1] += quote
+            _, spans = cut_out(cells, columns, drop)
             yield Edits(spans, np.full(len(spans), not drop))
 
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.formats.text.arrays import Ints, joined, offsets_of, to_mask
-from retention_agent.formats.text.jit import run
-from retention_agent.formats.text.shapes import DIGITS, SHAPES, classify
+from retention_agent.formats.text.cells import Shapes
+from retention_agent.formats.text.shapes import DIGITS
 
 _SPACERS = " '\u00a0\u202f\u2009\u2019"
 _MINUS = "\u2212"
@@ -43,6 +43,4 @@ def shapes_of(strings: pa.StringArray, spelling: str) -> Ints:
     strings = plain(strings, spelling)
     offsets = offsets_of(strings)
     spans = np.column_stack([offsets[:-1], offsets[1:]])[:, None] - offsets[0]
-    shapes, counts = np.empty((1, len(strings)), np.uint8), np.zeros((1, SHAPES), np.int64)
-    run(classify, 8 * len(strings), bytes(joined(strings)), spans, np.zeros(1, np.int64), shapes, counts)
-    return np.where(fits, shapes[0], DIGITS)
+    return np.where(fits, Shapes.of(bytes(joined(strings)), spans, [0]).shapes[0], DIGITS)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from retention_agent.formats.text.merge import merge, numbered
 from retention_agent.formats.text.parts import About, Chunk, about_part, writing
 from retention_agent.formats.text.records import Block, Reader, dialect_of, find_rows, reading
 from retention_agent.formats.text.streams import Write, create_text
-from retention_agent.formats.text.threads import behind
+from retention_agent.formats.text.threads import behind, in_order
 
 _UNFAITHFUL = "what was written did not read back as the original, so the file is left as it is"
 
@@ -58,6 +59,18 @@ def _edited(syntax: Syntax, block: Block, layout: Layout, cut: Cut, changed: Mas
     return again.records
 
 
+def _divide(
+    syntax: Syntax, layout: Layout, cut: Cut, rows: tuple[Block, Chunk]
+) -> tuple[Chunk, Chunk, dict[str, Chunk]]:
+    """A block as it was, what stays of it, and what goes to each kind of part."""
+    block, whole = rows
+    gone = member(whole.ids, cut.rows)
+    changed = ~gone & (bool(cut.columns) and (cut.drop or member(whole.ids, cut.cells)))
+    taken = {kind: whole.where(mask) for kind, mask in (("rows", gone), ("cells", changed)) if mask.any()}
+    edited = Chunk(whole.ids, _edited(syntax, block, layout, cut, changed)) if "cells" in taken else whole
+    return whole, edited.where(~gone), taken
+
+
 def _hot_preamble(syntax: Syntax, reader: Reader, layout: Layout, cut: Cut) -> bytes:
     if not (cut.drop and cut.columns and reader.header):
         return reader.preamble
@@ -93,19 +106,16 @@ def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) ->
             take["rows"] = stack.enter_context(writing(out.rows, About(layout, reader.preamble)))
         original.update(reader.preamble)
         write(preamble)
-        for block, chunk in numbered(reader.blocks(), cut.ids):
-            original.update(joined(chunk.records))
-            taken = member(chunk.ids, cut.rows)
-            if taken.any():
-                take["rows"](chunk.where(taken))
-            changed = ~taken & (bool(cut.columns) and (cut.drop or member(chunk.ids, cut.cells)))
-            if changed.any():
-                take["cells"](chunk.where(changed))
-                chunk = Chunk(chunk.ids, _edited(syntax, block, layout, cut, changed))
-            if kept := chunk.where(~taken):
+        for whole, kept, taken in in_order(
+            partial(_divide, syntax, layout, cut), numbered(reader.blocks(), cut.ids)
+        ):
+            original.update(joined(whole.records))
+            for kind, chunk in taken.items():
+                take[kind](chunk)
+            if kept:
                 write(joined(kept.records))
                 last = int(kept.ids[-1]), len(kept.records[-1].as_py())
-                about.last = last if changed[~taken][-1] else None
+                about.last = last if "cells" in taken and taken["cells"].ids[-1] == last[0] else None
         for data in reader.rest():
             original.update(data)
             write(data)

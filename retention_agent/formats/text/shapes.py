@@ -1,5 +1,7 @@
 """A kernel that says what each cell looks like. See jit.py for how it runs."""
 
+from math import nan
+
 from retention_agent.formats.text.jit import Buffer
 
 EMPTY, MISSING, BOOLEAN, INTEGER, LONG, DECIMAL, THREE_PLACES, DIGITS, WORDS, DATE, TIME, ZONED = range(12)
@@ -12,36 +14,39 @@ LOWER_CASE = 32
 LONGEST_WORD = 9
 INT64_HEAD = (2**63 - 1) // 10
 EXACT_FLOAT = 2**53
+EXACT_DIGITS = 15
 
 MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "-", "?", ".")
-WORD_SHAPES = (
-    dict.fromkeys(MISSING_WORDS, MISSING)
-    | dict.fromkeys(("true", "false"), BOOLEAN)
-    | dict.fromkeys(("inf", "-inf", "infinity", "-infinity"), DECIMAL)
-)
-# Nine ASCII letters of seven bits each fit one integer.
-CODES = tuple(sum((ord(c) | LOWER_CASE) << 7 * i for i, c in enumerate(word)) for word in WORD_SHAPES)
-CODE_SHAPES = tuple(WORD_SHAPES.values())
+
+
+def code_of(word: str) -> int:
+    """Nine ASCII letters of seven bits each fit one integer."""
+    return sum((ord(letter) | LOWER_CASE) << 7 * place for place, letter in enumerate(word))
+
+
+TRUE, FALSE = code_of("true"), code_of("false")
+MISSING_CODES = tuple(map(code_of, MISSING_WORDS))
+INFINITY_CODES = tuple(map(code_of, ("inf", "-inf", "infinity", "-infinity")))
 
 
 def _is_digit(byte: int) -> bool:
     return (byte >= ZERO) & (byte <= NINE)
 
 
-def _other(data: Buffer, start: int, end: int) -> int:
+def _word(data: Buffer, start: int, end: int) -> tuple[int, float]:
     code, short = 0, end - start <= LONGEST_WORD
     for at in range(start, end):
         byte = data[at]
         if _is_digit(byte):
-            return DIGITS
+            return DIGITS, nan
         short = short and 32 < byte < 127
         if short:
             code |= (byte | LOWER_CASE) << 7 * (at - start)
-    if short:
-        for word in range(len(CODES)):
-            if code == CODES[word]:
-                return CODE_SHAPES[word]
-    return WORDS
+    if not short:
+        return WORDS, nan
+    if (code == TRUE) | (code == FALSE):
+        return BOOLEAN, 1.0 if code == TRUE else 0.0
+    return MISSING if code in MISSING_CODES else DECIMAL if code in INFINITY_CODES else WORDS, nan
 
 
 def _exponent(data: Buffer, at: int, end: int) -> int:
@@ -55,7 +60,32 @@ def _exponent(data: Buffer, at: int, end: int) -> int:
     return DECIMAL if first < at == end and power <= limit else DIGITS
 
 
-def _shape(data: Buffer, start: int, end: int) -> int:
+def _fraction(data: Buffer, at: int, end: int, whole: int, value: int) -> tuple[int, float]:
+    """The rest of a number, after `whole` digits that come to `value`."""
+    places, digits, scale = 0, value, 1.0
+    significant = seen = whole if value else 0
+    if data[at] == POINT:
+        at += 1
+        while at < end and _is_digit(data[at]):
+            if seen or data[at] != ZERO:
+                seen += 1
+                significant = seen if data[at] != ZERO else significant
+            places += 1
+            if whole + places <= EXACT_DIGITS:
+                digits, scale = digits * 10 + data[at] - ZERO, scale * 10
+            at += 1
+    if whole + places == 0:
+        return DIGITS, nan
+    if at < end:
+        return _exponent(data, at + 1, end) if data[at] | LOWER_CASE == LETTER_E else DIGITS, nan
+    if significant > 17 or value > (EXACT_FLOAT if value & 1 else 2 * EXACT_FLOAT):
+        return DIGITS, nan
+    shape = THREE_PLACES if places == 3 and 0 < value < 1000 else DECIMAL
+    # Both sides of this division are exact, so it rounds as a full parser does.
+    return shape, digits / scale if whole + places <= EXACT_DIGITS else nan
+
+
+def _shape(data: Buffer, start: int, end: int) -> tuple[int, float]:
     """A number counts only if int64 or float64 holds all that was written, so 007 does not."""
     negative = 1 if data[start] == MINUS else 0
     at = first = start + negative
@@ -64,38 +94,30 @@ def _shape(data: Buffer, start: int, end: int) -> int:
         if at - first < 18:
             value = value * 10 + data[at] - ZERO
         at += 1
-    whole = at - first
-    if whole > 19 or (whole > 1 and data[first] == ZERO):
-        return DIGITS
-    if at == end and whole > 0:
-        if whole == 19 and value + (1 if data[end - 1] - ZERO > 7 + negative else 0) > INT64_HEAD:
-            return DIGITS
-        return INTEGER if value <= EXACT_FLOAT else LONG
-    places, significant = 0, whole if value else 0
-    if at < end and data[at] == POINT:
-        at += 1
-        seen = significant
-        while at < end and _is_digit(data[at]):
-            if data[at] != ZERO:
-                significant = seen = seen + 1
-            elif seen:
-                seen += 1
-            places += 1
-            at += 1
-    if whole + places == 0:
-        return _other(data, start, end)
+    whole, sign = at - first, 1.0 - 2 * negative
+    if whole == 0 and (end - at < 2 or data[at] != POINT):
+        return _word(data, start, end)
+    if whole > 19 or (whole > 1) & (data[first] == ZERO):
+        return DIGITS, nan
     if at < end:
-        return _exponent(data, at + 1, end) if data[at] | LOWER_CASE == LETTER_E else DIGITS
-    if significant > 17 or value > (EXACT_FLOAT if value & 1 else 2 * EXACT_FLOAT):
-        return DIGITS
-    return THREE_PLACES if places == 3 and 0 < value < 1000 else DECIMAL
+        shape, size = _fraction(data, at, end, whole, value)
+        return shape, sign * size
+    if value <= EXACT_FLOAT:
+        return INTEGER, sign * value
+    over = whole == 19 and value + (1 if data[end - 1] - ZERO > 7 + negative else 0) > INT64_HEAD
+    return DIGITS if over else LONG, nan
 
 
-def classify(data: Buffer, spans: Buffer, slots: Buffer, shapes: Buffer, counts: Buffer) -> None:
-    """For each of `slots`, the shape of its cell in every row, and how many there are of each shape."""
+def classify(
+    data: Buffer, spans: Buffer, slots: Buffer, shapes: Buffer, values: Buffer, counts: Buffer
+) -> None:
+    """For each of `slots`: the shape of its cell in every row, and how many there are of each shape.
+
+    `values` gets the short numbers and the truth values, which come at little cost, and otherwise NaN.
+    """
     for row in range(spans.shape[0]):
         for index in range(len(slots)):
             start, end = int(spans[row, slots[index], 0]), int(spans[row, slots[index], 1])
-            shape = _shape(data, start, end) if end > start else EMPTY
+            shape, values[index, row] = _shape(data, start, end) if end > start else (EMPTY, nan)
             shapes[index, row] = shape
             counts[index, shape] += 1

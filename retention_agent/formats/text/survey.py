@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from retention_agent.formats.base import Layout, Survey
 from retention_agent.formats.text.arrays import Ints, slices
-from retention_agent.formats.text.cells import Cells, Syntax
+from retention_agent.formats.text.cells import Cells, Shapes, Syntax
 from retention_agent.formats.text.judge import Judge
 from retention_agent.formats.text.records import BadRecordError, Block, dialect_of, reading
 from retention_agent.formats.text.scan import NESTED
@@ -36,7 +36,7 @@ class Surveyor:
         self._rows = self._short_rows = 0
         self._cut_short = False
 
-    def _look(self, block: Block) -> list[tuple[Cells, list[str], Ints, Ints]]:
+    def _look(self, block: Block) -> list[tuple[Cells, list[str], Shapes]]:
         """The part of the work that needs no order, and so runs on any thread."""
         _check_text(block, self._layout)
         found = []
@@ -45,13 +45,14 @@ class Surveyor:
         for cells in self._syntax.cells(block, self._layout, slots):
             self._syntax.check(cells, self._layout)
             names = [name for name in cells.slots if name not in self._judges or self._judges[name].readings]
-            found.append((cells, names, *self._syntax.shapes(cells, names)))
+            found.append((cells, names, self._syntax.shapes(cells, names)))
         return found
 
     def _text(self, cells: Cells, name: str, shapes: Ints) -> pa.StringArray:
         return self._syntax.text(cells, name, shapes > MISSING).drop_null()
 
-    def _see(self, cells: Cells, names: list[str], shapes: Ints, counts: Ints) -> None:
+    def _see(self, cells: Cells, names: list[str], found: Shapes) -> None:
+        shapes, counts = found.shapes, found.counts
         for index, name in enumerate(names):
             judge = self._judges.get(name) or self._judges.setdefault(name, Judge(name, None, False))
             if judge.readings:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import TypeVar
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _MOST_WORKERS = 4
+_ON_THE_SPOT = 4
 
 
 def in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
@@ -35,11 +36,18 @@ def in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
 
 @contextmanager
 def behind(work: Callable[[T], object]) -> Iterator[Callable[[T], None]]:
-    """`work`, done in order on another thread, at most two calls behind. Its errors reach the caller."""
+    """`work`, done in order on another thread, at most two calls behind. Its errors reach the caller.
+
+    The first few calls, which are all that a small file makes, are done on the spot.
+    """
+    calls = count()
     pending: deque[Future[object]] = deque()
     with ThreadPoolExecutor(1) as pool:
 
         def submit(item: T) -> None:
+            if next(calls) < _ON_THE_SPOT:
+                work(item)
+                return
             pending.append(pool.submit(work, item))
             if len(pending) > 2:
                 pending.popleft().result()

@@ -9,12 +9,28 @@ from retention_agent.errors import FileError
 from retention_agent.formats.base import Column, Layout
 from retention_agent.formats.text import dates, numerals
 from retention_agent.formats.text.arrays import Mask, from_numpy
-from retention_agent.formats.text.cells import Cells, Syntax
+from retention_agent.formats.text.cells import Cells, Shapes, Syntax
 from retention_agent.formats.text.judge import split_spelling
 from retention_agent.formats.text.records import Block
-from retention_agent.formats.text.shapes import DATE, DIGITS, MISSING, TIME, ZONED
+from retention_agent.formats.text.shapes import (
+    BOOLEAN,
+    DATE,
+    DECIMAL,
+    DIGITS,
+    INTEGER,
+    MISSING,
+    THREE_PLACES,
+    TIME,
+    ZONED,
+)
 
 _TYPES = {"empty": pa.null(), "boolean": pa.bool_(), "integer": pa.int64(), "number": pa.float64()}
+_READY: dict[str, tuple[type, tuple[int, ...]]] = {
+    "boolean": (np.bool_, (BOOLEAN,)),
+    "integer": (np.int64, (INTEGER,)),
+    "number": (np.float64, (INTEGER, DECIMAL, THREE_PLACES)),
+}
+"""For each kind, the shapes whose values can come from classifying them, with no second parse."""
 _AS_WRITTEN = ("text", "other")
 
 
@@ -34,9 +50,16 @@ def _times(strings: pa.StringArray, valid: Mask, column: Column) -> pa.Array:
     return from_numpy(values, valid).view(_type(column))
 
 
-def _typed(syntax: Syntax, cells: Cells, column: Column, valid: Mask) -> pa.Array:
-    if not valid.any():
+def _typed(syntax: Syntax, cells: Cells, column: Column, found: Shapes, index: int) -> pa.Array:
+    valid, counts = found.shapes[index] > MISSING, found.counts[index].tolist()
+    filled = sum(counts[MISSING + 1 :])
+    if not filled:
         return pa.nulls(len(valid), _type(column))
+    dtype, shapes = _READY.get(column.kind, (None, ()))
+    if column.spelling != "comma" and sum(counts[shape] for shape in shapes) == filled:
+        values = np.where(valid, found.values[index], 0)
+        if not np.isnan(values).any():
+            return from_numpy(values.astype(dtype, copy=False), valid)
     strings = syntax.text(cells, column.name, valid)
     try:
         if column.kind in ("date", "timestamp"):
@@ -50,11 +73,11 @@ def _typed(syntax: Syntax, cells: Cells, column: Column, valid: Mask) -> pa.Arra
 
 def _batch(syntax: Syntax, cells: Cells, columns: Sequence[Column]) -> pa.RecordBatch:
     typed = [c.name for c in columns if c.kind not in _AS_WRITTEN and c.name in cells.slots]
-    shapes = dict(zip(typed, syntax.shapes(cells, typed)[0], strict=True))
+    found, places = syntax.shapes(cells, typed), {name: index for index, name in enumerate(typed)}
     arrays = []
     for column in columns:
-        if column.name in shapes:
-            arrays.append(_typed(syntax, cells, column, shapes[column.name] > MISSING))
+        if column.name in places:
+            arrays.append(_typed(syntax, cells, column, found, places[column.name]))
         elif column.name in cells.slots:
             arrays.append(syntax.text(cells, column.name))
         else:
