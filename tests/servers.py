@@ -17,7 +17,7 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -39,7 +39,6 @@ SERVER_ENV = {
     "MINIO_UPDATE": "off",
     "MINIO_BROWSER": "off",
     "MINIO_CI_CD": "1",  # Allocates no large buffers up front.
-    "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",  # One volume for each bucket, not seven.
 }
 
 
@@ -89,18 +88,29 @@ def _arguments(name, folder, port, master, volume, filer):
         *("server", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"),
         *(f"-master.port={master}", f"-volume.port={volume}", f"-filer.port={filer}"),
         *("-s3", f"-s3.port={port}", "-s3.port.iceberg=0"),
-        *("-master.volumeSizeLimitMB=64", "-volume.max=5000"),
+        *("-master.volumeSizeLimitMB=64", "-volume.max=200"),
         *(f"-filer.localSocket={folder}/f.sock", f"-s3.localSocket={folder}/s.sock"),
     ]
 
 
-def _becomes_ready(process, server, port):
+def _share_volumes(filer):
+    """SeaweedFS gives each bucket its own volumes, and in its first 15 s it adds no second set."""
+    rule = b'{"locations": [{"locationPrefix": "/buckets/", "collection": "all"}]}'
+    with closing(http.client.HTTPConnection(HOST, filer, timeout=30)) as connection:
+        connection.request("PUT", "/etc/seaweedfs/filer.conf", rule)
+        connection.getresponse().read()
+    time.sleep(0.3)  # The rule is loaded in the background. A write before that only costs time.
+
+
+def _becomes_ready(process, server, ports):
     from botocore.exceptions import BotoCoreError, ClientError
 
     deadline = time.monotonic() + 90
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError, BotoCoreError, ClientError):
-            socket.create_connection((HOST, port), timeout=1).close()
+            socket.create_connection((HOST, ports[0]), timeout=1).close()
+            if server.name == "seaweedfs":
+                _share_volumes(ports[-1])
             server.client.put_object(Bucket=server.bucket(), Key="ready", Body=b"ready")
             return True
         time.sleep(0.1)
@@ -127,7 +137,7 @@ def running(name):
                 )
             try:
                 server = Server(name, f"http://{HOST}:{ports[0]}")
-                if _becomes_ready(process, server, ports[0]):
+                if _becomes_ready(process, server, ports):
                     yield server
                     return
                 tail = log.read_text(errors="replace")[-2000:]
@@ -178,7 +188,10 @@ class Fault:
 
 
 class FaultProxy(ThreadingHTTPServer):
-    """Passes requests on to a server. `requests` lists the method and path of each."""
+    """Passes requests on to a server. `requests` lists the method and path of each.
+
+    Lower-case names in `ignored_headers`, such as `if-match`, never reach the server.
+    """
 
     daemon_threads = True
 
@@ -217,6 +230,16 @@ class FaultProxy(ThreadingHTTPServer):
         self.server_close()
 
 
+def _signed_again(method, url, headers, body):
+    from botocore.auth import S3SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    request = AWSRequest(method, url, headers, body)
+    S3SigV4Auth(Credentials(KEY, SECRET), "s3", "us-east-1").add_auth(request)
+    return dict(request.headers)
+
+
 class _Relay(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -246,6 +269,8 @@ class _Relay(BaseHTTPRequestHandler):
         # The Host header stays, because the signature covers it.
         dropped = {"expect", *self.server.ignored_headers}
         headers = {name: value for name, value in self.headers.items() if name.lower() not in dropped}
+        if self.server.ignored_headers:
+            headers = _signed_again(self.command, f"{self.server.endpoint}{self.path}", headers, body)
         connection = http.client.HTTPConnection(self.server.upstream, timeout=60)
         try:
             connection.request(self.command, self.path, body, headers)

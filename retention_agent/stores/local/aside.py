@@ -22,6 +22,7 @@ from retention_agent.stores.local import syscalls
 from retention_agent.stores.local.syscalls import Name
 
 CONTENT, SPARE, NOTE, SCRAP = "content", "spare", "note", "scrap"
+PIECE = 16 << 20
 PATIENCE_S = 2.0
 """How long a writer gets to close a displaced file."""
 
@@ -125,6 +126,11 @@ class Aside:
         visible = self.home.beside(note.name).status()
         return not self._holds(note.new.inode) or (visible is not None and visible.st_ino == note.new.inode)
 
+    def drop_displaced(self) -> None:
+        """The note outlasts the original, which a writer would get if we died and the lease with us."""
+        self.content.unlink()
+        self.remove()
+
     def remove(self) -> None:
         """The note goes first: without it, what is left counts as settled."""
         for name in sorted(os.listdir(self.folder), key=lambda name: name != NOTE):
@@ -174,7 +180,7 @@ class Aside:
         done, end = look.size, os.fstat(file).st_size
         with visible.open(os.O_RDWR | os.O_APPEND) as target:
             while done < end:
-                piece = os.pread(file, CHUNK, done)
+                piece = os.pread(file, PIECE, done)
                 if done + len(piece) < end:
                     # Other writers append between the pieces, so each must end with a line.
                     piece = piece[: piece.rfind(b"\n") + 1] or piece

@@ -50,7 +50,7 @@ def replace(aside: Aside, visible: Name, entry: Entry) -> Entry:
             if stays := _undisturbed(aside, old, before, leased):
                 # Without a lease, time is the only witness: the sweep looks at the original again.
                 if leased:
-                    aside.remove()
+                    aside.drop_displaced()
             elif (shown := visible.status()) and os.path.samestat(shown, os.fstat(new)):
                 aside.exchange(aside.content, visible)
                 _sync_and_wait(aside, lively=True)
@@ -88,7 +88,7 @@ def delete(aside: Aside, visible: Name, entry: Entry) -> None:
         with _outcome_unknown(entry.key):
             if _undisturbed(aside, old, before, leased):
                 if leased:
-                    aside.remove()
+                    aside.drop_displaced()
                 return
             with suppress(FileExistsError):
                 syscalls.rename_unless_taken(aside.content, visible)

@@ -68,10 +68,11 @@ class Tree:
     @contextmanager
     def _place(self) -> Iterator[int]:
         with ExitStack() as stack:
+            if not self.expected:
+                self.require_mounted()
             try:
                 folder = stack.enter_context(_opened(self.place))
             except OSError as error:
-                self.require_mounted()
                 if isinstance(error, FileNotFoundError) and not self.expected:
                     raise
                 raise StoreError(

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 from retention_agent.errors import FileError
 from retention_agent.stores.base import Entry
 from retention_agent.stores.s3.bucket import Bucket, Reply
-from retention_agent.stores.s3.failures import UNSUPPORTED
+from retention_agent.stores.s3.failures import DENIED, UNSUPPORTED, Failure
 
 STAMP = "retention-agent"
 METADATA = "meta:"
@@ -86,16 +86,15 @@ def arguments_for(like: dict[str, str], stamp: Stamp) -> dict[str, Any]:
 def require_no_hold(bucket: Bucket, key: str, head: Reply) -> None:
     """Object Lock guards a version, so it stops neither an overwrite nor a delete marker."""
     hold, until = head.get("ObjectLockLegalHoldStatus"), head.get("ObjectLockRetainUntilDate")
-    if bucket.may_hold_locks:
-        # A HEAD leaves holds out, silently, for credentials that may not read them.
-        none = ("NoSuchObjectLockConfiguration", "ObjectLockConfigurationNotFoundError", "InvalidRequest")
-        legal = bucket.call("get_object_legal_hold", key, tolerate=none).get("LegalHold", {})
-        retention = bucket.call("get_object_retention", key, tolerate=none).get("Retention", {})
-        hold, until = hold or legal.get("Status"), until or retention.get("RetainUntilDate")
     if hold == "ON":
         raise FileError("under a legal hold")
     if until and until.timestamp() > time.time():
         raise FileError(f"under Object Lock until {until:%Y-%m-%d}")
+    # A HEAD leaves holds out, silently, for credentials that may not read them.
+    for operation in ("get_object_legal_hold", "get_object_retention") if bucket.may_hold_locks else ():
+        reply = bucket.attempt(operation, key)
+        if isinstance(reply, Failure) and reply.code in DENIED:
+            raise reply.error(bucket.url, of_a_key=True)
 
 
 def _grants(acl: Reply) -> dict[str, str]:

@@ -31,6 +31,7 @@ from retention_agent.stores.s3.processes import is_dead, this_process
 
 PUT_LIMIT = 5 * 10**9
 PART_SIZE = 16 << 20
+COPY_PART_SIZE = 512 << 20
 PARTS_AT_ONCE = 4
 OF_A_PROCESS = f"{HIDDEN}process."
 RECEIPT = ".upload"
@@ -45,12 +46,14 @@ def scratch_key(prefix: str | None = None) -> str:
 @contextmanager
 def body_of(content: bytes | Path) -> Iterator[dict[str, Any]]:
     """The arguments that send content, with a checksum for the server to verify."""
-    with explained("the scratch folder"):
-        with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
-            digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).digest()
-            size = file.seek(0, io.SEEK_END)
-            file.seek(0)
-            yield {"Body": file, "ContentLength": size, "ContentMD5": base64.b64encode(digest).decode()}
+    with (
+        explained("the scratch folder"),
+        io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file,
+    ):
+        digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).digest()
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        yield {"Body": file, "ContentLength": size, "ContentMD5": base64.b64encode(digest).decode()}
 
 
 def put_scratch(bucket: Bucket, key: str, content: bytes | Path) -> Reply:
@@ -91,7 +94,7 @@ class Upload:
             span = {"CopySource": source, "CopySourceRange": f"bytes={start}-{start + length - 1}"}
             self.bucket.call("upload_part_copy", self.key, UploadId=self.id, PartNumber=number, **span)
 
-        self._fill(copy_part, size, 32 * PART_SIZE)
+        self._fill(copy_part, size, COPY_PART_SIZE)
 
     def completion(self, size: int) -> dict[str, Any]:
         """The arguments that complete the upload, if the server holds all of it."""
