@@ -68,7 +68,8 @@ def same_bits(one: pa.ChunkedArray, other: pa.ChunkedArray) -> bool:
     if one.type != other.type:
         return False
     if pa.types.is_dictionary(one.type):
-        return bool(one.equals(other) or one.cast(pa.large_binary()).equals(other.cast(pa.large_binary())))
+        mine, theirs = single(one), single(other)
+        return bool(mine.equals(theirs) or mine.equals(recode(theirs, mine.dictionary)))
     if one.type.num_fields:
         return _same_leaves(single(one), single(other))
     if (bits := _FLOAT_BITS.get(one.type)) is not None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from retention_agent.errors import FileError
-from retention_agent.formats.parquet import footer, thrift
+from retention_agent.formats.parquet import encoder, footer, thrift
 from retention_agent.formats.parquet.form import Form
 from retention_agent.formats.parquet.spec import MAGIC, Chunk, File, Group, Meta, OffsetIndex
 from retention_agent.formats.parquet.thrift import Struct
@@ -65,7 +65,7 @@ class Assembly:
                     )
         for chunk in group[Group.CHUNKS]:
             meta = chunk[Chunk.META]
-            if Meta.BLOOM in meta:
+            if meta.get(Meta.BLOOM):
                 meta[Meta.BLOOM] = self._copy(origin, meta[Meta.BLOOM], meta[Meta.BLOOM_LENGTH], pending)
         self._write(pending)
         group[Group.OFFSET] = start
@@ -74,10 +74,10 @@ class Assembly:
         self._groups.append(_Placed(thrift.encode(group), indexes))
         return self._groups[-1].encoded
 
-    def finish(self, writer: Struct) -> None:
-        """Write the footer, and see that the disk has every byte. `writer` is the encoder's own footer."""
+    def finish(self) -> None:
+        """Write the footer, and see that the disk has every byte."""
         form = self._form
-        ending = {key: writer[key] for key in (File.CREATED_BY, File.COLUMN_ORDERS) if key in writer}
+        ending = dict(encoder.writer_fields(form.schema))
         ending |= {File.VERSION: form.version, File.SCHEMA: form.schema.encoded, File.ROWS: self.rows}
         ending |= {File.GROUPS: [self._with_indexes(placed) for placed in self._groups]}
         self._write(footer.frame(ending | footer.metadata_field(form.metadata)))

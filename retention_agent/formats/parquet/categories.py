@@ -4,8 +4,9 @@ A category leaves the file with its last row. The part records the order without
 a later deletion could not reach there.
 """
 
+import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,17 +26,30 @@ Order = list[int] | None
 _MOST_BYTES = 16_000_000
 """Labels beyond this are ordinary strings that happen to be dictionary-encoded."""
 _MOST_UNORDERED = 1_000
+_CARRIED = b"retention_agent.category_orders"
+"""In a partly restored file, the orders that its remaining parts are too new to know."""
 
 
 @dataclass(frozen=True)
 class Census:
     labels: list[bytes]
-    leaving: set[bytes]
-    """The labels that only the taken rows have."""
+    taken: set[bytes]
+    """The labels of the taken rows."""
+    others: set[bytes]
 
     @property
-    def staying(self) -> pa.Array:
-        return _to_arrow([label for label in self.labels if label not in self.leaving])
+    def leaving(self) -> set[bytes]:
+        return self.taken - self.others
+
+    def for_others(self) -> pa.Array:
+        return self._without(self.leaving)
+
+    def for_taken(self) -> pa.Array:
+        """Labels that no row has go both ways, since a file without rows can't keep them."""
+        return self._without(self.others - self.taken)
+
+    def _without(self, gone: set[bytes]) -> pa.Array:
+        return _to_arrow([label for label in self.labels if label not in gone])
 
     def order(self, ordered: bool) -> Order:
         if self.labels == sorted(self.labels):
@@ -67,22 +81,31 @@ def census(source: Source, name: str, ids: BitMap, taken: BitMap) -> Census | No
             for found, rows in ((going, mask), (staying, ~mask)):
                 used = arrays.used_codes(pc.take(coded, arrays.to_arrow(np.flatnonzero(rows))))
                 found.update(entries[code] for code in np.flatnonzero(used))
-    return Census(list(labels), going - staying)
+    return Census(list(labels), going, staying)
 
 
-def reunite(sources: Sequence[Source], name: str, orders: Sequence[Order]) -> pa.Array | None:
-    """The labels of a hot file and its parts, in the order that the parts recorded, oldest first."""
-    labels: dict[bytes, None] = {}
-    for source in sources:
-        counted = census(source, name, BitMap(), BitMap())
-        if counted is None:
-            return None
-        labels |= dict.fromkeys(counted.labels)
-    if not orders or not (orders[0] is None or orders[0]):
-        return _to_arrow(list(labels))
-    if orders[0] is None:
-        return _to_arrow(sorted(labels))
-    return _to_arrow(_arrange(list(labels), orders[0]))
+def reunite(
+    form: Form, sources: Sequence[Source], recorded: Sequence[Mapping[str, Order]]
+) -> tuple[Form, dict[str, pa.Array]]:
+    """The categories of a hot file, which comes first, and its parts, in the order that those recorded."""
+    recorded = [*recorded, form.document(_CARRIED), sources[0].outline.document(_CARRIED)]
+    found, carried = {}, {}
+    for name, ordered in categorical(form).items():
+        holders = (source for source in sources if name in source.schema.columns)
+        counts = [census(source, name, BitMap(), BitMap()) for source in holders]
+        if None in counts:
+            continue
+        lists = [counted.labels for counted in counts if counted]
+        labels = list(dict.fromkeys(label for one in lists for label in one))
+        orders = [one[name] for one in recorded if name in one]
+        # Labels only leave, so the longest record is the oldest.
+        order = max((one for one in orders if one is not None), key=len, default=None)
+        if name not in sources[0].schema.columns or len(labels) > len(lists[0]):
+            labels = sorted(labels) if order is None and orders else _arrange(labels, order or [])
+        if ordered and order and set(order).difference(map(zlib.crc32, labels)):
+            carried[name] = order
+        found[name] = _to_arrow(labels)
+    return form.put(_CARRIED, json.dumps(carried).encode() if carried else None), found
 
 
 def forget(order: Order, labels: set[bytes]) -> Order:

@@ -12,8 +12,13 @@ from retention_agent.formats.parquet import arrays, footer
 from retention_agent.formats.parquet.form import Form
 from retention_agent.formats.parquet.schema import Schema
 from retention_agent.formats.parquet.settings import DICTIONARY
-from retention_agent.formats.parquet.spec import Converted, Element
+from retention_agent.formats.parquet.spec import Converted, Element, File
+from retention_agent.formats.parquet.thrift import Struct
 
+SIGNATURE = b"(build retention-agent)"
+
+_PAGE_ROWS = 1 << 17
+"""Statistics cost by the page. With a page index pages keep pyarrow's smaller size, to be worth skipping."""
 _BLOOM_FALSE_POSITIVES = 0.01
 _BLOOM_BITS_A_VALUE = 11
 _LEVELS = {"ZSTD": 1, "GZIP": 6}
@@ -46,11 +51,23 @@ def encode(table: pa.Table, form: Form) -> pa.Buffer:
 
 
 @lru_cache(maxsize=16)
-def _written_paths(schema: Schema) -> list[str]:
-    """What pyarrow calls each leaf, having seen that it stores each one as `schema` does."""
+def writer_fields(schema: Schema) -> Struct:
+    """The fields of a footer that speak of the encoder: its name, and the order of its statistics."""
+    written = footer.read_footer(pa.BufferReader(_empty_file(schema)), {})
+    name = written[File.CREATED_BY] + b" " + SIGNATURE
+    return {File.CREATED_BY: name, File.COLUMN_ORDERS: written[File.COLUMN_ORDERS]}
+
+
+def _empty_file(schema: Schema) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     pq.ParquetWriter(sink, stored_schema(schema), store_schema=False).close()
-    written = pq.read_metadata(pa.BufferReader(sink.getvalue())).schema
+    return sink.getvalue()
+
+
+@lru_cache(maxsize=16)
+def _written_paths(schema: Schema) -> list[str]:
+    """What pyarrow calls each leaf, having seen that it stores each one as `schema` does."""
+    written = pq.read_metadata(pa.BufferReader(_empty_file(schema))).schema
     wanted = footer.open_as(pa.BufferReader(b""), footer.stored_view(schema, [])).metadata.schema
     if list(map(_storage, written)) != list(map(_storage, wanted)):
         raise FileError("pyarrow can't store its columns as they are stored now")
@@ -90,6 +107,7 @@ def _options(form: Form, rows: int) -> dict[str, Any]:
         "column_encoding": encodings or None,
         "write_statistics": [path for path, one in each.items() if one.statistics and path in comparable],
         "bloom_filter_options": blooms or None,
+        "max_rows_per_page": None if settings.page_index else _PAGE_ROWS,
         "write_page_index": settings.page_index,
         "write_page_checksum": settings.checksums,
         "sorting_columns": [pq.SortingColumn(numbers[path], *how) for path, *how in settings.sorting] or None,

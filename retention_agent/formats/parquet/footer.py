@@ -1,5 +1,6 @@
 """Reading and making footers, and opening a file under a footer other than its own."""
 
+import sys
 from collections.abc import Collection, Sequence
 
 import pyarrow as pa
@@ -19,8 +20,8 @@ Metadata = tuple[tuple[bytes, bytes | None], ...]
 _READ_BUFFER = 1 << 16
 
 
-def read_footer(file: pa.NativeFile, groups: Shape | None = None) -> Struct:
-    """The file's footer, with its row groups decoded as far as `groups` says."""
+def read_footer(file: pa.NativeFile, groups: Shape, eager: int = sys.maxsize) -> Struct:
+    """The file's footer. Its row groups are decoded to `groups`, unless it is longer than `eager`."""
     size = file.size()
     tail = file.read_at(8, size - 8) if size >= 12 else b""
     length = int.from_bytes(tail[:4], "little")
@@ -28,7 +29,9 @@ def read_footer(file: pa.NativeFile, groups: Shape | None = None) -> Struct:
         raise FileError("it is encrypted Parquet; exclude it from the source")
     if tail[4:] != MAGIC or length > size - 12:
         raise FileError("it has no Parquet footer: it is cut short, still being written, or not Parquet")
-    footer = thrift.decode(file.read_at(length, size - 8 - length), {File.GROUPS: groups})[0]
+    footer = thrift.decode(
+        file.read_at(length, size - 8 - length), {File.GROUPS: groups if length <= eager else None}
+    )[0]
     if File.ENCRYPTION in footer:
         raise FileError("it has encrypted Parquet columns; exclude it from the source")
     return footer

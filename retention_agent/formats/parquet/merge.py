@@ -75,10 +75,6 @@ def _assemble(ids: Ids, batches: Sequence[Batch], schema: pa.Schema) -> pa.Table
         holders = tuple(number for number, found in enumerate(offered) if field.name in found)
         if holders not in picks:
             picks[holders] = _picks(ids, [batches[number][0] for number in holders])
-        if any(offered[number][field.name].type != field.type for number in holders):
-            raise FileError(
-                f"its column {field.name!r} has another type in the archive: its owner changed it"
-            )
         chunks = [chunk for number in holders for chunk in offered[number][field.name].chunks]
         column, pick = pa.chunked_array(chunks, field.type), picks[holders]
         column = column if pick is None else pc.take(column, pick, boundscheck=False)

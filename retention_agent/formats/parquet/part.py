@@ -7,6 +7,7 @@ import json
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -84,6 +85,7 @@ def _describe(origin: Origin) -> dict[str, Any]:
     }
 
 
+@lru_cache(maxsize=8)
 def _pack(data: bytes) -> str:
     return base64.b64encode(zlib.compress(data)).decode()
 

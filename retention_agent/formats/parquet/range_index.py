@@ -7,6 +7,7 @@ stores any other index, and a range again when all its rows are back.
 
 import json
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from retention_agent.formats.parquet.form import ARROW, PANDAS, Form
@@ -34,9 +35,9 @@ def as_column(form: Form) -> Form:
     index = _descriptor(form)
     if index is None:
         return form
-    label, taken = index.get("name"), {name.lower() for name in form.names}
-    spare = (f"__index_level_{level}__" for level in range(len(taken) + 1))
-    name = next(one for one in (label, *spare) if isinstance(one, str) and one.lower() not in taken)
+    # Not the index's own name, which a column can share: that column may be dropped and come back.
+    spare = (f"__index_level_{level}__" for level in count())
+    label, name = index.get("name"), next(one for one in spare if one not in form.names)
     before = {key.decode(): value.decode() for key in (PANDAS, ARROW) if (value := form.get(key))}
     column = {"name": label, "field_name": name, "pandas_type": "int64", "numpy_type": "int64"}
     pandas = form.document(PANDAS)

@@ -1,22 +1,25 @@
 """Putting parts back: one pass over the hot file and all the parts, in order of row id."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import BATCH_BYTES, ROW_ID, Layout
-from retention_agent.formats.parquet import arrays, categories, encoder, range_index, typed
+from retention_agent.formats.parquet import arrays, categories, encoder, range_index, reuse, typed
 from retention_agent.formats.parquet.form import Form
 from retention_agent.formats.parquet.merge import Batch, Cursor, merge
 from retention_agent.formats.parquet.part import Origin, read_origin
 from retention_agent.formats.parquet.sink import workshop
 from retention_agent.formats.parquet.source import Source
-from retention_agent.formats.parquet.split import group_starts
+from retention_agent.formats.parquet.split import group_starts, part_ids
 
 _APPENDED = 1 << 40
 """Rows that the owner appended are numbered from here, after every real id."""
@@ -33,31 +36,43 @@ def rebuild(hot: Source, ids: BitMap, parts: Sequence[Source], out: Path) -> Lay
     form = _target(hot, origins, rows, appended=hot.rows > len(ids))
 
     sources = [hot, *parts]
-    labels = {}
-    for name in categories.categorical(form):
-        holders = [source for source in sources if name in source.schema.columns]
-        orders = [origin.orders[name] for origin in reversed(origins) if name in origin.orders]
-        if (found := categories.reunite(holders, name, orders)) is not None:
-            labels[name] = found
+    form, labels = categories.reunite(form, sources, [origin.orders for origin in origins])
     coded = frozenset(_repetitive(sources, form) | set(labels))
 
+    untouched = {}
+    if len(hot.group_rows) > 1:
+        untouched = reuse.untouched_groups(hot, ids, BitMap().union(*map(part_ids, parts)), form)
+    breaks = set(untouched)
+    if form.settings.sorting:
+        breaks.update(group_starts(hot, ids), *(origin.group_starts for origin in origins))
+
     budget = BATCH_BYTES // len(sources)
-    cursors = [Cursor(_hot_batches(hot, ids, coded, budget), has_rows=True)]
+    cursors = [Cursor(_hot_batches(hot, ids, coded, budget, set(untouched.values())), has_rows=True)]
     cursors += [Cursor(_part_batches(p, coded, budget), has) for p, has in zip(parts, whole, strict=True)]
-    starts = {start for origin in origins for start in origin.group_starts}.union(group_starts(hot, ids))
-    breaks = np.array(sorted(starts) if form.settings.sorting else [], np.int64)
     with workshop() as shop:
         sink = shop.sink(out, form, rows, labels)
-        last = -1
-        for merged, table in merge(cursors, encoder.stored_schema(form.schema, coded)):
-            done = 0
-            for at in np.searchsorted(merged, breaks[(breaks > last) & (breaks <= merged[-1])]).tolist():
-                sink.write(table.slice(done, at - done))
+        for item in _interleave(merge(cursors, encoder.stored_schema(form.schema, coded)), sorted(breaks)):
+            if not isinstance(item, int):
+                sink.write(item)
+            elif item in untouched:
+                sink.copy(hot, untouched[item], coded)
+            else:
                 sink.end_group()
-                done = at
-            sink.write(table.slice(done))
-            last = merged[-1]
     return typed.layout_of(form)
+
+
+def _interleave(batches: Iterator[Batch], breaks: list[int]) -> Iterator[pa.Table | int]:
+    """The rows, with each break just before the first row whose id is not less."""
+    waiting = deque(breaks)
+    for ids, table in batches:
+        done = 0
+        while waiting and waiting[0] <= ids[-1]:
+            at = int(np.searchsorted(ids, waiting[0]))
+            yield table.slice(done, at - done)
+            yield waiting.popleft()
+            done = at
+        yield table.slice(done)
+    yield from waiting
 
 
 def _target(hot: Source, origins: Sequence[Origin], rows: int, appended: bool) -> Form:
@@ -67,8 +82,9 @@ def _target(hot: Source, origins: Sequence[Origin], rows: int, appended: bool) -
         form = range_index.as_range(form)
         if appended or rows != len(range_index.labels(form) or ()):
             form = range_index.as_column(form)
-    if extra := [name for name in typed.visible(hot.outline) if name not in form.schema.columns]:
-        raise FileError(f"its column {extra[0]!r} is not in the archive's schema: its owner changed it")
+    for name in typed.visible(hot.outline):
+        if hot.schema.columns[name] != form.schema.columns.get(name):
+            raise FileError(f"its column {name!r} is not as the archive knows it: its owner changed it")
     return replace(form, settings=replace(form.settings, sorting=())) if appended else form
 
 
@@ -77,13 +93,15 @@ def _repetitive(sources: Sequence[Source], form: Form) -> set[str]:
     return max(sources, key=lambda source: source.rows).repetitive().intersection(form.names)
 
 
-def _hot_batches(hot: Source, ids: BitMap, coded: frozenset[str], budget: int) -> Iterator[Batch]:
-    start = 0
-    for table in hot.stored(coded, budget=budget):
-        known = rowset.window(ids, start, len(table))
-        appended = _APPENDED + np.arange(start + len(known), start + len(table))
-        start += len(table)
-        yield np.concatenate([known, appended]), table
+def _hot_batches(
+    hot: Source, ids: BitMap, coded: frozenset[str], budget: int, skip: set[int]
+) -> Iterator[Batch]:
+    for number, start in enumerate(accumulate(hot.group_rows[:-1], initial=0)):
+        for table in () if number in skip or not hot.rows else hot.stored(coded, None, [number], budget):
+            known = rowset.window(ids, start, len(table))
+            appended = _APPENDED + np.arange(start + len(known), start + len(table))
+            start += len(table)
+            yield np.concatenate([known, appended]), table
 
 
 def _part_batches(part: Source, coded: frozenset[str], budget: int) -> Iterator[Batch]:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import count
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from retention_agent.errors import FileError
 from retention_agent.formats.base import BATCH_BYTES
-from retention_agent.formats.parquet import arrays, encoder, footer
+from retention_agent.formats.parquet import arrays, encoder, footer, thrift
 from retention_agent.formats.parquet.assembly import MISMATCH, Assembly
 from retention_agent.formats.parquet.form import Form
-from retention_agent.formats.parquet.spec import File
+from retention_agent.formats.parquet.source import Source
+from retention_agent.formats.parquet.spec import File, Group
 from retention_agent.formats.parquet.thrift import Struct
 
 GROUP_BYTES = 4 * BATCH_BYTES
@@ -25,6 +30,18 @@ GROUP_BYTES = 4 * BATCH_BYTES
 _GROUP_ROWS = 1 << 20
 _THREADS = 2
 _SMALL_BYTES = 1_000_000
+
+
+class _Turn(NamedTuple):
+    """A row group's place in the queue for its file."""
+
+    after: Event | None
+    done: Event
+
+    def wait(self) -> None:
+        # The pool starts tasks in order, so the one waited for is already running.
+        if self.after:
+            self.after.wait()
 
 
 class Workshop:
@@ -76,11 +93,10 @@ class Sink:
         self._most_rows = form.settings.group_rows or _GROUP_ROWS
         self._held: list[pa.Table] = []
         self._held_rows = self._held_bytes = 0
-        self._previous: Event | None = None
-        self._writer: Struct = {}
+        self._turn: _Turn | None = None
 
     def write(self, table: pa.Table) -> None:
-        row_bytes = table.get_total_buffer_size() / max(len(table), 1)
+        row_bytes = table.nbytes / max(len(table), 1)
         while len(table):
             room = self._most_rows - self._held_rows
             head, table = table.slice(0, room), table.slice(min(room, len(table)))
@@ -93,50 +109,82 @@ class Sink:
     def end_group(self, last: bool = False) -> None:
         if self._held:
             table = pa.concat_tables(self._held)
-        elif last and self._previous is None:
+        elif last and self._turn is None:
             # An empty row group still records the codecs.
             schema = encoder.stored_schema(self._form.schema)
             table = pa.Table.from_batches([], schema)
         else:
             return
-        previous, placed, size = self._previous, Event(), self._held_bytes
-        self._previous, self._held, self._held_rows, self._held_bytes = placed, [], 0, 0
-        self._shop.run(lambda: self._write_group(table, previous, placed), size)
+        size, self._held, self._held_rows, self._held_bytes = self._held_bytes, [], 0, 0
+        self._shop.run(partial(self._encode_group, table, self._next_turn()), size)
+
+    def copy(self, source: Source, number: int, coded: Collection[str]) -> None:
+        """Add one of the source's row groups as it is."""
+        self.end_group()
+        group = thrift.decode(source.encoded_groups[number], footer.GROUP)[0]
+        values = source.stored(coded, groups=[number])
+        task = partial(self._copy_group, source.file, group, values, coded, self._next_turn())
+        self._shop.run(task, group[Group.BYTES])
 
     def finish(self) -> None:
         if self._assembly.rows != self._expected:
             raise FileError(MISMATCH)
-        self._assembly.finish(self._writer)
+        self._assembly.finish()
 
-    def _write_group(self, table: pa.Table, previous: Event | None, placed: Event) -> None:
+    def _next_turn(self) -> _Turn:
+        self._turn = _Turn(self._turn and self._turn.done, Event())
+        return self._turn
+
+    def _encode_group(self, table: pa.Table, turn: _Turn) -> None:
         try:
             table = encoder.prepare(table, self._categories)
             with pa.BufferReader(encoder.encode(table, self._form)) as encoded:
-                written = footer.read_footer(encoded, footer.GROUP)
-                # The pool starts tasks in order, so the one waited for is already running.
-                if previous:
-                    previous.wait()
-                group = self._assembly.add(encoded, written[File.GROUPS][0])
-                self._writer = written
+                (group,) = footer.read_footer(encoded, footer.GROUP)[File.GROUPS]
+                turn.wait()
+                placed = self._assembly.add(encoded, group)
         finally:
-            placed.set()
-        self._check(table, group)
+            turn.done.set()
+        coded = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+        with self._read_back(placed, coded) as reader:
+            # Column by column, a large group is never in memory twice.
+            small = table.get_total_buffer_size() < _SMALL_BYTES
+            back = reader.read_all(use_threads=False).columns if small else map(reader.read_column, count())
+            _compare(table.columns, back)
 
-    def _check(self, table: pa.Table, group: bytes) -> None:
-        """Decode a row group from the file, by the very entry that the footer gets, and compare."""
+    def _copy_group(
+        self,
+        file: pa.NativeFile,
+        group: Struct,
+        values: Iterator[pa.Table],
+        coded: Collection[str],
+        turn: _Turn,
+    ) -> None:
+        try:
+            turn.wait()
+            placed = self._assembly.add(file, group)
+        finally:
+            turn.done.set()
+        with self._read_back(placed, coded) as reader:
+            batches = None
+            for table in values:
+                reader.set_batch_size(len(table))
+                batches = batches or reader.iter_batches(len(table), [0], use_threads=False)
+                _compare(table.columns, pa.Table.from_batches([next(batches)]).columns)
+
+    @contextmanager
+    def _read_back(self, group: bytes, coded: Collection[str]) -> Iterator[pq.ParquetReader]:
+        """A row group from the disk, found by the very entry that the footer gets."""
         schema = self._form.schema
-        coded = schema.leaf_numbers(
-            [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
-        )
+        view = footer.stored_view(schema, [group], encoder.writer_fields(schema)[File.CREATED_BY])
         try:
             with pa.OSFile(bytes(self._assembly.path)) as file:
-                reader = footer.open_as(file, footer.stored_view(schema, [group]), coded)
-                same = all(
-                    arrays.same_bits(values, reader.read_column(n)) for n, values in enumerate(table.columns)
-                )
-        except (OSError, pa.ArrowInvalid) as error:
+                yield footer.open_as(file, view, schema.leaf_numbers(coded))
+        except (OSError, pa.ArrowInvalid, StopIteration) as error:
             if isinstance(error, OSError) and error.errno:
                 raise
             raise FileError(MISMATCH) from error
-        if not same:
-            raise FileError(MISMATCH)
+
+
+def _compare(columns: list[pa.ChunkedArray], back: Iterable[pa.ChunkedArray]) -> None:
+    if not all(map(arrays.same_bits, columns, back)):
+        raise FileError(MISMATCH)

@@ -21,7 +21,9 @@ from retention_agent.formats.parquet.spec import Chunk, File, Group, Meta, Physi
 from retention_agent.formats.parquet.thrift import Struct
 
 _PROBE_ROWS = 256
-_CACHED_CHUNKS = 20_000
+_EAGER_FOOTER_BYTES = 4_000_000
+"""Decoded, a footer takes about fifteen times its length. A longer one is decoded a row group at a time."""
+_FEWEST_CODED_ROWS = 10_000
 _MOST_CODED_LEAVES = 200
 """Each batch has its own copy of a dictionary, which is too dear for the short batches of a wide file."""
 
@@ -29,15 +31,21 @@ _MOST_CODED_LEAVES = 200
 class Source:
     def __init__(self, file: pa.NativeFile) -> None:
         self.file = file
-        self.footer = footer.read_footer(file)
+        self.footer = footer.read_footer(file, {**footer.GROUP, thrift.ENCODED: None}, _EAGER_FOOTER_BYTES)
         self.schema = parse(self.footer[File.SCHEMA])
         if self.schema.repeats_a_name:
             raise FileError("two of its columns have the same name; rename one")
         metadata = footer.decode_metadata(self.footer.get(File.METADATA))
         self.outline = Form(self.schema, metadata, self.footer[File.VERSION], Settings())
         """Its form without the writer's settings, which only a rewrite needs."""
-        self._groups: dict[int, Struct] = {}
-        self.group_rows = [self.group(number)[Group.ROWS] for number in range(len(self.footer[File.GROUPS]))]
+        self._groups: list[Struct | bytes] = self.footer[File.GROUPS]
+        self.encoded_groups = [one if isinstance(one, bytes) else one[thrift.ENCODED] for one in self._groups]
+        self._latest = (-1, Struct())
+        self.group_rows: list[int] = []
+        for group in self.groups():
+            self.group_rows.append(group[Group.ROWS])
+            if any(chunk.get(Chunk.FILE) for chunk in group[Group.CHUNKS]):
+                raise FileError("it only summarises other Parquet files; exclude it from the source")
         self.rows: int = sum(self.group_rows)
 
     @cached_property
@@ -45,23 +53,21 @@ class Source:
         return replace(self.outline, settings=observe(self.file, self.schema, self.groups()))
 
     def group(self, number: int) -> Struct:
-        group = self._groups.get(number)
-        if group is None:
-            group = thrift.decode(self.footer[File.GROUPS][number], footer.GROUP)[0]
-            if any(chunk.get(Chunk.FILE) for chunk in group[Group.CHUNKS]):
-                raise FileError("it only summarises other Parquet files; exclude it from the source")
-            if len(self._groups) * len(self.schema.leaves) < _CACHED_CHUNKS:
-                self._groups[number] = group
-        return group
+        group, latest = self._groups[number], self._latest
+        if not isinstance(group, bytes):
+            return group
+        if latest[0] != number:
+            self._latest = latest = number, thrift.decode(group, footer.GROUP)[0]
+        return latest[1]
 
     def groups(self) -> Iterator[Struct]:
-        return map(self.group, range(len(self.group_rows)))
+        return map(self.group, range(len(self._groups)))
 
     def repetitive(self) -> set[str]:
         """The string columns that are quicker to handle as dictionary codes."""
         leaves = self.schema.leaves
         found = {n for n, leaf in enumerate(leaves) if leaf.flat and leaf.physical == Physical.BYTES}
-        if len(leaves) > _MOST_CODED_LEAVES:
+        if not found or len(leaves) > _MOST_CODED_LEAVES or self.rows < _FEWEST_CODED_ROWS:
             return set()
         for group in self.groups():
             metas = {number: group[Group.CHUNKS][number][Chunk.META] for number in found}
@@ -84,20 +90,26 @@ class Source:
         """Stored values, with the columns in `coded` as dictionaries. No batch spans row groups."""
         leaves = self.schema.leaf_numbers(self.schema.columns if names is None else names)
         for number in range(len(self.group_rows)) if groups is None else groups:
-            group, writer = self.footer[File.GROUPS][number], self.footer.get(File.CREATED_BY, b"")
+            group, writer = self.encoded_groups[number], self.footer.get(File.CREATED_BY, b"")
             view = footer.stored_view(self.schema, [group], writer)
             reader = footer.open_as(self.file, view, self.schema.leaf_numbers(coded))
-            for batch in self.batches(reader, 0, number, leaves, budget):
+            for batch in self.batches(reader, 0, number, leaves, budget, coded):
                 yield pa.Table.from_batches([batch])
 
     def batches(
-        self, reader: pq.ParquetReader, position: int, number: int, leaves: list[int], budget: int
+        self,
+        reader: pq.ParquetReader,
+        position: int,
+        number: int,
+        leaves: list[int],
+        budget: int,
+        coded: Collection[str] = (),
     ) -> Iterator[pa.RecordBatch]:
         """Row group `number`, which `reader` has at `position`, in batches of about `budget` bytes."""
         left = self.group_rows[number]
         if not left:
             return
-        size, certain = self._decoded_size(number, leaves)
+        size, certain = self._decoded_size(number, leaves, coded)
         most = max(1, min(left, budget * left // max(size, left)))
         first = most if certain or left <= 16 * _PROBE_ROWS else min(most, _PROBE_ROWS)
         for batch in reader.iter_batches(first, [position], leaves, use_threads=False):
@@ -109,14 +121,14 @@ class Source:
         if left:
             raise FileError("it is damaged: a row group has other rows than its footer says")
 
-    def _decoded_size(self, number: int, leaves: list[int]) -> tuple[int, bool]:
+    def _decoded_size(self, number: int, leaves: list[int], coded: Collection[str]) -> tuple[int, bool]:
         """A row group's size in memory, and whether the footer can tell: strings may expand."""
         chunks = self.group(number)[Group.CHUNKS]
         size, certain = 0, True
         for at in leaves:
             leaf, meta = self.schema.leaves[at], chunks[at][Chunk.META]
             size += leaf.width * meta[Meta.VALUES]
-            if leaf.physical == Physical.BYTES:
+            if leaf.physical == Physical.BYTES and leaf.path[0] not in coded:
                 sizes = thrift.decode(meta.get(Meta.SIZES, b"\0"))[0]
                 size += sizes.get(Sizes.DECODED, meta[Meta.BYTES])
                 certain &= Sizes.DECODED in sizes

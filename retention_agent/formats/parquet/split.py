@@ -1,5 +1,6 @@
 """Taking rows and cells out of a file, or rows out of a part."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -11,7 +12,8 @@ from pyroaring import BitMap
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID, Cut, Layout, Outputs
-from retention_agent.formats.parquet import arrays, categories, range_index, typed
+from retention_agent.formats.parquet import arrays, categories, range_index, reuse, typed
+from retention_agent.formats.parquet.categories import Census
 from retention_agent.formats.parquet.form import Form
 from retention_agent.formats.parquet.part import Origin, part_form, read_origin, with_ids
 from retention_agent.formats.parquet.sink import Sink, workshop
@@ -31,24 +33,30 @@ def split(source: Source, cut: Cut, out: Outputs) -> Layout:
     after = _after(before, cut)
 
     ordered = categories.categorical(before)
-    counts = {
-        name: counted
-        for name in ordered
-        if (counted := categories.census(source, name, cut.ids, _taken(cut, name)))
-    }
+    counts = _censuses(source, ordered, cut.ids, cut.rows)
+    blanked = [name for name in ordered if name in cut.columns]
+    cell_counts = _censuses(source, blanked, cut.ids, cut.cells)
+    hot_counts = counts | _censuses(source, blanked, cut.ids, cut.rows | cut.cells)
     orders = {name: counted.order(ordered[name]) for name, counted in counts.items()}
     origin = Origin(before, group_starts(source, cut.ids), orders)
     coded = source.repetitive() | set(counts)
+    untouched = set(reuse.untouched_groups(source, cut.ids, cut.rows | cut.cells, after).values())
 
     with workshop() as shop:
-        hot = shop.sink(out.hot, after, len(staying), {name: c.staying for name, c in counts.items()})
+        hot = shop.sink(out.hot, after, len(staying), {n: c.for_others() for n, c in hot_counts.items()})
         rows = cells = None
         if cut.rows:
-            rows = shop.sink(out.rows, part_form(origin, "rows", before.names), len(cut.rows), {})
+            kept = {name: counted.for_taken() for name, counted in counts.items()}
+            rows = shop.sink(out.rows, part_form(origin, "rows", before.names), len(cut.rows), kept)
         if cut.columns:
-            cells = shop.sink(out.cells, part_form(origin, "cells", cut.columns), len(cut.cells), {})
+            kept = {name: counted.for_taken() for name, counted in cell_counts.items()}
+            cells = shop.sink(out.cells, part_form(origin, "cells", cut.columns), len(cut.cells), kept)
         start = 0
-        for number in range(len(source.group_rows)):
+        for number, size in enumerate(source.group_rows):
+            if number in untouched:
+                hot.copy(source, number, coded)
+                start += size
+                continue
             for table in source.stored(coded, groups=[number]):
                 if labels is not None:
                     table = _with_labels(table, before.names[-1], labels[start : start + len(table)])
@@ -63,14 +71,12 @@ def split(source: Source, cut: Cut, out: Outputs) -> Layout:
 def scrub(part: Source, rows: BitMap, out: Path) -> None:
     kind, origin = read_origin(part)
     ids = part_ids(part)
-    orders = dict(origin.orders)
-    for name in orders.keys() & part.schema.columns.keys():
-        if orders[name] and (counted := categories.census(part, name, ids, rows)):
-            orders[name] = categories.forget(orders[name], counted.leaving)
+    counts = _censuses(part, origin.orders.keys() & part.schema.columns.keys(), ids, rows)
+    orders = origin.orders | {n: categories.forget(origin.orders[n], c.leaving) for n, c in counts.items()}
     form = part_form(replace(origin, orders=orders), kind, part.schema.columns)
     with workshop() as shop:
-        sink = shop.sink(out, form, len(ids - rows), {})
-        for table in part.stored(part.repetitive()):
+        sink = shop.sink(out, form, len(ids - rows), {n: c.for_others() for n, c in counts.items()})
+        for table in part.stored(part.repetitive() | set(counts)):
             sink.write(
                 arrays.pick(table, ~rowset.member(arrays.to_numpy(arrays.single(table[ROW_ID])), rows))
             )
@@ -117,8 +123,8 @@ def _after(before: Form, cut: Cut) -> Form:
     return replace(form, settings=form.settings.unsorted_by(cut.columns))
 
 
-def _taken(cut: Cut, name: str) -> BitMap:
-    return cut.rows | cut.cells if name in cut.columns else cut.rows
+def _censuses(source: Source, names: Iterable[str], ids: BitMap, taken: BitMap) -> dict[str, Census]:
+    return {name: counted for name in names if (counted := categories.census(source, name, ids, taken))}
 
 
 def _with_labels(table: pa.Table, name: str, labels: range) -> pa.Table:

@@ -13,6 +13,9 @@ Struct = dict[int, Any]
 Shape = Mapping[int, "Shape | None"]
 """The nested fields to decode, each with its own shape. None makes a list of still encoded structs."""
 
+ENCODED = -1
+"""In a shape, asks that the struct keep its own encoding under this key."""
+
 _FLAT: Shape = {}
 _WIDTHS = {BOOL: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}
 
@@ -24,7 +27,7 @@ def field(number: int, kind: int) -> int:
 def decode(data: bytes, shape: Shape = _FLAT, at: int = 0) -> tuple[Struct, int]:
     """The struct that starts at `at`, and where it ends. Raises IndexError if it is cut short."""
     struct: Struct = {}
-    base = 0
+    base, first = 0, at
     value: Any
     while head := data[at]:
         at += 1
@@ -56,6 +59,8 @@ def decode(data: bytes, shape: Shape = _FLAT, at: int = 0) -> tuple[Struct, int]
         else:
             value, at = decode_list(data, shape[key], at)
         struct[key] = value
+    if ENCODED in shape:
+        struct[ENCODED] = data[first : at + 1]
     return struct, at + 1
 
 

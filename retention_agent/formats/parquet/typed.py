@@ -63,7 +63,7 @@ def read(source: Source, form: Form, names: Sequence[str]) -> Iterator[pa.Record
         rows = pa.RecordBatch.from_arrays([pa.nulls(min(source.rows, BATCH_BYTES // 8))], [""]).select([])
         yield from (rows.slice(0, source.rows - at) for at in range(0, source.rows, len(rows) or 1))
         return
-    reader = _open(source.file, form, source.footer[File.GROUPS], source.footer.get(File.CREATED_BY, b""))
+    reader = _open(source.file, form, source.encoded_groups, source.footer.get(File.CREATED_BY, b""))
     leaves = source.schema.leaf_numbers(names)
     for number in range(len(source.group_rows)):
         for batch in source.batches(reader, number, number, leaves, BATCH_BYTES):
