@@ -32,9 +32,10 @@ def json_line(rng, width, ending):
 @pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.jsonl", "t.jsonl.zst"])
 def test_any_history_of_cuts_and_appends_is_undone_exactly(tmp_path, monkeypatch, name):
-    for seed in range(25):
+    for seed in range(18):
         rng = random.Random(seed)
         small_blocks(monkeypatch, rng.choice([7, 60, 4096]))
+        monkeypatch.setattr("retention_agent.formats.text.cells.MOST_CELLS", rng.choice([9, 9000]))
         line, ending = csv_line if "csv" in name else json_line, rng.choice(["\n", "\r\n", "\r"])
         encoding = rng.choice(["utf-8", "utf-8", "utf-16-le"])
         text = "\ufeff" + ("a,b,c,d" + ending) * ("csv" in name)

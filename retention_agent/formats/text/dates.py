@@ -5,6 +5,7 @@ from datetime import date
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from retention_agent.formats.text.arrays import Ints, to_numpy
 from retention_agent.formats.text.shapes import DATE, DIGITS, TIME, ZONED
@@ -22,7 +23,7 @@ _MONTHS = {name[:n]: i for i, name in enumerate(_NAMES.split(), 1) for n in (3, 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _YEAR = r"(?P<y>\d{4}|\d\d)"
 _CLOCK = (
-    r"(?:(?:T|,? +|:)(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d{1,6})0*)?)?"
+    r"(?:(?:T|,? +|:)(?P<H>\d\d?)(?::(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d{1,6})0*)?)?)?"
     r"(?:[ \u202f]?(?P<half>[ap])m)?"
     r" ?(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?(?P<sign>[-+])(?P<zh>[01]\d|2[0-3])(?::?(?P<zm>[0-5]\d))?)?)?"
 )
@@ -58,7 +59,7 @@ def parse_one(text: str, spelling: str) -> tuple[int, int]:
         return DIGITS, 0
     if not found["H"]:
         return DATE, (days - _EPOCH) * DAY
-    hour, minute, second = int(found["H"]), int(found["M"]), int(found["S"] or 0)
+    hour, minute, second = int(found["H"]), int(found["M"] or 0), int(found["S"] or 0)
     if hour > (12 if found["half"] else 23) or minute > 59 or second > 59:
         return DIGITS, 0
     if found["half"]:
@@ -76,12 +77,26 @@ def parse(strings: pa.StringArray, spelling: str) -> tuple[Ints, Ints]:
         return np.full(len(strings), DIGITS, np.uint8), np.zeros(len(strings), np.int64)
     try:
         # One value first: a cast that fails does so for each value, which is slow.
-        strings[:1].cast(TYPES[shape])
-        times = strings.cast(TYPES[shape])
+        _as_iso(strings[:1], spelling).cast(TYPES[shape])
+        times = _as_iso(strings, spelling).cast(TYPES[shape])
     except pa.ArrowInvalid:
         return _parse_distinct(strings, spelling)
     micros = to_numpy(times, np.int32).astype(np.int64) * DAY if shape == DATE else to_numpy(times, np.int64)
-    return np.full(len(strings), shape, np.uint8), micros
+    return np.where(micros < (1 - _EPOCH) * DAY, DIGITS, shape).astype(np.uint8), micros
+
+
+def _as_iso(strings: pa.StringArray, spelling: str) -> pa.StringArray:
+    """Zero-padded dates with a time, which are too many to read one by one, in Arrow's order."""
+    first = strings[0].as_py()
+    if len(first) <= len("2024-12-31") or first[4] == "-":
+        return strings
+    mark = re.escape(first[4] if first[:4].isdigit() else first[2])
+    if first[:4].isdigit():
+        return pc.replace_substring_regex(strings, rf"^(\d{{4}}){mark}(\d\d){mark}", r"\1-\2-")
+    if first[2] not in "-/." or spelling == "ymd":
+        return strings
+    order = r"\3-\2-\1" if spelling == "dmy" else r"\3-\1-\2"
+    return pc.replace_substring_regex(strings, rf"^(\d\d){mark}(\d\d){mark}(\d{{4}})", order)
 
 
 def _parse_distinct(strings: pa.StringArray, spelling: str) -> tuple[Ints, Ints]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +16,7 @@ from retention_agent.formats.text.arrays import from_numpy, joined
 from retention_agent.formats.text.cells import Syntax
 from retention_agent.formats.text.records import find_rows, reading
 from retention_agent.formats.text.survey import Surveyor
-from retention_agent.formats.text.threads import in_order
+from retention_agent.formats.text.threads import each_in_order
 from retention_agent.formats.text.values import read_block
 from retention_agent.policy.model import CsvOptions
 
@@ -45,7 +44,7 @@ class TextFormat:
     ) -> Iterator[pa.RecordBatch]:
         work = partial(read_block, self.syntax, layout, layout.names if columns is None else columns)
         with reading(path, layout) as reader:
-            yield from chain.from_iterable(in_order(work, reader.blocks()))
+            yield from each_in_order(work, reader.blocks())
 
     def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
         return rewrite.split(self.syntax, path, layout, cut, out)

@@ -97,7 +97,7 @@ def merge(reader: Reader, ids: BitMap, pieces: Sequence[Piece], write: Callable[
             continue
         for piece in group:
             about = about_part(piece.path)
-            preamble = about.preamble + preamble[about.hot_preamble :]
+            preamble = about.preamble + preamble[len(about.hot_preamble) :]
             merged = _with_cells(merged, chunks_of(piece.path), about)
     write(memoryview(preamble))
     rows, unended = 0, False

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -52,15 +53,18 @@ class About:
 
     layout: Layout
     preamble: bytes
+    hot_preamble: bytes
+    """The preamble after the cut."""
     columns: tuple[str, ...] = ()
-    hot_preamble: int = 0
-    """The length of the preamble after the cut."""
+    """The columns that a cells part took."""
     last: tuple[int, int] | None = None
     """The id and new length of the hot file's last record, if it was changed: the owner may write onto it."""
 
     def dump(self) -> str:
-        preamble = self.preamble.decode(errors="surrogateescape")
-        return json.dumps(asdict(self) | {"version": VERSION, "preamble": preamble})
+        def plain(value: Any) -> Any:
+            return value.decode(errors="surrogateescape") if isinstance(value, bytes) else vars(value)
+
+        return json.dumps({"version": VERSION} | vars(self), default=plain)
 
 
 @contextmanager
@@ -121,8 +125,8 @@ def about_part(path: Path) -> About:
         return About(
             Layout(stored["format"], columns, Dialect(**stored["dialect"])),
             found["preamble"].encode(errors="surrogateescape"),
+            found["hot_preamble"].encode(errors="surrogateescape"),
             tuple(found["columns"]),
-            found["hot_preamble"],
             tuple(found["last"]) if found["last"] else None,
         )
 

@@ -98,12 +98,12 @@ def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) ->
     with reading(path, layout) as reader, ExitStack() as stack:
         write = stack.enter_context(_writing_text(out.hot, layout, path, hot))
         preamble = _hot_preamble(syntax, reader, layout, cut)
-        about = About(layout, reader.preamble, cut.columns, len(preamble))
+        about = About(layout, reader.preamble, preamble, cut.columns)
         take: dict[str, Callable[[Chunk], None]] = {}
         if cut.columns:
             take["cells"] = stack.enter_context(writing(out.cells, about))
         if cut.rows:
-            take["rows"] = stack.enter_context(writing(out.rows, About(layout, reader.preamble)))
+            take["rows"] = stack.enter_context(writing(out.rows, replace(about, columns=())))
         original.update(reader.preamble)
         write(preamble)
         for whole, kept, taken in in_order(

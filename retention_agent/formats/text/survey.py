@@ -1,19 +1,20 @@
 """One pass that checks every row and judges every column."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
-from retention_agent.formats.base import Layout, Survey
+from retention_agent.formats.base import ROW_ID, Layout, Survey
 from retention_agent.formats.text.arrays import Ints, slices
 from retention_agent.formats.text.cells import Cells, Shapes, Syntax
 from retention_agent.formats.text.judge import Judge
 from retention_agent.formats.text.records import BadRecordError, Block, dialect_of, reading
 from retention_agent.formats.text.scan import NESTED
 from retention_agent.formats.text.shapes import MISSING
-from retention_agent.formats.text.threads import in_order
+from retention_agent.formats.text.threads import each_in_order
 from retention_agent.policy.model import CsvOptions
 
 
@@ -36,17 +37,15 @@ class Surveyor:
         self._rows = self._short_rows = 0
         self._cut_short = False
 
-    def _look(self, block: Block) -> list[tuple[Cells, list[str], Shapes]]:
+    def _look(self, block: Block) -> Iterator[tuple[Cells, list[str], Shapes]]:
         """The part of the work that needs no order, and so runs on any thread."""
         _check_text(block, self._layout)
-        found = []
         # One slot more than a row may fill shows the rows that are too wide.
         slots = max(dialect_of(self._layout).width + 1, len(self._judges))
         for cells in self._syntax.cells(block, self._layout, slots):
             self._syntax.check(cells, self._layout)
             names = [name for name in cells.slots if name not in self._judges or self._judges[name].readings]
-            found.append((cells, names, self._syntax.shapes(cells, names)))
-        return found
+            yield cells, names, self._syntax.shapes(cells, names)
 
     def _text(self, cells: Cells, name: str, shapes: Ints) -> pa.StringArray:
         return self._syntax.text(cells, name, shapes > MISSING).drop_null()
@@ -71,18 +70,21 @@ class Surveyor:
 
     def survey(self, path: Path, options: CsvOptions) -> Survey:
         with reading(path, self._layout) as reader:
-            for found in in_order(self._look, reader.blocks()):
-                for batch in found:
-                    self._see(*batch)
+            for batch in each_in_order(self._look, reader.blocks()):
+                self._see(*batch)
         ordered = {{".": "point", ",": "comma", None: ""}[options.decimal], options.date_order or ""}
         shown = set().union(*(judge.evidence for judge in self._judges.values()))
         usual = dialect_of(self._layout).delimiter != ";"
         verdicts = [judge.verdict(self._rows, ordered, shown, usual) for judge in self._judges.values()]
-        half_written = self._cut_short and self._short_rows == 1
+        unwritable = None
+        if self._cut_short and self._short_rows == 1:
+            unwritable = "its last line is incomplete: it may still be being written"
+        elif ROW_ID in self._judges:
+            unwritable = f"it has a column called {ROW_ID}, the name that archive parts use for row ids"
         return Survey(
             replace(self._layout, columns=tuple(verdict.column for verdict in verdicts)),
             self._rows,
             tuple(sorted({row for verdict in verdicts for row in verdict.witnesses})),
             {v.column.name: (v.times.least, v.times.greatest) for v in verdicts if v.times},
-            "its last line is incomplete: it may still be being written" if half_written else None,
+            unwritable,
         )

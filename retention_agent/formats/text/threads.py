@@ -34,6 +34,16 @@ def in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
             yield pending.popleft().result()
 
 
+def each_in_order(work: Callable[[T], Iterator[U]], items: Iterable[T]) -> Iterator[U]:
+    """For work with several results an item. Only the first two are made ahead, which bounds memory."""
+
+    def begin(item: T) -> Iterator[U]:
+        results = work(item)
+        return chain(list(islice(results, 2)), results)
+
+    return chain.from_iterable(in_order(begin, items))
+
+
 @contextmanager
 def behind(work: Callable[[T], object]) -> Iterator[Callable[[T], None]]:
     """`work`, done in order on another thread, at most two calls behind. Its errors reach the caller.

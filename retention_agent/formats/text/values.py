@@ -1,6 +1,6 @@
 """Cells as typed Arrow arrays, read the way the layout says."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -85,12 +85,16 @@ def _batch(syntax: Syntax, cells: Cells, columns: Sequence[Column]) -> pa.Record
     return pa.RecordBatch.from_arrays(arrays, [column.name for column in columns])
 
 
-def read_block(syntax: Syntax, layout: Layout, names: Sequence[str], block: Block) -> list[pa.RecordBatch]:
+def read_block(
+    syntax: Syntax, layout: Layout, names: Sequence[str], block: Block
+) -> Iterator[pa.RecordBatch]:
     if not names:
-        return [pa.RecordBatch.from_arrays([pa.nulls(len(block))], [""]).select([])]
+        yield pa.RecordBatch.from_arrays([pa.nulls(len(block))], [""]).select([])
+        return
     places = {name: place for place, name in enumerate(layout.names)}
     if unknown := [name for name in names if name not in places]:
         raise FileError(f"has no column {unknown[0]!r}")
     columns = [layout.columns[places[name]] for name in names]
     slots = max(places[name] for name in names) + 1
-    return [_batch(syntax, cells, columns) for cells in syntax.cells(block, layout, slots)]
+    for cells in syntax.cells(block, layout, slots):
+        yield _batch(syntax, cells, columns)
