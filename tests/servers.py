@@ -88,7 +88,7 @@ def _arguments(name, folder, port, master, volume, filer):
         *("server", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"),
         *(f"-master.port={master}", f"-volume.port={volume}", f"-filer.port={filer}"),
         *("-s3", f"-s3.port={port}", "-s3.port.iceberg=0"),
-        *("-master.volumeSizeLimitMB=64", "-volume.max=200"),
+        *("-master.volumeSizeLimitMB=1024", "-volume.max=200", "-filer.collection=all"),
         *(f"-filer.localSocket={folder}/f.sock", f"-s3.localSocket={folder}/s.sock"),
     ]
 
