@@ -82,6 +82,7 @@ WRITERS = {
     "pyarrow": with_pyarrow(),
     "old": with_pyarrow(
         version="1.0",
+        coerce_timestamps="us",
         allow_truncated_timestamps=True,
         data_page_version="1.0",
         use_compliant_nested_type=False,
