@@ -179,6 +179,8 @@ class Totals:
     files_thinned: int = 0
     tiers: tuple[TierTotal, ...] = ()
     loss_bound: float | None = None
+    overhead_bytes: int = 0
+    """The size of the reserve's copy and the baseline."""
 
     @property
     def archived_bytes(self) -> int:

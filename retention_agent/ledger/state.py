@@ -111,6 +111,7 @@ class State:
             files_thinned=sum(bool(file.takes) for file in self.files.values()),
             tiers=tiers,
             loss_bound=self.loss_bound if takes else None,
+            overhead_bytes=sum(part.content.size for part in (self.reserve, self.baseline) if part),
         )
 
 

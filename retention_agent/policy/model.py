@@ -106,6 +106,8 @@ class Source(Place):
     """How to read delimited text."""
     old_versions: Literal["keep", "purge"] = "keep"
     """In a versioned bucket, whether to remove the versions that a rewrite supersedes."""
+    price: Annotated[float, Field(ge=0)] | None = None
+    """Dollars per GB-month, for the estimate of savings. Default: 0.08 for a folder, 0.023 on S3."""
 
 
 class Tier(Place):
@@ -116,7 +118,10 @@ class Tier(Place):
     after: Duration | None = None
     """The time from archival at which parts move here. Every tier but the first needs it."""
     price: Annotated[float, Field(ge=0)] | None = None
-    """Dollars per GB-month, for the estimate of savings. Default: the storage class's list price."""
+    """Dollars per GB-month, for the estimate of savings. Default: the storage class's list price, or
+    0.015 for a folder."""
+    request_price: Annotated[float, Field(ge=0)] | None = None
+    """Dollars for writing 1,000 objects here. Default: the storage class's list price."""
 
 
 class Protect(Section):

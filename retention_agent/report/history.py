@@ -7,6 +7,7 @@ from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import UsageError
 from retention_agent.ledger.manifest import Manifest
 from retention_agent.ledger.results import RunResult, Totals
+from retention_agent.report.savings import Saving, monthly_saving
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Report:
     totals: Totals
     history: tuple[PastRun, ...]
     """Oldest first."""
+    saving: Saving = Saving()
 
     exit_code = 0
 
@@ -66,6 +68,5 @@ def build_report(workspace: Workspace, run: str | None = None) -> Report:
         if result is None and all(end.run != run for end in ends):
             raise UsageError(f"there is no run {run}; `report` without --run lists them")
     totals = (ends[-1].totals if ends else None) or Totals()
-    return Report(
-        workspace.policy.name, workspace.policy.source.path, result, totals, tuple(map(past_run, ends))
-    )
+    policy, history = workspace.policy, tuple(map(past_run, ends))
+    return Report(policy.name, policy.source.path, result, totals, history, monthly_saving(policy, totals))

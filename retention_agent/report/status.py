@@ -9,6 +9,7 @@ from retention_agent.catalog.workspace import Workspace
 from retention_agent.ledger.results import TierTotal, Totals
 from retention_agent.policy.model import Policy
 from retention_agent.report.history import past_run
+from retention_agent.report.savings import Saving, monthly_saving
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class PolicyStatus:
     next_run: datetime | None
     unfinished_run: str | None
     """A run that is under way, or was interrupted."""
+    saving: Saving = Saving()
 
     exit_code = 0
 
@@ -119,6 +121,7 @@ def policy_status(workspace: Workspace) -> PolicyStatus:
         last_run=last,
         next_run=next_run(policy, datetime.now(UTC)),
         unfinished_run=unfinished,
+        saving=monthly_saving(policy, totals),
     )
 
 

@@ -8,7 +8,7 @@ from retention_agent.report.history import Report
 from retention_agent.report.layout import Screen, facts, heading, sentence, skipped, table, text
 from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
 from retention_agent.report.validation import Validation
-from retention_agent.report.wording import bound, moment, plural, points, size, verdict
+from retention_agent.report.wording import bound, moment, plural, points, saved, size, verdict
 
 _COLOURS = {"applied": "bold green", "refused": "bold red"}
 _ROWS_SHOWN = 20
@@ -158,6 +158,7 @@ def _status(status: PolicyStatus) -> Screen:
             ("Archived", f"{size(status.archived_bytes)}, {plural(status.archived_rows, 'row')}"),
             *(("", f"{size(t.bytes)} in {t.tier} {t.storage_class or ''}".rstrip()) for t in status.tiers),
             ("Deleted", plural(status.deleted_rows, "row") if status.deleted_rows else None),
+            ("Saving", saved(status.saving) if status.files_thinned else None),
             ("Loss budget", used or None),
             (
                 "Last run",
@@ -213,6 +214,8 @@ def _report(report: Report) -> Screen:
         yield from _run(report.result)
     elif not report.history:
         yield text(f"{report.policy}: No run or plan yet.", "bold")
+    if report.totals.files_thinned:
+        yield facts([("Saving", saved(report.saving))])
     if report.history:
         yield from heading("History")
         rows = [

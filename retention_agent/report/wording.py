@@ -5,6 +5,7 @@ from datetime import datetime
 
 from retention_agent.ledger.impact import Impact
 from retention_agent.ledger.results import RunResult
+from retention_agent.report.savings import Saving
 
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
@@ -35,6 +36,20 @@ def moment(time: datetime) -> str:
 
 def points(share: float) -> str:
     return f"{100 * share:.2f}"
+
+
+def dollars(amount: float) -> str:
+    cents = round(amount, 2)
+    return f"{'-' if cents < 0 else ''}${abs(cents):,.2f}"
+
+
+def saved(saving: Saving) -> str:
+    costs = saving.storage + saving.minimums + saving.requests
+    basis = "; at list prices where the policy has no `price`" if saving.assumed else ""
+    return (
+        f"about {dollars(saving.net)} a month: {dollars(saving.source)} in the source, "
+        f"less {dollars(costs)} for the archive, its minimums and requests{basis}"
+    )
 
 
 def verdict(result: RunResult) -> str:
