@@ -223,6 +223,7 @@ def test_witnesses_are_few(tmp_path, text, witnesses):
         ("note\na;b\nplain\nmore\n", {}, ("note",), 3),
         ("x,y\na,b\n1,2\n", {"skip_rows": 1}, ("a", "b"), 1),
         ("a b\n1 2\n", {"delimiter": " "}, ("a", "b"), 1),
+        ("# Made today\na,b\nx,y\n", {}, ("a", "b"), 1),
         ("a,b", {}, ("a", "b"), 0),
         ("", {}, (), 0),
     ],

@@ -116,6 +116,8 @@ def _titles(rows: list[Row], header: bool | None) -> int:
         return 0
     titles, top, body = rows[:first], rows[first], rows[first + 1 :]
     lone = all(row.filled == 1 for row in titles) and not looks_typed("".join(titles[0].cells))
+    if lone and all(row.cells[0].startswith("#") for row in titles):
+        return first
     if lone and _is_header(top, body) and (reach > 2 or top.after_blank or len(titles[0].cells) > 1):
         return first
     if any(map(looks_typed, top.cells)):
