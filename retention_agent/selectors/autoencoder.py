@@ -41,10 +41,9 @@ class Autoencoder(Selector):
         inputs = Inputs.fit(x, context.scale)
         points = inputs.transform(x.rows(subsample(len(x), inputs.most_rows(context.memory), context.seed)))
         scorer = _Distance(inputs, self._train(points, context.seed), 1 if self.drop == "outliers" else -1)
-        squares = sum(
-            np.square(scorer.network(points[batch]) - points[batch]).sum(axis=0, dtype=np.float64)
-            for batch in inputs.batches(len(points))
-        ) / len(points)
+        squares: Floats = np.zeros(points.shape[1])
+        for batch in inputs.batches(len(points)):
+            squares += np.square(scorer.network(points[batch]) - points[batch]).sum(axis=0) / len(points)
         details = {"loss": float(np.mean(squares))}
         if self.axis == "columns":
             lost, variance = (

@@ -42,7 +42,7 @@ class Embedded(Selector):
     hidden: tuple[PositiveInt, ...] = Field((64, 64), max_length=8)
     """The widths of the hidden layers."""
     steps: PositiveInt | None = None
-    """Training batches of 128 rows. Default: 30 passes over the rows, but from 200 to 4,000 batches."""
+    """Training batches of 128 rows. Default: 30 passes over the rows, but from 400 to 4,000 batches."""
     rules: Annotated[int, Field(ge=2, le=1000)] = 8
     """The most if-then rules to extract from the trained network. They are reported with their fidelity."""
 

@@ -70,7 +70,8 @@ class Evolutionary(Selector):
         standard = Labels((labels.values - labels.values.mean()) / spread) if y.regression else labels
         voting = Voting(self.k, _WEIGHT_LEVELS if self.genes == "weighted" else 1, self.smooth)
         run = _Run(self, dense, Block(dense.transform(labelled), standard, staying), voting, context, spread)
-        column_genes, columns = np.ones(len(x.features), np.uint8), None
+        column_genes: Ints = np.ones(len(x.features), np.uint8)
+        columns = None
         if self.axis != "rows":
             column_genes, columns = run.columns(np.array([feature.forgettable for feature in x.features]))
         if self.axis == "columns":
@@ -127,7 +128,7 @@ class _Run:
         if self.options.axis == "both":
             table = replace(table, points=weighted(table.points, source, column_genes))
         pareto = self.options.objective == "pareto"
-        evolution = self._evolution(float(np.mean(column_genes > 0)), 30_000 // len(positions), pareto)
+        evolution = self._evolution(float(np.mean(column_genes > 0)), 12_000 // len(positions), pareto)
         evolved = evolve_rows(table, seeds, self.voting, evolution, self.context.memory, self.rng)
         self._report([(genes, column_genes) for genes in (evolved.genes, *evolved.front)], positions)
         # Rows that had to stay say nothing about whether rows like them should.

@@ -56,7 +56,7 @@ def front_of(members: list[Member]) -> list[Member]:
 
 def _joined(blocks: list[Ints], fronts: list[list[tuple[Member, Ints]]], most: int) -> list[Ints]:
     """One front from those of the blocks, which all advance along theirs at the same pace."""
-    joined = []
+    joined: list[Ints] = []
     for progress in np.linspace(0, 1, min(most, max(map(len, fronts)))):
         genes = np.zeros(sum(map(len, blocks)), np.uint8)
         for rows, front in zip(blocks, fronts, strict=True):

@@ -4,7 +4,7 @@ import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, subsample
 from retention_agent.selectors.genetic.fitness import Voting, neighbours_among, truth_of
-from retention_agent.selectors.genetic.kernels import nearest, reweigh
+from retention_agent.selectors.genetic.kernels import mutation, nearest, reweigh
 from retention_agent.selectors.genetic.search import Member
 
 _JUDGES, _VOTERS = 500, 1000
@@ -31,12 +31,15 @@ class Columns:
 
     def mutate(self, genes: Ints, price: float, vigour: float) -> Member:
         levels = self.voting.levels
-        trial = _Trial(self, np.where(self.free | (genes > 0), genes, levels).astype(np.uint8))
+        genes = np.where(self.free | (genes > 0), genes, levels).astype(np.uint8)
+        if not genes.any():
+            genes[self.rng.integers(len(genes))] = levels
+        trial = _Trial(self, genes)
         # Among many columns some help by chance, so each must pay with this many standard errors to spare.
         doubt = self.rng.uniform(-0.5, 1.5) * self.voting.smooth
         for column in self.rng.permutation(np.flatnonzero(self.free)):
             old = int(trial.genes[column])
-            new = (old + 1 + int(self.rng.integers(levels))) % (levels + 1)
+            new = mutation(old, levels, self.rng.random())
             gains = trial.gains(column, new)
             cost = price / len(genes) + doubt * gains.std() / np.sqrt(len(gains))
             added = (new > 0) - (old > 0)
@@ -82,7 +85,7 @@ class _Trial:
         self.squares = np.zeros((len(self.truth), len(rows)))
         for column in np.flatnonzero(genes):
             reweigh(self.squares, self.lines[column], float(genes[column]))
-        self.credit = np.zeros(len(self.truth))
+        self.credit: Floats = np.zeros(len(self.truth))
         self.credit = self.gains(0, int(genes[0]))
 
     def gains(self, column: int, new: int) -> Floats:

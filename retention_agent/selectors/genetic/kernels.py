@@ -136,6 +136,15 @@ def tally(g: Graph, genes: Ints) -> Tally:
 
 
 @kernel
+def mutation(old: int, levels: int, draw: float) -> int:
+    """Another value for a gene, from a draw below 1. A weight goes to 0 at least half of the time."""
+    if old == 0:
+        return 1 + int(draw * levels)
+    new = int((2 * draw - 1) * levels) + 1
+    return 0 if draw < 0.5 or new == old else new
+
+
+@kernel
 def sweep(
     g: Graph,
     genes: Ints,
@@ -161,7 +170,7 @@ def sweep(
         old = genes[j]
         if not free[j] or moves == (ADD if old else REMOVE):
             continue
-        new = 0 if moves == REMOVE else (old + 1 + int(rng.random() * g.levels)) % (g.levels + 1)
+        new = 0 if moves == REMOVE else mutation(int(old), g.levels, rng.random())
         gain = price * (int(old > 0) - int(new > 0))
         for entry in range(start[j], start[j + 1]):
             i = lister[entry]

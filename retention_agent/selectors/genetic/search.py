@@ -22,7 +22,7 @@ class Member:
     """What the member's mutations took the whole table to be worth, in accuracy."""
 
     def fitness(self, price: float) -> float:
-        """Orders members as alpha x accuracy + (1 - alpha) x compression does, for price = (1 - alpha) / alpha."""
+        """At a price of (1 - alpha) / alpha, ranks as alpha x accuracy + (1 - alpha) x compression."""
         return self.accuracy - price * self.share
 
 

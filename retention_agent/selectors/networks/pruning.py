@@ -11,10 +11,10 @@ from retention_agent.selectors.networks.network import Network, bounded
 from retention_agent.selectors.networks.training import Tensor, Trainer
 
 _BATCH, _RATE, _DECAY = 128, 0.01, 0.05
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 200, 4000
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 400, 4000
 _RAMP = (0.0, 0.0, 0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.0, 1.0)
 """For each round, how far the selection applies. The first errors say nothing about a row yet."""
-_SPARSITY = 0.2
+_SPARSITY = 0.7
 _PROBED_ROWS = 1000
 
 
@@ -37,7 +37,7 @@ class PruningNetwork:
         chances = np.ones(count) if y.regression else np.bincount(y.values)[y.values] ** -0.5
         luck = self.rng.random(count)
         for ramp in _RAMP:
-            weights = np.ones(count)
+            weights: Floats = np.ones(count)
             if ramp and columns:
                 self._silence(columns.update(self.trainer.network(), self.points, ramp))
             if ramp and rows:

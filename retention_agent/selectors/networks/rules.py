@@ -23,7 +23,7 @@ class _Test:
 
     def words(self, low: float, high: float, missing: bool) -> str:
         if self.level is not None:
-            return f"{self.name} is {'not ' * (high < 1)}level {self.level}"
+            return f"{self.name} is {'not ' if high < 1 else ''}level {self.level}"
         if low == np.inf:
             return f"{self.name} is missing"
         if np.isinf(low) and np.isinf(high):
