@@ -55,7 +55,11 @@ def _child(arguments, environment, step, error, lasting, after_seconds):
         setattr(owner, name, wrapped)
 
     def outside_state(path, *_, dir_fd=None, **__):
-        where = path if dir_fd is None and not isinstance(path, int) else os.readlink(f"/proc/self/fd/{dir_fd or path}")
+        where = (
+            path
+            if dir_fd is None and not isinstance(path, int)
+            else os.readlink(f"/proc/self/fd/{dir_fd or path}")
+        )
         return not str(where).startswith(state)
 
     for name in ("fsync", "rename", "replace", "link") + (() if lasting else ("unlink",)):

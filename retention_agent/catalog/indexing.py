@@ -68,10 +68,7 @@ def refresh(workspace: Workspace, state: State) -> Index:
             record.ledger_number != state.number and not any(continues(record, f) for f in at[key])
         )
 
-    readable = pc.or_(
-        pc.is_null(in_place["problem"]), pc.invert(pc.match_substring(in_place["problem"], "link"))
-    )
-    checked = [entry for entry in entries(in_place.filter(pc.fill_null(readable, True))) if unsure(entry.key)]
+    checked = [entry for entry in entries(in_place) if unsure(entry.key)]
     open_all([(entry, known_contents(at[entry.key])) for entry in checked])
     records = cached | index.opened
     found = {

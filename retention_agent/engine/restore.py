@@ -34,9 +34,6 @@ class Request:
     """The hold was asked for, so it also replaces that on files restored earlier."""
     dry_run: bool = False
 
-    def covers(self, path: str) -> bool:
-        return not self.files or matcher(self.files)(path)
-
 
 @dataclass
 class Work:
@@ -60,9 +57,12 @@ def find_work(workspace: Workspace, state: State, inventory: Inventory, request:
     present = {file.lineage.id for file in inventory.files}
     found = [Rebuild(file.lineage, (), file.entry, file.layout) for file in inventory.files]
     found += [Rebuild(file, ()) for file in state.files.values() if file.id not in present]
+    # A file's own name is not a pattern, whatever characters it has.
+    named = {rebuild.file.path for rebuild in found} & set(request.files)
+    matches = matcher(tuple(pattern for pattern in request.files if pattern not in named))
     for rebuild in found:
         file = rebuild.file
-        if not request.covers(file.path):
+        if request.files and file.path not in named and not matches(file.path):
             continue
         work.gaps += _gaps(file, request.run)
         rebuild = replace(rebuild, takes=takes_to_restore(file, request.run))

@@ -133,11 +133,14 @@ class Format(Protocol):
         It returns only after reading all of them back and seeing that they rebuild the original.
         """
 
-    def rebuild(self, path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path) -> Layout:
+    def rebuild(
+        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
+    ) -> Layout:
         """Put parts back into a hot file, check the result by reading it back, and return its layout.
 
         `pieces` are newest first; of one cut, the cells part is the newer. Rows past the last of
         `ids` were appended by the owner: they come last, unchanged. Cells of absent rows are ignored.
+        Without a hot file, the result has the rows of the parts alone.
         """
 
     def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:

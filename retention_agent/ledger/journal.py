@@ -6,7 +6,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from retention_agent.errors import FileError, LockedError, RetentionError, UsageError
@@ -61,8 +61,12 @@ class Journal:
             f"{self._policy.ledger_place.path}; use that name, or rename its folder in every tier"
         )
 
-    def lock(self) -> AbstractContextManager[None]:
-        return self.store.lock("ledger/lock")
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        with self.store.lock("ledger/lock"):
+            # A run that was killed while writing its first manifest left a draft and no other trace.
+            open_store(self._policy.ledger_place, f"{self._policy.name}/ledger").sweep(new_run_id())
+            yield
 
     def head(self) -> int:
         """The number of the last manifest, after seeing that none before it is missing."""

@@ -16,8 +16,12 @@ class Scene:
     def __init__(self, site, operation, rows=60):
         self.site, self.operation = site.policy(STEPS), operation
         tables = {"a.csv": orders(rows), "sub/b.parquet": orders(rows, start=rows)}
-        self.originals = {name: as_bytes(name, table) for name, table in tables.items()} | {"c.log": b"line\n" * 20}
-        self.kept = {name: table.filter(pc.not_equal(table["id"].to_numpy() % 3, 0)) for name, table in tables.items()}
+        self.originals = {name: as_bytes(name, table) for name, table in tables.items()} | {
+            "c.log": b"line\n" * 20
+        }
+        self.kept = {
+            name: table.filter(pc.not_equal(table["id"].to_numpy() % 3, 0)) for name, table in tables.items()
+        }
         for name, content in self.originals.items():
             site.hot.write(name, content)
         if operation != "apply":
@@ -31,7 +35,9 @@ class Scene:
 
     def check_readers(self):
         """Whatever a reader's glob finds is the whole old file or the whole new one."""
-        visible = {n: c for n, c in self.site.hot.snapshot().items() if not n.startswith(".") and "/." not in n}
+        visible = {
+            n: c for n, c in self.site.hot.snapshot().items() if not n.startswith(".") and "/." not in n
+        }
         assert self.kept.keys() <= visible.keys() <= self.originals.keys()
         for name, content in visible.items():
             assert same_content(name, content, self.originals[name]) or self._thinned(name, content)
@@ -47,7 +53,9 @@ class Scene:
             assert (len(restored["gaps"]), restored["files"]) == (3, [])
         else:
             site.assert_holds(self.originals)
-        assert [name for name in site.cold.names() if not name.startswith("test/ledger/") or "/." in name] == []
+        assert [
+            name for name in site.cold.names() if not name.startswith("test/ledger/") or "/." in name
+        ] == []
         assert not list(site.root.glob("hot/**/.*"))
         if hasattr(site.hot, "client"):
             assert not site.hot.client.list_multipart_uploads(Bucket=site.hot.bucket).get("Uploads")

@@ -33,9 +33,12 @@ class Parquet:
         with open_source(path) as source:
             return split(source, cut, out)
 
-    def rebuild(self, path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path) -> Layout:
+    def rebuild(
+        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
+    ) -> Layout:
         with ExitStack() as stack:
-            hot, *parts = (stack.enter_context(open_source(p)) for p in (path, *(one.path for one in pieces)))
+            hot = None if path is None else stack.enter_context(open_source(path))
+            parts = [stack.enter_context(open_source(piece.path)) for piece in pieces]
             return rebuild(hot, ids, parts, out)
 
     def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:

@@ -25,36 +25,38 @@ _APPENDED = 1 << 40
 """Rows that the owner appended are numbered from here, after every real id."""
 
 
-def rebuild(hot: Source, ids: BitMap, parts: Sequence[Source], out: Path) -> Layout:
+def rebuild(hot: Source | None, ids: BitMap, parts: Sequence[Source], out: Path) -> Layout:
     """`parts` are newest first."""
-    if hot.rows < len(ids):
-        raise FileError(f"it has {hot.rows} rows where {len(ids)} were expected: its owner changed it")
+    hot_rows = hot.rows if hot else 0
+    if hot_rows < len(ids):
+        raise FileError(f"it has {hot_rows} rows where {len(ids)} were expected: its owner changed it")
     described = [read_origin(part) for part in parts]
     whole = [kind == "rows" for kind, _ in described]
     origins = [origin for _, origin in described]
-    rows = hot.rows + sum(part.rows for part, is_rows in zip(parts, whole, strict=True) if is_rows)
-    form = _target(hot, origins, rows, appended=hot.rows > len(ids))
+    rows = hot_rows + sum(part.rows for part, is_rows in zip(parts, whole, strict=True) if is_rows)
+    form = _target(hot, origins, rows, appended=hot_rows > len(ids)) if hot else _without_hot(origins)
 
-    sources = [hot, *parts]
+    sources = [hot, *parts] if hot else list(parts)
     form, labels = categories.reunite(form, sources, [origin.orders for origin in origins])
     coded = frozenset(_repetitive(sources, form) | set(labels))
 
     untouched = {}
-    if len(hot.group_rows) > 1:
+    if hot and len(hot.group_rows) > 1:
         untouched = reuse.untouched_groups(hot, ids, BitMap().union(*map(part_ids, parts)), form)
     breaks = set(untouched)
     if form.settings.sorting:
-        breaks.update(group_starts(hot, ids), *(origin.group_starts for origin in origins))
+        breaks.update(group_starts(hot, ids) if hot else (), *(origin.group_starts for origin in origins))
 
     budget = BATCH_BYTES // len(sources)
-    cursors = [Cursor(_hot_batches(hot, ids, coded, budget, set(untouched.values())), has_rows=True)]
+    hot_batches = _hot_batches(hot, ids, coded, budget, set(untouched.values())) if hot else iter(())
+    cursors = [Cursor(hot_batches, has_rows=True)]
     cursors += [Cursor(_part_batches(p, coded, budget), has) for p, has in zip(parts, whole, strict=True)]
     with workshop() as shop:
         sink = shop.sink(out, form, rows, labels)
         for item in _interleave(merge(cursors, encoder.stored_schema(form.schema, coded)), sorted(breaks)):
             if not isinstance(item, int):
                 sink.write(item)
-            elif item in untouched:
+            elif hot and item in untouched:
                 sink.copy(hot, untouched[item], coded)
             else:
                 sink.end_group()
@@ -86,6 +88,12 @@ def _target(hot: Source, origins: Sequence[Origin], rows: int, appended: bool) -
         if hot.schema.columns[name] != form.schema.columns.get(name):
             raise FileError(f"its column {name!r} is not as the archive knows it: its owner changed it")
     return replace(form, settings=replace(form.settings, sorting=())) if appended else form
+
+
+def _without_hot(origins: Sequence[Origin]) -> Form:
+    """A range of labels can't describe only some of the rows."""
+    form = origins[-1].form
+    return range_index.as_column(form) if range_index.labels(form) else form
 
 
 def _repetitive(sources: Sequence[Source], form: Form) -> set[str]:

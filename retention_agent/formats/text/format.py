@@ -49,7 +49,11 @@ class TextFormat:
     def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
         return rewrite.split(self.syntax, path, layout, cut, out)
 
-    def rebuild(self, path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path) -> Layout:
+    def rebuild(
+        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
+    ) -> Layout:
+        if path is None:
+            return rewrite.rebuild_from_parts(layout, pieces, out)
         return rewrite.rebuild(path, layout, ids, pieces, out)
 
     def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:

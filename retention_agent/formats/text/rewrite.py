@@ -1,5 +1,7 @@
 """Splitting a text file and rebuilding it, each checked by reading back what was written."""
 
+import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -156,3 +158,12 @@ def rebuild(path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], ou
         rows = merge(reader, ids, pieces, write)
     _verify(out, restored, BitMap(range(rows)), [], written)
     return restored
+
+
+def rebuild_from_parts(layout: Layout, pieces: Sequence[Piece], out: Path) -> Layout:
+    """A file with the header and no rows stands in for the hot file."""
+    with tempfile.NamedTemporaryFile(dir=out.parent) as hollow:
+        path = Path(hollow.name)
+        with create_text(path, dialect_of(layout), like=Path(os.devnull)) as write:
+            write(about_part(pieces[0].path).hot_preamble)
+        return rebuild(path, layout, BitMap(), pieces, out)

@@ -1,0 +1,17 @@
+# A partitioned S3 lake, such as orders/dt=2024-01-31/part-0.parquet. The last 90 days stay untouched.
+version: 1
+name: lake
+source:
+  path: s3://lake/orders      # keys come from the environment or from `profile`, never from here
+  # endpoint_url: https://s3.example.com:9000
+  time: dt                    # age files by this partition, not by when they were uploaded
+  min_age: 90d
+target: late
+ignore: [id]
+forget: auto
+tiers:
+  - path: s3://archive/orders
+  - {path: "s3://archive/deep", storage_class: DEEP_ARCHIVE, after: 90d}
+delete_after: 7y
+schedule: "0 3 * * 0"         # Sundays
+timezone: Europe/Paris

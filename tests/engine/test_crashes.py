@@ -1,0 +1,56 @@
+"""A kill or a failing disk at every durable step."""
+
+import errno
+import itertools
+from pathlib import Path
+
+import pytest
+
+from tests.engine.scenes import Scene
+from tests.killing import KILLED, NOT_REACHED, interrupt
+from tests.site import Prefix, Site
+
+OPERATIONS = ["apply", "restore", "expire"]
+
+
+def every_step(new_site, operation, **fault):
+    codes = []
+    for step in itertools.count(1):
+        scene = Scene(new_site(step), operation)
+        code = interrupt(scene.site, scene.command, step=step, **fault)
+        assert "Traceback" not in (said := Path(f"{scene.site.state}.stderr").read_text()), said
+        scene.check_readers()
+        if step % 3 == 0:
+            scene.site.lose_state()
+        scene.check_recovery(finish_first=step % 2)
+        if code == NOT_REACHED:
+            return codes
+        codes.append(code)
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_a_kill_at_every_step_on_disk(tmp_path, operation):
+    codes = every_step(lambda step: Site(tmp_path / str(step)), operation)
+    assert set(codes) == {KILLED} and len(codes) > 10
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_a_kill_at_every_step_on_s3(tmp_path, s3, operation):
+    bucket = s3.bucket()
+
+    def new_site(step):
+        return Site(
+            tmp_path / str(step), Prefix(s3, f"{step}/hot", bucket), Prefix(s3, f"{step}/cold", bucket)
+        )
+
+    codes = every_step(new_site, operation)
+    assert set(codes) == {KILLED} and len(codes) > 5
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize(
+    ("error", "lasting"), [(errno.ENOSPC, True), (errno.EACCES, False)], ids=["full", "denied"]
+)
+def test_a_failing_disk_at_every_step(tmp_path, operation, error, lasting):
+    codes = every_step(lambda step: Site(tmp_path / str(step)), operation, error=error, lasting=lasting)
+    assert set(codes) <= {0, 1, 4} and codes.count(1) > 5

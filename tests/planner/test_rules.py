@@ -1,0 +1,167 @@
+"""Rules, protection and limits."""
+
+import os
+import time
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+import pytest
+
+from retention_agent.catalog.workspace import Job
+from tests.site import orders
+
+
+def ids(site, name="a.csv"):
+    return site.hot.table(name)["id"].to_pylist()
+
+
+def age(site, name, days):
+    os.utime(site.hot.path / name, (time.time() - days * 86_400,) * 2)
+
+
+def test_protect_keeps_rows_for_which_it_is_true_or_null(site):
+    site.hot.write("a.csv", b"id,kind,note\n1,keep,x\n2,,y\n3,other,z\n4,other,w\n")
+    steps = [{"selector": "where", "sql": "id < 4"}, {"selector": "columns", "names": "note"}]
+    site.policy(steps, protect={"rows": "kind = 'keep'"}, forgotten_columns="drop")("run")
+    assert site.hot.read("a.csv") == b"id,kind,note\n1,keep,x\n2,,y\n4,other,\n"
+
+
+def test_protect_beats_files_and_columns_rules(site):
+    for name in ("audit/a.csv", "b.csv", "c.csv"):
+        site.hot.write(name, orders(start=200 if name == "c.csv" else 0))
+    before = site.hot.snapshot()
+    steps = [{"selector": "files", "include": "*.csv"}, {"selector": "columns", "names": "noise"}]
+    site.policy(steps, protect={"files": ["audit/**"], "rows": "id = 7", "columns": ["noise"]})("run")
+    assert site.hot.snapshot() == {name: before[name] for name in ("audit/a.csv", "b.csv")}
+
+
+def test_no_step_mistakes_the_agents_blanks_for_data(site):
+    site.hot.write("a.csv", orders())
+    site.policy([{"selector": "columns", "names": ["id", "noise", "distance", "weight", "day"]}])("run")
+    site.policy([{"selector": "where", "sql": "noise IS NULL"}, "duplicates"])
+    assert site("run")["rows"] == {"before": 200, "after": 200}
+
+
+def test_young_files_are_left_alone_by_default(site):
+    for name in ("a.csv", "young.csv"):
+        site.hot.write(name, orders())
+    site.policy("id < 50", source={"min_age": "1h"})
+    assert "source.min_age" in site("run")["reason"]
+    age(site, "a.csv", 1)
+    assert [skip["path"] for skip in site("run")["skipped"]] == ["young.csv"]
+
+
+@pytest.mark.parametrize("key", ["dt", "seen"])
+def test_files_can_be_aged_by_a_partition_or_a_column(site, key):
+    now = datetime.now(UTC)
+    for days in (10, 100):
+        day = (now - timedelta(days)).date()
+        site.hot.write(f"dt={day}/a.csv", pa.table({"id": [1, 2], "seen": [day - timedelta(200), day]}))
+    site.policy([{"selector": "files", "older_than": "90d"}], source={"time": key})("run")
+    assert site.hot.names() == [f"dt={(now - timedelta(10)).date()}/a.csv"]
+
+
+def test_the_default_limit_refuses_to_take_more_than_half(site):
+    site.hot.write("a.csv", orders())
+    result = site.policy("id < 150", limits={})("run", code=3)
+    assert (result["status"], len(ids(site)), site.cold.parts()) == ("refused", 200, [])
+    assert "75%" in result["reason"] and "limits.max_fraction" in result["reason"]
+    assert site.policy("id < 100", limits={})("run")["rows"]["after"] == 100
+
+
+def test_a_backlog_is_worked_off_oldest_first(site):
+    for name, days in (("a.log", 2), ("b.log", 4), ("c.log", 3)):
+        site.hot.write(name, b"x" * 1000)
+        age(site, name, days)
+    site.policy([{"selector": "files", "older_than": "1d"}], limits={"max_bytes": "2kB", "max_fraction": 1})
+    site("run")
+    assert site.hot.names() == ["a.log"]
+    site("run")
+    assert site.hot.names() == []
+    assert site("run")["status"] == "nothing_to_do"
+
+
+def test_expiry_that_an_edit_brings_forward_meets_the_limit(site):
+    site.hot.write("a.csv", orders())
+    site.policy("id < 150", delete_after="7y")("run")
+    assert "delete_after" in site.policy("id < 150", delete_after="0s", limits={})("run", code=3)["reason"]
+    assert len(site.cold.parts()) == 1
+
+
+def test_without_a_target_auto_forgets_exact_duplicates_across_files(site):
+    site.hot.write("a.csv", b"id,x\n1,a\n2,b\n1,a\n1,\n")
+    site.hot.write("b.csv", b"X;id\nb;2\nc;2\n")
+    site.policy("auto")("run")
+    assert site.hot.snapshot() == {"a.csv": b"id,x\n1,a\n2,b\n1,\n", "b.csv": b"X;id\nc;2\n"}
+    site.hot.write("0.csv", b"id,x\n2,c\n3,d\n")
+    site("run")
+    assert site.hot.read("0.csv") == b"id,x\n3,d\n"
+
+
+def test_files_keep_their_own_schemas(site):
+    site.hot.write("a.parquet", pa.table({"id": [1, 2], "amount": [1, 2]}))
+    site.hot.write("b.parquet", pa.table({"ID": [1, 2], "amount": [1.6, 2.0], "extra": ["x", "y"]}))
+    site.hot.write("c.csv", b"id,amount\n1,n.a.\n2,2\n")
+    result = site.policy("amount > 1.8 OR extra = 'z'")("run", code=4)
+    assert site.hot.table("a.parquet") == pa.table({"id": [1], "amount": [1]})
+    assert site.hot.table("b.parquet") == pa.table({"ID": [1], "amount": [1.6], "extra": ["x"]})
+    assert [skip["path"] for skip in result["skipped"]] == ["c.csv"]
+
+
+def test_a_date_that_reads_both_ways_is_not_guessed(site):
+    site.hot.write("a.csv", b"id,day\n1,01/02/2020\n2,03/01/2020\n")
+    [skip] = site.policy("day < '2020-01-15'")("run", code=4)["skipped"]
+    assert "date_order" in skip["reason"] and ids(site) == [1, 2]
+    site.policy("day < '2020-01-15'", source={"csv": {"date_order": "dmy"}})("run")
+    assert ids(site) == [1]
+
+
+def test_names_are_never_code_or_patterns(site):
+    name = 'x"; DROP TABLE t; --\x1b[31m[bold]'
+    for file, first in (("a[1].parquet", 1), ("a1.parquet", 9)):
+        site.hot.write(file, pa.table({"id": [first, 5], name: [1, 2]}))
+    site.hot.write("\x1b[2J.txt", b"")
+    answer = site.policy(
+        [{"selector": "where", "sql": "id = 1"}, {"selector": "columns", "names": name}]
+    ).command("run")
+    assert (answer.code, ids(site, "a[1].parquet"), ids(site, "a1.parquet")) == (0, [5], [9, 5])
+    assert "\x1b" not in answer.out and "[bold]" in answer.out
+    assert [file["path"] for file in site("restore", "--file", "a[1].parquet")["files"]] == ["a[1].parquet"]
+
+
+def test_a_selector_keeps_the_only_row_that_makes_a_column_text(site):
+    site.hot.write(
+        "a.csv", b"id,zip\n" + b"".join(b"%d,%d\n" % (i, 10_000 + i) for i in range(300)) + b"300,K1A\n"
+    )
+    site.policy([{"selector": "random", "fraction": 0.99}])("run")
+    assert len(ids(site)) < 10 and b"K1A" in site.hot.read("a.csv")
+
+
+def test_a_selector_makes_no_rewrite_that_does_not_shrink_the_file(site):
+    site.hot.write("a.csv.gz", pa.table({"id": [1, 2] * 5000}))
+    before = site.hot.snapshot()
+    result = site.policy([{"selector": "random", "fraction": 0.2}])("run")
+    assert (result["status"], site.hot.snapshot(), site.cold.parts()) == ("nothing_to_do", before, [])
+    assert "would not be smaller" in result["reason"]
+
+
+@pytest.mark.parametrize(
+    "forget", ["id < 50", "day < current_date - INTERVAL 1 YEAR", [{"selector": "random", "fraction": 0.3}]]
+)
+def test_a_run_with_nothing_new_opens_no_data_file(site, monkeypatch, forget):
+    future = orders(start=200).set_column(2, "day", pa.array([datetime.now(UTC).date()] * 200))
+    for name in ("a.csv", "b.parquet"):
+        site.hot.write(name, pa.concat_tables([orders(), future]))
+    site.hot.write("c.csv", future)
+    assert site.policy(forget)("run")["status"] == "applied"
+    monkeypatch.delattr(Job, "fetch")
+    assert site("run")["status"] == "nothing_to_do"
+
+
+def test_a_rule_that_reads_the_clock_is_evaluated_afresh(site):
+    moment = datetime.now(UTC) + timedelta(seconds=3)
+    site.hot.write("a.parquet", pa.table({"id": [1, 2], "until": [moment, moment + timedelta(1)]}))
+    site.policy("until < now()")("run")
+    time.sleep(max(0, (moment - datetime.now(UTC)).total_seconds()))
+    site("run")
+    assert ids(site, "a.parquet") == [2]
