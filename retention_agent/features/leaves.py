@@ -115,7 +115,9 @@ def homes(tree: Tree, queries: Floats) -> Ints:
     for row in range(len(queries)):
         child = children[0]
         while child >= 0:
-            child = children[child + (_gap(low, high, child + 1, queries, row) < _gap(low, high, child, queries, row))]
+            child = children[
+                child + (_gap(low, high, child + 1, queries, row) < _gap(low, high, child, queries, row))
+            ]
         found[row] = -1 - child
     return found
 

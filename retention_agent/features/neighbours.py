@@ -10,7 +10,7 @@ from retention_agent.features import leaves
 from retention_agent.features.matrix import Floats, Ints, subsample
 
 _SMALL = 3000
-_RECALL = 0.99
+_RECALL = 0.995
 _MOST_SCANNED = 16_000
 _SCAN_SPEEDUP = 2.5
 """How many times faster matrix products compare wide points than a tree's leaves do."""
@@ -20,7 +20,7 @@ _BLOCK_VALUES = 1_000_000
 class Neighbours:
     """Euclidean neighbours among `points`, nearest first, as (distances, positions).
 
-    Unless `exact`, a large search skips as much as still finds 99% of a sample's true neighbours,
+    Unless `exact`, a large search skips as much as still finds 99.5% of a sample's true neighbours,
     and more if that leaves over 16,000 points to scan for each query. Pickling keeps only the points.
     """
 
@@ -135,7 +135,9 @@ class _Rotated:
         rows = np.argsort(leaves.homes(self.tree, queries))
         parts = np.array_split(rows, 1 + len(rows) // 2048)
         with ThreadPoolExecutor(_threads()) as pool:
-            scanned = pool.map(lambda part: leaves.search(self.tree, queries, part, haste, squares, found), parts)
+            scanned = pool.map(
+                lambda part: leaves.search(self.tree, queries, part, haste, squares, found), parts
+            )
             return squares, found, sum(scanned) / len(queries)
 
 

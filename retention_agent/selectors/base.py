@@ -47,7 +47,11 @@ class Fit:
     weights: Floats | None = None
     """Row weights from 0 to 1, for users who would rather weight than remove."""
     details: dict[str, Any] = field(default_factory=dict)
-    """What else the method found, such as a Pareto front. Estimators expose each as `name_`."""
+    """What else the method found, such as a Pareto front. Estimators expose each as `name_`.
+
+    They turn `labels` from codes into the user's classes, and line `column_weights`, `coefficients`
+    and `variances` up with the user's columns.
+    """
 
 
 class Selector(Step):
@@ -65,6 +69,14 @@ class Selector(Step):
     """What to forget."""
     fraction: Fraction | None = None
     """The share of the step's input to forget, worst first; `max` is as much as the guard allows."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        """An option that a selector only narrows, such as `axis`, keeps its description."""
+        super().__pydantic_init_subclass__(**kwargs)
+        for name, inherited in getattr(cls.__base__, "model_fields", {}).items():
+            own = cls.model_fields[name]
+            own.description = own.description or inherited.description
 
     def needs_target(self) -> bool:
         return self.supervised or self.fraction == "max"

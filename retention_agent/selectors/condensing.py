@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -12,6 +13,8 @@ from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
+from retention_agent.selectors.random import batch_generator
+from retention_agent.selectors.ranks import Ranks
 from retention_agent.selectors.vicinity import REGRESSION_NEIGHBOURS, Panel, Reference, Vicinity, affordable
 
 
@@ -37,7 +40,6 @@ class Condenser(Selector):
     keeps_noise: ClassVar[bool] = False
 
     axis: Literal["rows"] = "rows"
-    """What to forget."""
     alpha: Annotated[float, Field(gt=0)] = 1.0
     """Regression: a prediction is right within this many standard deviations of the row's neighbours."""
     block: Annotated[int, Field(ge=100)] = 10_000
@@ -62,8 +64,11 @@ class Condenser(Selector):
         k = REGRESSION_NEIGHBOURS if y.regression else 3
         panel = Panel(dense, Reference(neighbours, y.rows(prototypes), k), self._verdict)
         rejected = y.known & ~kept
-        depth = panel(x, y).values % 1  # orders the kept rows, and the rest, for a `fraction`
-        return Fit(rows=Scores(rejected + depth, rejected), scorer=panel)
+        as_if_new = panel.score(x, y, prototypes).values
+        # The kept rows go last. Within them and within the rest, the order is that for new rows.
+        order = 2 * rejected + np.where(y.known, np.nan_to_num(as_if_new), np.nan)
+        scores = _ranked(Scores(order, rejected), Ranks.among(order), x, context.seed)
+        return Fit(rows=scores, scorer=partial(_score, panel, Ranks.among(as_if_new), context.seed))
 
     def _block(self, points: Floats, labels: Labels, staying: Mask) -> Block:
         tolerance = np.zeros(len(points))
@@ -82,6 +87,15 @@ class Condenser(Selector):
             predicted, noise = vicinity.theirs[:, 0] == vicinity.own.values, depth == 0
         rejected = predicted if self.keeps_noise else predicted | noise
         return rejected + 0.5 * depth.round(6), rejected
+
+
+def _score(panel: Panel, ranks: Ranks, seed: int, x: Matrix, y: Labels | None) -> Scores:
+    return _ranked(panel(x, y), ranks, x, seed)
+
+
+def _ranked(scores: Scores, ranks: Ranks, x: Matrix, seed: int) -> Scores:
+    """Fitted and new rows are judged differently, but as ranks one cut takes the same share of both."""
+    return Scores(ranks.of(scores.values, batch_generator(x, seed).random(len(x))), scores.rejected)
 
 
 def _clusters(x: Matrix, dense: Dense, rows: Ints, most: int) -> Iterator[Ints]:

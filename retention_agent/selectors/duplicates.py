@@ -19,7 +19,6 @@ class Duplicates(Selector):
 
     selector: Literal["duplicates"] = "duplicates"
     axis: Literal["rows", "columns"] = "rows"
-    """What to forget."""
     keys: Names = ()
     """Rows are repeats when they agree in these columns. Default: in all, the target included."""
 

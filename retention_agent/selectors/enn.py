@@ -20,7 +20,6 @@ class Enn(Selector):
 
     selector: Literal["enn"] = "enn"
     axis: Literal["rows"] = "rows"
-    """What to forget."""
     k: Annotated[int, Field(ge=1, le=1000)] | None = None
     """The number of neighbours. Default: 3, or 9 for regression."""
     alpha: Annotated[float, Field(gt=0)] = 3.0

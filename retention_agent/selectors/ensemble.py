@@ -1,6 +1,7 @@
 """Votes of several selectors, or of one over subsets of the rows and columns."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, 
 from retention_agent.policy.units import Share
 from retention_agent.selectors.base import Context, Fit, Scorer, Scores, Selector, describe
 from retention_agent.selectors.decide import Threshold, decide_columns, decide_rows
+from retention_agent.selectors.ranks import Ranks
 from retention_agent.selectors.registry import selector_class
 
 _Members = Annotated[
@@ -52,42 +54,42 @@ class Ensemble(Selector):
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         subsets = self.subsets or (9 if len(self.members) == 1 else 1)
-        seeds = iter(np.random.default_rng(context.seed).integers(2**31, size=subsets * len(self.members)))
         tally = _Tally(len(x) if self.axis == "rows" else len(x.features))
         voters = []
-        for member in self.members * subsets:
-            seed = int(next(seeds))
-            rows, columns = self._subset(x, member, subsets, seed)
+        # Every member's scorer is held to the end, so they share the memory.
+        memory = context.memory // (subsets * len(self.members))
+        for member, rows, columns, seed in self._ballots(x, subsets, context.seed):
             staying = None if context.staying is None else context.staying[rows]
-            # Every member's scorer is held to the end, so they share the memory.
-            share = replace(
-                context, seed=seed, staying=staying, memory=context.memory // (subsets * len(self.members))
-            )
             part, labels = _part(x, rows, columns), y and y.rows(rows)
-            fit = member.fit(part, labels, share)
+            fit = member.fit(part, labels, Context(seed, context.scale, memory, staying))
             fraction = member.fraction if isinstance(member.fraction, float) else None
             if self.axis == "columns":
                 assert fit.columns is not None
                 votes = self.fraction is None and decide_columns(fit.columns, part.features, fraction, seed)
-                tally.add(columns, _ranks(fit.columns, _scale(fit.columns)), votes)
+                tally.add(columns, Ranks.among(fit.columns.values).of(fit.columns.values), votes)
                 continue
             assert fit.rows is not None and fit.scorer is not None
             decision = decide_rows(fit.rows, labels, fraction if self.fraction is None else 0.0, seed=seed)
-            voter = _Voter(fit.scorer, columns, _scale(fit.rows), decision.threshold, seed)
-            tally.add(rows, _ranks(fit.rows, voter.scale), decision.forget)
+            voter = _Voter(fit.scorer, columns, Ranks.among(fit.rows.values), decision.threshold, seed)
+            tally.add(rows, voter.ranks.of(fit.rows.values), decision.forget)
             voter.vote(tally, x, y, np.setdiff1d(np.arange(len(x)), rows, assume_unique=True))
             voters.append(voter)
         if self.axis == "columns":
             return Fit(columns=tally.scores(self.quorum))
         return Fit(rows=tally.scores(self.quorum), scorer=partial(self._score, voters))
 
-    def _subset(self, x: Matrix, member: Selector, subsets: int, seed: int) -> tuple[Ints, Ints]:
-        if subsets == 1:
-            return np.arange(len(x)), np.arange(len(x.features))
-        rows = subsample(len(x), int(np.ceil(self.row_share * len(x))), seed)
-        columns = subsample(len(x.features), int(np.ceil(self.column_share * len(x.features))), seed + 1)
-        named = [feature.name in member.named_columns() for feature in x.features]
-        return rows, np.union1d(columns, np.flatnonzero(named))
+    def _ballots(self, x: Matrix, subsets: int, seed: int) -> Iterator[tuple[Selector, Ints, Ints, int]]:
+        """A member, its rows, its columns and its seed. Columns take turns, so that each is judged."""
+        generator = np.random.default_rng(seed)
+        shares = (1.0, 1.0) if subsets == 1 else (self.row_share, self.column_share)
+        height, width = np.ceil(np.multiply(shares, x.values.shape)).astype(int)
+        turns = np.zeros(len(x.features))
+        for member in self.members * subsets:
+            drawn = np.argsort(turns + generator.random(len(turns)))[:width]
+            turns[drawn] += 1
+            named = np.flatnonzero([feature.name in member.named_columns() for feature in x.features])
+            own_seed = int(generator.integers(2**31))
+            yield member, subsample(len(x), height, own_seed), np.union1d(drawn, named), own_seed
 
     def _score(self, voters: list["_Voter"], x: Matrix, y: Labels | None) -> Scores:
         tally = _Tally(len(x))
@@ -115,7 +117,7 @@ class _Tally:
 class _Voter:
     scorer: Scorer
     columns: Ints
-    scale: Floats
+    ranks: Ranks
     threshold: Threshold
     seed: int
 
@@ -123,7 +125,7 @@ class _Voter:
         if len(rows):
             labels = y and y.rows(rows)
             scores = self.scorer(_part(x, rows, self.columns), labels)
-            tally.add(rows, _ranks(scores, self.scale), self.threshold.apply(scores, labels, self.seed))
+            tally.add(rows, self.ranks.of(scores.values), self.threshold.apply(scores, labels, self.seed))
 
 
 def _member(given: Any, axis: str, fraction: float | str | None) -> Selector:
@@ -151,18 +153,6 @@ def _part(x: Matrix, rows: Ints, columns: Ints) -> Matrix:
     if x.values.shape == (len(rows), len(columns)):
         return x
     return Matrix(x.values[np.ix_(rows, columns)], tuple(x.features[i] for i in columns))
-
-
-def _scale(scores: Scores) -> Floats:
-    """Up to 10,000 of the scores, in order, against which others are ranked."""
-    ordered = np.sort(scores.values[~np.isnan(scores.values)])
-    return ordered[:: 1 + len(ordered) // 10_000].copy()
-
-
-def _ranks(scores: Scores, scale: Floats) -> Floats:
-    """From 0 to 1; tied scores share the middle of their ranks."""
-    below, through = np.searchsorted(scale, scores.values), np.searchsorted(scale, scores.values, "right")
-    return np.where(np.isnan(scores.values), np.nan, (below + through) / (2 * max(1, len(scale))))
 
 
 SELECTOR = Ensemble

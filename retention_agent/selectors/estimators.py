@@ -1,5 +1,7 @@
 """Selectors as scikit-learn estimators."""
 
+from functools import cache
+from inspect import Parameter, Signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +12,7 @@ from sklearn.utils import Tags, _safe_indexing, check_array, check_consistent_le
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from retention_agent.errors import UsageError
-from retention_agent.features.matrix import Labels, Mask
+from retention_agent.features.matrix import Floats, Labels, Mask
 from retention_agent.policy.model import Task
 from retention_agent.selectors.base import Context, Fit, Selector, describe
 from retention_agent.selectors.decide import decide_columns, decide_rows
@@ -33,32 +35,46 @@ def make_selector(name: str, **options: Any) -> "RowSelector | ColumnSelector":
     if "seed" in options:
         options["random_state"] = options.pop("seed")
     axis = options.get("axis", selector_class(name).model_fields["axis"].default)
-    estimator = (ColumnSelector if axis == "columns" else RowSelector)(name, **options)
+    estimator = _estimator_class(name, axis == "columns")(**options)
     estimator.step()
     return estimator
 
 
+@cache
+def _estimator_class(name: str, columns: bool) -> Any:
+    """A class whose signature has the selector's options, which is where scikit-learn looks for them."""
+    kind = selector_class(name)
+    defaults = _defaults(name) | {"scale": True, "random_state": 0, "task": None}
+
+    def __init__(self: _Estimator, **options: Any) -> None:
+        if unknown := sorted(options.keys() - defaults.keys()):
+            raise UsageError(f"{name} has no option {unknown[0]!r}: choose from {', '.join(defaults)}")
+        vars(self).update(defaults | options)
+
+    keywords = [Parameter(key, Parameter.KEYWORD_ONLY, default=value) for key, value in defaults.items()]
+    vars(__init__)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *keywords])
+    members = {"__init__": __init__, "__doc__": kind.__doc__, "__module__": __name__, "selector": name}
+    return type(kind.__name__, (ColumnSelector if columns else RowSelector,), members)
+
+
+def _defaults(name: str) -> dict[str, Any]:
+    fields = selector_class(name).model_fields
+    return {key: fields[key].get_default(call_default_factory=True) for key in fields if key != "selector"}
+
+
+def _unpickle(name: str, columns: bool) -> "_Estimator":
+    return _estimator_class(name, columns)()
+
+
 class _Estimator(BaseEstimator):
-    """Each of the selector's options is a parameter, so that grid searches can vary it."""
-
+    selector: ClassVar[str]
     axes: ClassVar[tuple[str, ...]]
+    scale: bool
+    random_state: Any
+    task: Task | None
 
-    def __init__(
-        self,
-        selector: str,
-        *,
-        scale: bool = True,
-        random_state: Any = 0,
-        task: Task | None = None,
-        **options: Any,
-    ) -> None:
-        self.selector, self.scale, self.random_state, self.task = selector, scale, random_state, task
-        self._given = tuple(options)
-        vars(self).update(self._defaults() | options)
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        names = ["selector", "scale", "random_state", "task", *self._defaults(), *self._given]
-        return {name: getattr(self, name) for name in names}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.selector, "columns" in self.axes), self.__getstate__()
 
     def step(self) -> Selector:
         """The options, checked as a policy's step is."""
@@ -90,8 +106,25 @@ class _Estimator(BaseEstimator):
             seed = check_random_state(seed).randint(2**31)
         fit = step.fit(inputs.x, labels, Context(int(seed), self.scale))
         self._decide(step, fit, inputs, labels, int(seed))
-        vars(self).update({f"{name}_": value for name, value in fit.details.items()})
+        vars(self).update({f"{name}_": self._detail(name, fit.details[name], inputs) for name in fit.details})
         return self
+
+    def _detail(self, name: str, value: Any, inputs: Inputs) -> Any:
+        if name in ("column_weights", "coefficients", "variances"):
+            return self._by_column(value, inputs)
+        if name != "labels" or self.classes_ is None:
+            return value
+        return (
+            self.classes_[value]
+            if (value >= 0).all()
+            else np.append(self.classes_.astype(object), None)[value]
+        )
+
+    def _by_column(self, values: Floats, inputs: Inputs) -> Floats:
+        """NaN for the columns that no model can judge."""
+        aligned = np.full(self.n_features_in_, np.nan)
+        aligned[inputs.positions] = values
+        return aligned
 
     def _labels(self, step: Selector, data: Any, y: Any) -> Labels | None:
         if y is None and step.needs_target():
@@ -108,39 +141,21 @@ class _Estimator(BaseEstimator):
         self.support_ = np.ones(self.n_features_in_, bool)
         if fit.columns is not None and step.axis != "rows":
             self.support_[inputs.positions] = ~decide_columns(fit.columns, inputs.x.features, fraction, seed)
-            self.scores_ = np.full(self.n_features_in_, np.nan)
-            self.scores_[inputs.positions] = fit.columns.values
+            self.scores_ = self._by_column(fit.columns.values, inputs)
         if fit.rows is not None and step.axis != "columns":
             self.sample_indices_ = np.flatnonzero(~decide_rows(fit.rows, labels, fraction, seed=seed).forget)
             self.scores_ = fit.rows.values
         self.weights_ = fit.weights
 
-    def _defaults(self) -> dict[str, Any]:
-        fields = selector_class(self.selector).model_fields
-        return {
-            name: field.get_default(call_default_factory=True)
-            for name, field in fields.items()
-            if name != "selector"
-        }
-
     def _options(self) -> dict[str, Any]:
         """Those that differ from the defaults, with NumPy's numbers, as grids hold them, made plain."""
-        defaults = self._defaults()
-        values = {name: getattr(self, name) for name in (*defaults, *self._given)}
-        plain = {
-            name: v.tolist() if isinstance(v, np.generic | np.ndarray) else v for name, v in values.items()
-        }
-        return {
-            name: value for name, value in plain.items() if name not in defaults or value != defaults[name]
-        }
-
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        shared = {"scale": True, "random_state": 0, "task": None}
-        changed = {
-            name: getattr(self, name) for name, default in shared.items() if getattr(self, name) != default
-        }
-        options = "".join(f", {name}={value!r}" for name, value in (self._options() | changed).items())
-        return f"make_selector({self.selector!r}{options})"
+        changed = {}
+        for name, default in _defaults(self.selector).items():
+            value = getattr(self, name)
+            value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+            if value != default:
+                changed[name] = value
+        return changed
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

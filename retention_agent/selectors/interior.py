@@ -22,7 +22,6 @@ class Interior(Selector):
 
     selector: Literal["interior"] = "interior"
     axis: Literal["rows"] = "rows"
-    """What to forget."""
     k: Annotated[int, Field(ge=1, le=1000)] = 10
     """The number of neighbours. A row is interior when all of them share its class."""
     alpha: Annotated[float, Field(gt=0)] = 0.5

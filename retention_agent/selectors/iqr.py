@@ -20,7 +20,6 @@ class Iqr(Selector):
 
     selector: Literal["iqr"] = "iqr"
     axis: Literal["rows"] = "rows"
-    """What to forget."""
     factor: Annotated[float, Field(ge=0)] = 1.5
     """Without `fraction`, a row goes when it is this many interquartile ranges beyond a quartile."""
     columns: Names = ()

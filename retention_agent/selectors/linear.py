@@ -32,7 +32,6 @@ class Linear(Selector):
     supervised: ClassVar[bool] = True
 
     axis: Literal["columns"] = "columns"
-    """What to forget."""
     strength: Annotated[float, Field(gt=0)] | None = None
     """The penalty, for standardised columns and target. Default: chosen by cross-validation."""
     folds: Annotated[int, Field(ge=2, le=20)] = 5

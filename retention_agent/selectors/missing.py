@@ -14,7 +14,6 @@ class Missing(Selector):
 
     selector: Literal["missing"] = "missing"
     axis: Literal["rows", "columns"] = "rows"
-    """What to forget."""
     threshold: Share = 0.5
     """Without `fraction`, what has more than this share missing goes."""
 

@@ -20,7 +20,6 @@ class Pca(Selector):
 
     selector: Literal["pca"] = "pca"
     axis: Literal["rows", "columns"] = "columns"
-    """What to forget."""
     components: Annotated[int, Field(ge=1)] | None = None
     """The number of leading components. Default: those that carry more variance than noise would."""
     redundancy: Share = 0.95

@@ -16,7 +16,6 @@ class Random(Selector):
 
     selector: Literal["random"] = "random"
     axis: Literal["rows"] = "rows"
-    """What to forget."""
 
     def has_rule(self) -> bool:
         return False

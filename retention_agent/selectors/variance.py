@@ -14,7 +14,6 @@ class Variance(Selector):
 
     selector: Literal["variance"] = "variance"
     axis: Literal["columns"] = "columns"
-    """What to forget."""
     threshold: Annotated[float, Field(ge=0)] = 0.0
     """Without `fraction`, columns with at most this variance go: by default the constant ones."""
 
