@@ -9,6 +9,8 @@ from retention_agent.ledger.results import Skip
 from retention_agent.planner.draft import Draft
 from retention_agent.policy.model import Policy
 
+DEFERRED = "left for a later run by `limits.max_bytes`"
+
 
 def _cells(policy: Policy, draft: Draft) -> BitMap:
     """The staying rows whose values of the draft's columns go."""
@@ -73,7 +75,7 @@ def defer_beyond_limit(policy: Policy, drafts: list[Draft]) -> list[Skip]:
         room -= cost
         if room < 0 and started:
             draft.close()
-            skips.append(Skip(draft.file.path, "left for a later run by `limits.max_bytes`"))
+            skips.append(Skip(draft.file.path, DEFERRED))
         started = True
     return skips
 
