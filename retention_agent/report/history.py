@@ -1,6 +1,6 @@
 """A policy's runs, from its ledger."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from retention_agent.catalog.workspace import Workspace
@@ -34,7 +34,7 @@ class Report:
     totals: Totals
     history: tuple[PastRun, ...]
     """Oldest first."""
-    saving: Saving = Saving()
+    saving: Saving = field(default_factory=Saving)
 
     exit_code = 0
 

@@ -1,7 +1,7 @@
 """Where a policy stands, read from the last manifests without taking the lock."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -37,7 +37,7 @@ class PolicyStatus:
     next_run: datetime | None
     unfinished_run: str | None
     """A run that is under way, or was interrupted."""
-    saving: Saving = Saving()
+    saving: Saving = field(default_factory=Saving)
 
     exit_code = 0
 
