@@ -17,7 +17,7 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -39,6 +39,7 @@ SERVER_ENV = {
     "MINIO_UPDATE": "off",
     "MINIO_BROWSER": "off",
     "MINIO_CI_CD": "1",  # Allocates no large buffers up front.
+    "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",  # One volume for each bucket, not seven.
 }
 
 
@@ -88,30 +89,21 @@ def _arguments(name, folder, port, master, volume, filer):
         *("server", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"),
         *(f"-master.port={master}", f"-volume.port={volume}", f"-filer.port={filer}"),
         *("-s3", f"-s3.port={port}", "-s3.port.iceberg=0"),
-        *("-master.volumeSizeLimitMB=1024", "-volume.max=200", "-filer.collection=all"),
+        *("-master.volumeSizeLimitMB=64", "-volume.max=5000"),
         *(f"-filer.localSocket={folder}/f.sock", f"-s3.localSocket={folder}/s.sock"),
     ]
 
 
-def _share_volumes(filer):
-    """SeaweedFS gives each bucket its own volumes, and in its first 15 s it adds no second set."""
-    rule = b'{"locations": [{"locationPrefix": "/buckets/", "collection": "all"}]}'
-    with closing(http.client.HTTPConnection(HOST, filer, timeout=30)) as connection:
-        connection.request("PUT", "/etc/seaweedfs/filer.conf", rule)
-        connection.getresponse().read()
-    time.sleep(0.3)  # The rule is loaded in the background. A write before that only costs time.
-
-
-def _becomes_ready(process, server, ports):
+def _becomes_ready(process, server, port):
     from botocore.exceptions import BotoCoreError, ClientError
 
     deadline = time.monotonic() + 90
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError, BotoCoreError, ClientError):
-            socket.create_connection((HOST, ports[0]), timeout=1).close()
-            if server.name == "seaweedfs":
-                _share_volumes(ports[-1])
-            server.client.put_object(Bucket=server.bucket(), Key="ready", Body=b"ready")
+            socket.create_connection((HOST, port), timeout=1).close()
+            # SeaweedFS takes one write and then holds up all others until it is 15 s old.
+            for _ in range(2):
+                server.client.put_object(Bucket=server.bucket(), Key="ready", Body=b"ready")
             return True
         time.sleep(0.1)
     return False
@@ -137,7 +129,7 @@ def running(name):
                 )
             try:
                 server = Server(name, f"http://{HOST}:{ports[0]}")
-                if _becomes_ready(process, server, ports):
+                if _becomes_ready(process, server, ports[0]):
                     yield server
                     return
                 tail = log.read_text(errors="replace")[-2000:]

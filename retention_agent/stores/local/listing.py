@@ -47,8 +47,9 @@ def walk(
         prefix = pending.pop()
         try:
             with Name(root, prefix[:-1] or ".").open(os.O_DIRECTORY) as folder:
+                files: list[str] = []
+                folders: list[str] = []
                 with os.scandir(folder) as listing:
-                    files, folders = [], []
                     for item in listing:
                         (folders if item.is_dir(follow_symlinks=False) else files).append(item.name)
                 hidden = [name for name in folders if name.startswith(HIDDEN)]

@@ -69,7 +69,9 @@ def describe(bucket: Bucket, key: str, head: Reply) -> dict[str, str]:
             like[METADATA + name] = value
     if tags := bucket.call("get_object_tagging", key, tolerate=UNSUPPORTED).get("TagSet"):
         like["Tagging"] = urlencode(sorted((tag["Key"], tag["Value"]) for tag in tags), quote_via=quote)
-    return like | _grants(bucket.call("get_object_acl", key, tolerate=UNSUPPORTED))
+    # moto crashes, with no S3 error, on a multipart object that was given no ACL.
+    none = (*UNSUPPORTED, "500") if "-" in head["ETag"] else UNSUPPORTED
+    return like | _grants(bucket.call("get_object_acl", key, tolerate=none))
 
 
 def arguments_for(like: dict[str, str], stamp: Stamp) -> dict[str, Any]:

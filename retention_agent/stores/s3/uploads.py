@@ -91,7 +91,7 @@ class Upload:
 
     def copy(self, source: dict[str, str], size: int) -> None:
         def copy_part(number: int, start: int, length: int) -> None:
-            span = {"CopySource": source, "CopySourceRange": f"bytes={start}-{start + length - 1}"}
+            span: Reply = {"CopySource": source, "CopySourceRange": f"bytes={start}-{start + length - 1}"}
             self.bucket.call("upload_part_copy", self.key, UploadId=self.id, PartNumber=number, **span)
 
         self._fill(copy_part, size, COPY_PART_SIZE)

@@ -10,7 +10,7 @@ from retention_agent.stores.s3.failures import MISSING
 
 def below(bucket: Bucket, prefix: str) -> Iterator[Reply]:
     """Versions, newest first for each key, and delete markers, which have no `Size`."""
-    position: dict[str, str] = {}
+    position: Reply = {}
     while True:
         page = bucket.call("list_object_versions", Prefix=bucket.path(prefix), **position)
         yield from (*page.get("Versions", ()), *page.get("DeleteMarkers", ()))

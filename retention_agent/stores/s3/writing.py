@@ -131,7 +131,7 @@ def create(bucket: Bucket, key: str, content: bytes | Path) -> None:
 def set_class(bucket: Bucket, key: str, head: Reply, storage_class: str) -> None:
     source, size = {"Bucket": bucket.name, "Key": bucket.path(key)}, head["ContentLength"]
     kept = {name: head[name] for name in ("Metadata", "ServerSideEncryption", "SSEKMSKeyId") if name in head}
-    arguments = kept | {"StorageClass": storage_class}
+    arguments: Reply = kept | {"StorageClass": storage_class}
     if size <= uploads.PUT_LIMIT:
         bucket.call("copy_object", key, CopySource=source, MetadataDirective="REPLACE", **arguments)
         return
