@@ -132,12 +132,17 @@ def verify(policy: PolicyLike, *, state: Folder = None, progress: Progress = sil
         return check(workspace, workspace.read_ledger())
 
 
-def report(policy: PolicyLike, *, run: str | None = None, state: Folder = None) -> Report:
-    """A run's results and the policy's history."""
+def report(policy: PolicyLike, *, run: str | None = None, html: Folder = None, state: Folder = None) -> Report:
+    """A run's results and the policy's history. `html` names a file to write them to as a page."""
     from retention_agent.report.history import build_report
 
     with open_workspace(policy, state) as workspace:
-        return build_report(workspace, run)
+        built = build_report(workspace, run)
+    if html is None:
+        return built
+    from retention_agent.report.html import write_html
+
+    return write_html(built, Path(html))
 
 
 def status(policy: PolicyLike, *, state: Folder = None) -> PolicyStatus:

@@ -38,6 +38,7 @@ class Demo:
     result: RunResult
     restore: RestoreResult
     restored_exactly: bool
+    html: str
 
     @property
     def exit_code(self) -> int:
@@ -91,13 +92,15 @@ def run_demo(folder: Path, progress: Progress) -> Demo:
     result = api.apply(
         policy, api.plan(policy, state=state, progress=progress), state=state, progress=progress
     )
+    page = folder / "report.html"
+    api.report(policy, html=page, state=state)
     # The proof needs only the policy, the source and the tier.
     shutil.rmtree(state)
     restore = api.restore(policy, to=folder / "restored", state=state, progress=progress)
     shutil.rmtree(state)
     copies = {name: pq.ParquetFile(folder / "restored" / name).read() for name in originals}
     exact = all(copies[name].equals(table, check_metadata=True) for name, table in originals.items())
-    return Demo(str(folder), "made up", result, restore, exact)
+    return Demo(str(folder), "made up", result, restore, exact, str(page))
 
 
 @render.register
@@ -112,5 +115,6 @@ def _show(demo: Demo) -> Screen:
     else:
         yield text(f"  The files rebuilt in {demo.folder}/restored differ from the originals.", "bold red")
     yield from heading("Next")
+    yield text(f"  Open {demo.html} in a browser, or try:")
     for command in ("report", "verify", "restore"):
         yield text(f"  retention-agent {command} {demo.folder}/policy.yaml")

@@ -39,12 +39,13 @@ def status(shell: Shell, policy: Path | None, path: str | None) -> object:
 @click.command()
 @policy_argument
 @click.option("--run", "run_id", metavar="ID", help="The run or plan to show. Default: the latest.")
+@click.option("--html", type=PATH, metavar="FILE", help="Also write the report as one page with charts.")
 @reporting
-def report(shell: Shell, policy: Path, run_id: str | None) -> object:
+def report(shell: Shell, policy: Path, run_id: str | None, html: Path | None) -> object:
     """Show a run's results and the policy's history."""
     from retention_agent import api
 
-    return api.report(policy, run=run_id, state=shell.state)
+    return api.report(policy, run=run_id, html=html, state=shell.state)
 
 
 @click.command()

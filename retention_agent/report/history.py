@@ -35,6 +35,8 @@ class Report:
     history: tuple[PastRun, ...]
     """Oldest first."""
     saving: Saving = field(default_factory=Saving)
+    html: str | None = None
+    """The file that it was also written to."""
 
     exit_code = 0
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from retention_agent.ledger.results import Skip
-from retention_agent.report.wording import plural, printable
+from retention_agent.report.wording import plural, printable, some
 
 Screen = Iterator[RenderableType]
 _SKIPS_SHOWN = 12
@@ -50,16 +50,26 @@ def heading(title: str) -> Screen:
     yield text(title, "bold")
 
 
+def indented(value: object, style: str = "") -> RenderableType:
+    """Unlike leading spaces, this indents the wrapped lines too."""
+    return Padding(text(value, style), (0, 0, 0, 2), expand=False)
+
+
+def by_reason(skips: Sequence[Skip], named: int = 3) -> list[Skip]:
+    """One skip for each reason, whose path names the first few files."""
+    groups: dict[tuple[bool, str], list[str]] = defaultdict(list)
+    for skip in skips:
+        groups[skip.failed, skip.reason].append(skip.path)
+    return [Skip(some(paths, named), reason, failed) for (failed, reason), paths in groups.items()]
+
+
 def skipped(skips: Sequence[Skip], total: int = 0, title: str = "Skipped") -> Screen:
     """Files that share a reason share a line."""
     if not skips:
         return
-    groups: dict[tuple[bool, str], list[str]] = defaultdict(list)
-    for skip in skips:
-        groups[skip.failed, skip.reason].append(skip.path)
+    groups = by_reason(skips)
     yield from heading(f"{title} ({max(total, len(skips)):,})")
-    for (failed, reason), paths in list(groups.items())[:_SKIPS_SHOWN]:
-        names = ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
-        yield Padding(text(f"{names}: {reason}", "yellow" if failed else ""), (0, 0, 0, 2), expand=False)
+    for group in groups[:_SKIPS_SHOWN]:
+        yield indented(f"{group.path}: {group.reason}", "yellow" if group.failed else "")
     if len(groups) > _SKIPS_SHOWN:
         yield text(f"  and {plural(len(groups) - _SKIPS_SHOWN, 'other reason')}; --json lists them", "dim")

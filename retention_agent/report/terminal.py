@@ -8,7 +8,7 @@ from retention_agent.report.history import Report
 from retention_agent.report.layout import Screen, facts, heading, sentence, skipped, table, text
 from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
 from retention_agent.report.validation import Validation
-from retention_agent.report.wording import bound, moment, plural, points, saved, size, verdict
+from retention_agent.report.wording import bound, metric_name, moment, plural, points, saved, size, verdict
 
 _COLOURS = {"applied": "bold green", "refused": "bold red"}
 _ROWS_SHOWN = 20
@@ -73,7 +73,7 @@ def _impact(impact: Impact | None) -> list[tuple[str, object]]:
     basis = f"{impact.reserve_rows:,} reserved rows" if impact.kind == "certified" else None
     return [
         (
-            impact.metric.replace("_", " ").capitalize(),
+            metric_name(impact.metric),
             f"{points(impact.before)} -> {points(impact.after)} ({impact.model}, {impact.task})",
         ),
         ("Random sample", f"{points(impact.random)} at the same size"),
@@ -229,6 +229,8 @@ def _report(report: Report) -> Screen:
             for past in report.history[-_ROWS_SHOWN:]
         ]
         yield table(("Run", "Status", "Rows taken", "Reclaimed", "Loss bound"), rows, numeric=(2, 3, 4))
+    if report.html:
+        yield from ("", text(f"Wrote {report.html}"))
 
 
 @render.register

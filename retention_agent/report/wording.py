@@ -1,6 +1,7 @@
 """Numbers and verdicts in words, shared by the terminal and the HTML report."""
 
 import unicodedata
+from collections.abc import Sequence
 from datetime import datetime
 
 from retention_agent.ledger.impact import Impact
@@ -28,6 +29,14 @@ def size(count: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def metric_name(metric: str) -> str:
+    return {"auc": "AUC"}.get(metric, metric.replace("_", " ").capitalize())
 
 
 def moment(time: datetime) -> str:
