@@ -87,7 +87,9 @@ def next_run(policy: Policy, after: datetime) -> datetime | None:
         return None
     from cronsim import CronSim
 
-    return next(CronSim(policy.schedule, after.astimezone(ZoneInfo(policy.timezone))), None)
+    times = CronSim(policy.schedule, after.astimezone(ZoneInfo(policy.timezone)))
+    # In the hour that a clock change repeats, the next time on the clock can be one that has passed.
+    return next((time for time in times if time.timestamp() > after.timestamp()), None)
 
 
 def policy_status(workspace: Workspace) -> PolicyStatus:
