@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from retention_agent.cli import looks, runs
+from retention_agent.cli import looks, runs, serve
 from retention_agent.cli.shell import state_option
 
 
@@ -31,6 +31,7 @@ for _command in (
     runs.verify,
     looks.status,
     looks.report,
+    serve.serve,
 ):
     cli.add_command(_command)
 

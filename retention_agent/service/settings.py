@@ -1,0 +1,17 @@
+"""How the service was started."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    policies: Path
+    state: Path
+    host: str
+    port: int
+    jobs: int
+    nice: int
+    poll: timedelta
+    notify_runs: bool

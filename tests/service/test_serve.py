@@ -1,0 +1,269 @@
+"""The service as an operator meets it."""
+
+import os
+import shutil
+import socket
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from retention_agent import api
+from retention_agent.cli.main import cli
+from tests.service.served import EVERY_SECOND, until
+from tests.site import Prefix, orders
+
+YEARLY = "0 0 29 2 *"
+
+
+def once(moment):
+    """A schedule that fires at that second, and then not for a year."""
+    return f"{moment:%S %M %H %d %m} *"
+
+
+def test_a_policy_is_added_broken_mended_and_run(served, receiver):
+    token = "s3cr3t-hook-token"
+    hook = f"json://user:{token}@127.0.0.1:{receiver.server_port}"
+    (served.root / "urls").write_text(f"# The second never accepts.\n{hook}/refusing/{token}\n")
+    served.start("--notify-file", served.root / "urls", env={"RETENTION_AGENT_NOTIFY": f"{hook}/{token}"})
+    site, other = served.site("sales"), served.site("other")
+    for place in (site, other):
+        place.hot.write("a.csv", orders())
+    originals = site.hot.snapshot()
+    site.policy("id < 50", name="sales", schedule=YEARLY)
+    other.policy("id < 50", name="other")
+    served.wait_for("indexed", policy="sales", files=1)
+    assert site.hot.snapshot() == originals
+
+    site.policy("id < 50", name="sales", schedule=EVERY_SECOND, **{"prot<b>ect": {}})
+    assert "did you mean `protect`" in served.wait_for("policy_paused")["problem"]
+    assert served.metric("policy_paused", file="sales.yaml") == 1
+    assert served.metric("policy_paused", file="other.yaml") == 0
+    assert served.get("/healthz") == (200, "ok\n")
+    assert "prot&lt;b&gt;ect" in served.get("/")[1]
+    other.hot.write("b.csv", orders())
+    served.wait_for("indexed", policy="other", files=2)
+
+    site.policy("id < 50", name="sales", schedule=EVERY_SECOND)
+    finished = served.wait_for("run_finished", outcome="applied")
+    assert site.hot.table("a.csv").num_rows == 150
+    reclaimed = len(originals["a.csv"]) - site.hot.size()
+    assert finished["reclaimed"] == served.metric("reclaimed_bytes", policy="sales") == reclaimed
+    assert served.metric("archived_bytes", policy="sales") == len(site.cold.read(*site.cold.parts()))
+    assert served.metric("runs_total", policy="sales", outcome="applied") == 1
+    assert served.metric("last_success_timestamp_seconds", policy="sales") == pytest.approx(
+        time.time(), abs=300
+    )
+    assert served.standing()["sales.yaml"]["status"]["archived_rows"] == 50
+    served.wait_for("run_finished", outcome="nothing_to_do")
+    steps = [line for line in served.log.read_text().splitlines() if '"run_' in line]
+    assert all(("run_started" in line) == (i % 2 == 0) for i, line in enumerate(steps))
+
+    site.policy("id < 180", name="sales", schedule=EVERY_SECOND, limits={})
+    assert "limits.max_fraction" in served.wait_for("run_finished", count=2, outcome="refused")["summary"]
+    assert served.metric("refusals_total", policy="sales") >= 2
+    site.policy("id < 50", name="sales")
+    served.wait_for("policy_loaded", policy="sales", schedule=None)
+    told = ["sales.yaml: policy paused", "sales.yaml: policy resumed", "sales: run refused"]
+    served.wait_for("notification_failed", count=3)
+    assert receiver.titles() == [title for title in told for _ in range(2)]
+
+    code, page = served.get("/reports/sales")
+    assert code == 200 and finished["run"] in page
+    assert served.get("/reports/../log")[0] == served.get("/reports/nobody")[0] == 404
+    assert served.get("/status", method="POST")[0] == 501
+    assert served.get("/reports/sales", Host="example.test")[0] == 403
+    process = psutil.Process(served.process.pid)
+    assert process.memory_info().rss < 120e6
+    assert not [
+        m.path for m in process.memory_maps() if any(x in m.path for x in ("numpy", "duckdb", "arrow"))
+    ]
+    shown = [served.get(path)[1] for path in ("/", "/status", "/metrics")]
+    served.stop()
+    kept = [path.read_bytes() for path in served.root.rglob("*") if path.is_file() and path.name != "urls"]
+    assert not any(token.encode() in data for data in (*kept, *map(str.encode, (*shown, page))))
+
+
+def test_arriving_files_are_indexed_and_own_writes_are_not(served):
+    site = served.site("sales")
+    for i in range(4):
+        site.hot.write(f"day={i}/a.csv", orders())
+    site.hot.write("old.log", b"line\n" * 100)
+    steps = [{"selector": "files", "include": "*.log"}, {"selector": "where", "sql": "id < 50"}]
+    served.start("--nice", "1")
+    site.policy(steps, source={"exclude": "staging/**"}, when={"disk_above": 0, "cooldown": "1d"})
+    priorities = set()
+
+    def finished():
+        with suppress(psutil.NoSuchProcess):
+            priorities.update(
+                (child.nice() - os.nice(0), child.ionice().value) for child in served.children()
+            )
+        return served.events("disk_still_full")
+
+    until(finished, "the run")
+    assert (1, 7) in priorities
+    assert site.hot.names() == [f"day={i}/a.csv" for i in range(4)]
+    for name in (".hidden.csv", "_SUCCESS"):
+        site.hot.write(name, b"")
+    time.sleep(3)
+    assert served.events("indexed") == [] and served.children() == []
+    site.hot.write("day=9/deep/new.csv", orders())
+    served.wait_for("indexed", files=5)
+    assert site("index")["opened"] == 0
+
+
+def test_s3_and_sources_beyond_inotify_are_polled(served, s3):
+    bucket, disk = served.site("bucket", hot=Prefix(s3, "hot")), served.site("disk")
+    bucket.policy("id < 0", name="bucket")
+    disk.policy("id < 0", name="disk")
+    no_watches = (
+        "import errno, watchdog.observers.inotify as inotify\n"
+        "def full(self): raise OSError(errno.ENOSPC, 'inotify watch limit reached')\n"
+        "inotify.InotifyEmitter.on_thread_start = full"
+    )
+    served.start("--poll", "3s", prelude=no_watches)
+    for site in (bucket, disk):
+        served.wait_for("indexed", policy=site.root.name, files=0)
+        site.hot.write("a.csv", orders())
+    disk.policy_file.unlink()
+    served.wait_for("indexed", policy="bucket", files=1)
+    served.wait_for("policy_unloaded", policy="disk")
+    assert served.events("polling", path=str(disk.hot.path))
+
+
+def _staging(site):
+    return any(name.startswith(".retention-agent") for name in os.listdir(site.hot.path))
+
+
+def _backlog(served, **keys):
+    site = served.site("sales")
+    for i in range(120):
+        site.hot.write(f"{i}.csv", orders(60, start=100 * i))
+    return site.policy("id % 2 = 0", **keys), site.hot.snapshot()
+
+
+def test_sigterm_in_mid_apply_loses_nothing_and_the_run_is_caught_up(served):
+    site, originals = _backlog(served, schedule=EVERY_SECOND)
+    served.start()
+    until(lambda: _staging(site), "the apply", pause=0.005)
+    [run] = served.children()
+    run.suspend()
+    assert site("status")["unfinished_run"]
+    assert served.standing()["sales.yaml"]["state"] == "running"
+    assert site.command("run").code == 5
+    served.stop()
+    assert not run.is_running() and not served.events("run_finished")
+    site("restore", "--to", served.root / "whole")
+    assert {name: (served.root / "whole" / name).read_bytes() for name in originals} == originals
+
+    served.start().wait_for("run_finished", outcome="applied", cause="catch_up")
+    site.policy("id % 2 = 0")
+    served.wait_for("policy_loaded", schedule=None)
+    served.stop()
+    site("restore")
+    site.assert_holds(originals)
+
+
+def test_a_crashed_run_is_contained_and_tidied_up(served, receiver):
+    site, originals = _backlog(served, when={"disk_above": 0})
+    served.start("--notify", f"json://127.0.0.1:{receiver.server_port}")
+    until(lambda: _staging(site), "the apply", pause=0.005)
+    served.children()[0].kill()
+    assert "killed" in served.wait_for("run_finished", outcome="failed")["summary"]
+    assert served.metric("failures_total", policy="test") == 1
+    assert site("status")["unfinished_run"] is None
+    assert site.hot.names() == sorted(originals)
+    until(lambda: "test: run failed" in receiver.titles(), "the notification")
+
+
+def test_downtime_is_caught_up_once_even_without_the_state_folder(served):
+    site = served.site("sales")
+    site.hot.write("a.csv", orders())
+    site.policy("id < 50")("run")
+    missed = datetime.now(UTC) + timedelta(seconds=1)
+    site.policy("id < 100", schedule=once(missed))
+    until(lambda: datetime.now(UTC) > missed, "the scheduled time")
+    shutil.rmtree(served.state)
+    served.start().wait_for("run_finished", outcome="applied", cause="catch_up")
+    until(lambda: served.metric("next_run_timestamp_seconds") > time.time(), "the next time")
+    served.stop()
+    served.start().wait_for("indexed")
+    assert served.events("run_started") == []
+    assert served.metric("runs_total", outcome="applied") == 1
+
+
+def test_disk_pressure_takes_the_oldest_and_stops_at_until(served):
+    site = served.site("sales")
+    for i in range(10):
+        site.hot.write(f"{i}.log", b"x" * 9000)
+        os.utime(site.hot.path / f"{i}.log", (1e9 + i, 1e9 + i))
+    when = {"disk_above": "85%", "until": "60%", "cooldown": "1d"}
+    site.policy([{"selector": "files", "older_than": "1d"}], when=when, limits={"max_bytes": "20kB"})
+    a_disk_of_100_kb = (
+        "import glob, os, shutil, types\n"
+        "def usage(path):\n"
+        "    used = sum(map(os.path.getsize, glob.glob(f'{path}/*.log')))\n"
+        "    return types.SimpleNamespace(used=used, free=100_000 - used)\n"
+        "shutil.disk_usage = usage\n"
+        "import retention_agent.service.pressure as p; p._archives_on_the_same_disk = lambda _: False"
+    )
+    served.start(prelude=a_disk_of_100_kb)
+    until(lambda: served.metric("disk_used_ratio") == 0.54, served.log.read_text)
+    assert site.hot.names() == [f"{i}.log" for i in range(4, 10)]
+    assert [event["max_bytes"] for event in served.events("run_started")] == [20_000, 12_000, 3000]
+    site.hot.write("new.log", b"x" * 40_000)
+    served.wait_for("indexed", files=7)
+    assert (served.metric("disk_used_ratio"), len(served.events("run_started"))) == (0.94, 3)
+
+
+def test_conflicting_policies_are_refused_until_one_goes(served):
+    sites = {name: served.site(name) for name in ("outer", "inner", "twin", "twin2", "thief", "fine")}
+    for name, site in sites.items():
+        site.policy("id < 0", name=name.rstrip("2"))
+    (served.root / "link").symlink_to(sites["outer"].hot.path)
+    sites["inner"].policy("id < 0", name="inner", source={"path": str(served.root / "link" / "sub")})
+    sites["thief"].policy("id < 0", name="thief", source=sites["fine"].cold.place)
+    standing = served.start().standing()
+    assert [file for file in standing if standing[file]["state"] != "paused"] == ["fine.yaml"]
+    assert "overlaps the source of" in standing["outer.yaml"]["problem"]
+    assert "has the same name" in standing["twin.yaml"]["problem"]
+    assert "the archive of" in standing["thief.yaml"]["problem"]
+    sites["inner"].policy_file.unlink()
+    served.wait_for("policy_loaded", policy="outer")
+
+
+def test_a_run_waits_for_a_lock_that_someone_else_holds(served):
+    site = served.site("sales").policy("id < 50", schedule=EVERY_SECOND)
+    with api.open_workspace(site.policy_file, site.state) as workspace, workspace.journal.lock():
+        served.start().wait_for("run_finished", outcome="locked")
+        assert served.metric("failures_total") == 0
+        assert served.metric("next_run_timestamp_seconds") < time.time()
+
+
+def test_systemd_hears_of_readiness_life_and_the_stop(served, tmp_path_factory):
+    address = str(tmp_path_factory.mktemp("sd") / "s")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(address)
+        systemd.settimeout(60)
+        served.start(env={"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "400000"})
+        assert [systemd.recv(99) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
+        served.process.terminate()
+        until(lambda: systemd.recv(99) == b"STOPPING=1", "the stop")
+    assert served.process.wait(15) == 0
+
+
+def test_a_mistaken_start_says_why_and_shows_no_secret(served):
+    assert "HOST:PORT" in CliRunner().invoke(cli, ["serve", str(served.policies), "--listen", "9"]).output
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        starts = {
+            "can't listen": ("--listen", f"127.0.0.1:{taken.getsockname()[1]}"),
+            "URL number 1": ("--notify", "nosuch://hunter2-hunter2"),
+        }
+        for cause, options in starts.items():
+            with pytest.raises(AssertionError, match=cause):
+                served.start(*options)
+            assert served.process.wait(15) in (1, 2) and "hunter2" not in served.log.read_text()
