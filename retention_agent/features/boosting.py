@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from retention_agent.features.matrix import Floats, Labels, Matrix
+from retention_agent.features.matrix import Floats, Ints, Labels, Matrix
 
 if TYPE_CHECKING:
     import lightgbm
@@ -68,6 +68,13 @@ class Boosted:
             margins = np.column_stack([np.zeros(len(x)), margins])
         odds = np.exp(margins - margins.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
+
+    def leaves(self, x: Matrix, rounds: int) -> Ints:
+        """The leaf that each row reaches in each tree of the first rounds: (rows, trees)."""
+        if not self.stages or not len(x):
+            return np.zeros((len(x), 0), np.intp)
+        found = self.stages[0].predict(x.values, pred_leaf=True, num_iteration=rounds)
+        return np.reshape(found, (len(x), -1))
 
     def to_text(self) -> str:
         stages = [_without_ranges(stage.model_to_string()) for stage in self.stages]

@@ -1,0 +1,103 @@
+"""The coreset's rounds: fit a student on the rows drawn so far, then draw what it has yet to learn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from retention_agent.features.boosting import Boosted, Growth, boost
+from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
+from retention_agent.selectors.decide import rank_within
+from retention_agent.selectors.teaching import opinions
+
+_STUDENT = Growth(rounds=200, rate=0.2, patience=8)
+_STOP_ROWS = 2_000
+_LEAST_STEP = 15
+_FINE_UNTIL = 0.12
+"""Beyond this share of the rows, students cost more and choices matter less, so rounds are larger."""
+_WITNESS_AT = 0.07
+_SHORTLIST = 6
+_SHARPNESS = 1.5
+"""Drawn rows lead a student to about this many times the teacher's log odds: 1 is calibrated, and more
+trades log loss for accuracy."""
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """All rows have a label."""
+
+    x: Matrix
+    y: Labels
+    teacher: Floats
+    luck: Floats
+    """The share of rows drawn by the time that each row is drawn, whatever its worth."""
+    most_rows: int
+    seed: int
+
+    def run(self, staying: Mask, last: float) -> tuple[Ints, Boosted]:
+        """Draw the share `last` of the other rows. Returns them in order, and a student from the way."""
+        random = np.random.default_rng(self.seed)
+        total, kept = int((~staying).sum()), staying.copy()
+        goal = int(np.ceil(last * total))
+        stop = subsample(len(kept), _STOP_ROWS, self.seed)
+        order = self._lucky(kept, opening(total))
+        witness = None
+        while True:
+            kept[order] = True
+            done = len(order) >= goal or (witness is not None and kept.sum() > self.most_rows)
+            if done and witness is not None and len(order) > _FINE_UNTIL * total:
+                return order, witness
+            student = self._student(np.flatnonzero(kept), stop)
+            if witness is None or len(order) <= _WITNESS_AT * total:
+                witness = student
+            if done:
+                return order, witness
+            size = min(goal, len(order) + self._step(len(order), int(staying.sum()), total))
+            order = np.append(order, self._lucky(kept, size / total)[: size - len(order)])
+            kept[order] = True
+            order = np.append(order, self._worthiest(student, kept, size - len(order), random))
+
+    def _step(self, drawn: int, staying: int, total: int) -> int:
+        """Small rounds choose best, but each costs a fit: more on wide tables and with many classes."""
+        effort = len(self.x.features) * (self.y.classes if self.y.classes > 2 else 1)
+        growth = float(np.clip(0.12 * np.sqrt(effort / 200), 0.12, 0.5))
+        if drawn > _FINE_UNTIL * total:
+            growth = max(growth, 0.35)
+        return max(_LEAST_STEP, int(growth * (drawn + min(staying, total / 10))))
+
+    def _lucky(self, kept: Mask, share: float) -> Ints:
+        rows = np.flatnonzero(~kept & (self.luck <= share))
+        return rows[np.argsort(self.luck[rows], kind="stable")]
+
+    def _student(self, rows: Ints, stop: Ints) -> Boosted:
+        x, y, rows = self.x, self.y, rows[subsample(len(rows), self.most_rows, self.seed)]
+        return boost(
+            x.rows(rows), y.rows(rows), stop=(x.rows(stop), y.rows(stop)), seed=self.seed, growth=_STUDENT
+        )
+
+    def _worthiest(self, student: Boosted, kept: Mask, count: int, random: np.random.Generator) -> Ints:
+        pool = random.permutation(np.flatnonzero(~kept))[: max(25_000, 30 * count) if count else 0]
+        teacher, guess = self.teacher[pool], opinions(student, self.x, self.y, pool)
+        if self.y.regression:
+            # A row teaches where the student is far from the teacher and the label is not.
+            worth = (teacher - guess) ** 2 - 4 * (teacher - self.y.values[pool]) ** 2
+        else:
+            worth = teacher**_SHARPNESS * (1 - guess)
+        best = pool[np.argsort(-worth, kind="stable")[: max(count, min(_SHORTLIST * count, self.most_rows))]]
+        # Rows in the same leaves teach the same lesson, so each cell gives its best before any gives two.
+        turns = rank_within(self._cells(student, best, 1.3 * count))
+        return best[np.argsort(turns, kind="stable")[:count]]
+
+    def _cells(self, student: Boosted, rows: Ints, enough: float) -> Ints:
+        cells: Ints = (
+            np.zeros(len(rows), np.intp) if self.y.regression else self.y.values[rows].astype(np.intp)
+        )
+        for leaves in student.leaves(self.x.rows(rows), max(1, 16 // max(2, self.y.classes))).T:
+            distinct, cells = np.unique(cells * _STUDENT.leaves + leaves, return_inverse=True)
+            if len(distinct) >= enough:
+                break
+        return cells
+
+
+def opening(total: int) -> float:
+    """The share of rows that the first student gets by luck alone."""
+    return min(1.0, max(0.002, 40 / max(total, 1)))
