@@ -79,8 +79,7 @@ class Prefix(Site):
         listed = [*page.get("Versions", []), *page.get("DeleteMarkers", [])]
         return sorted(found["Key"].removeprefix("lake/data/") for found in listed if found["Key"][-1] != "/")
 
-    def uploads(self):
-        return [
-            found["UploadId"]
-            for found in self.client.list_multipart_uploads(Bucket=self.bucket).get("Uploads", [])
-        ]
+    def uploads(self, key="a"):
+        """Asked for a whole bucket, MinIO lists those of other buckets too."""
+        listed = self.client.list_multipart_uploads(Bucket=self.bucket, Prefix=self.at(key)["Key"])
+        return [found["UploadId"] for found in listed.get("Uploads", [])]

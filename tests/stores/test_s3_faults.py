@@ -174,7 +174,7 @@ def test_what_a_dead_process_left_is_taken_over_at_once(server, tmp_path):
 
     def work():
         with store.lock("lock"):
-            uploads.Upload.start(store.bucket, "part", {})
+            uploads.Upload.start(store.bucket, "a", {})
             die()
 
     assert not in_child(work)

@@ -5,29 +5,33 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
-from functools import partial
-from itertools import chain
-from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from retention_agent.stores.base import Entry, scan_schema
 from retention_agent.stores.layout import HIDDEN
 from retention_agent.stores.local.failures import OF_ONE_FILE
-from retention_agent.stores.local.syscalls import Name
+from retention_agent.stores.local.syscalls import Name, Statuses
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 BATCH = 8192
-LAST_NS = 2**63 - 1
+INT64 = 2**63 - 1
+LAST_S = INT64 // 10**9 - 1
 NOT_UTF8 = "its name is not valid UTF-8; rename it"
-_numbers = attrgetter("st_mode", "st_nlink", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+FIELDS: Any = {
+    "names": ["links", "mode", "inode", "size", "ctime_s", "ctime_ns", "mtime_s", "mtime_ns"],
+    "formats": ["u4", "u2", "i8", "i8", "i8", "u4", "i8", "u4"],
+    "offsets": [16, 28, 32, 40, 96, 104, 112, 120],
+    "itemsize": Statuses.RECORD.size,
+}
 
 
 def entry_of(key: str, status: os.stat_result) -> Entry:
     """No program can set ctime back, so it shows a change that kept the size and mtime."""
-    token = f"{status.st_ino & LAST_NS}-{status.st_ctime_ns}"
-    return Entry(key, status.st_size, max(-LAST_NS, min(status.st_mtime_ns, LAST_NS)), token)
+    token = f"{status.st_ino & INT64}-{status.st_ctime_ns}"
+    seconds, rest = divmod(status.st_mtime_ns, 10**9)
+    return Entry(key, status.st_size, max(-LAST_S, min(seconds, LAST_S)) * 10**9 + rest, token)
 
 
 def problem_of(mode: int, links: int) -> str | None:
@@ -82,13 +86,14 @@ class _Columns:
         self.problems: dict[str, str] = {}
         """The keys that have no status to show, or no name that Arrow can hold."""
         self.keys: list[str] = []
-        self.rows: list[tuple[int, ...]] = []
+        self.statuses = Statuses(BATCH)
+        self.records: list[bytes] = []
         self.batches: list[pa.RecordBatch] = []
 
     def add(self, prefix: str, folder: int, names: list[str]) -> None:
         try:
             (prefix + "".join(names)).encode()
-            self.rows += list(map(_numbers, map(partial(os.lstat, dir_fd=folder), names)))
+            self.records.append(self.statuses.read(folder, names))
             self.keys += map(prefix.__add__, names)
         except (OSError, UnicodeError) as error:
             if len(names) > 1:
@@ -108,20 +113,16 @@ class _Columns:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        try:
-            flat = np.fromiter(chain.from_iterable(self.rows), np.int64, 6 * len(self.rows))
-        except OverflowError:
-            rows = [
-                (*row[:3], max(-LAST_NS, min(row[3], LAST_NS)), row[4], row[5] & LAST_NS) for row in self.rows
-            ]
-            flat = np.array(rows, np.int64)
-        mode, links, size, mtime, ctime, inode = flat.reshape(-1, 6).T
+        rows = np.frombuffer(b"".join(self.records), np.dtype(FIELDS))
+        mode, links, size, inode = rows["mode"], rows["links"], rows["size"].copy(), rows["inode"] & INT64
+        ctime = rows["ctime_s"] * 10**9 + rows["ctime_ns"]
+        mtime = rows["mtime_s"].clip(-LAST_S, LAST_S) * 10**9 + rows["mtime_ns"]
         problems: list[str | None] = [None] * len(self.keys)
         for row in np.flatnonzero((mode & 0o170000 != stat.S_IFREG) | (links > 1)):
             problems[row] = problem_of(int(mode[row]), int(links[row]))
         token = pc.binary_join_element_wise(pc.cast(inode, pa.string()), pc.cast(ctime, pa.string()), "-")
         self.batches.append(pa.record_batch([self.keys, size, mtime, token, problems], schema=scan_schema()))
-        self.keys, self.rows = [], []
+        self.keys, self.records = [], []
 
     def table(self) -> pa.Table:
         import pyarrow as pa

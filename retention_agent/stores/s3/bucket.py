@@ -107,6 +107,12 @@ class Bucket:
 
 
 @lru_cache(maxsize=32)
+def _session(profile: str | None, pid: int) -> boto3.Session:
+    """Loading the description of S3 is most of a client's cost, and a session does it once."""
+    return boto3.Session(profile_name=profile)
+
+
+@lru_cache(maxsize=32)
 def _connect(endpoint_url: str | None, profile: str | None, region: str | None, pid: int) -> Any:
     """Threads share a client. Processes don't, because a forked child would share its sockets."""
     config = Config(
@@ -117,8 +123,7 @@ def _connect(endpoint_url: str | None, profile: str | None, region: str | None, 
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    session = boto3.Session(profile_name=profile, region_name=region)
-    client = session.client("s3", endpoint_url=endpoint_url, config=config)
+    client = _session(profile, pid).client("s3", region, endpoint_url=endpoint_url, config=config)
     client.meta.events.register("before-sign.s3", _drop_expect)
     client.meta.events.register("before-parse.s3.ListObjectsV2", _keep_xml)
     return client
