@@ -44,7 +44,8 @@ class Embedded(Selector):
     steps: PositiveInt | None = None
     """Training batches of 128 rows. Default: 30 passes over the rows, but from 400 to 4,000 batches."""
     rules: Annotated[int, Field(ge=2, le=1000)] = 8
-    """The most if-then rules to extract from the trained network. They are reported with their fidelity."""
+    """The most if-then rules to extract from the trained network. They are reported with their fidelity,
+    and name classes and a category's levels by their codes."""
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         y = self.labelled(y)

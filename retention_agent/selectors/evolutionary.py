@@ -13,7 +13,7 @@ from retention_agent.selectors.abstain import abstain
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
 from retention_agent.selectors.genetic.blocks import evolve_rows, front_of
 from retention_agent.selectors.genetic.columns import Columns, weighted
-from retention_agent.selectors.genetic.fitness import Voting, leave_one_out
+from retention_agent.selectors.genetic.fitness import DEPTH, Voting, leave_one_out
 from retention_agent.selectors.genetic.lookalike import Lookalike
 from retention_agent.selectors.genetic.rows import Block
 from retention_agent.selectors.genetic.search import Evolution, undominated
@@ -36,7 +36,7 @@ class Evolutionary(Selector):
     k: Annotated[int, Field(ge=1, le=25)] = 3
     """The neighbours that vote."""
     alpha: Annotated[Share, Field(gt=0, lt=1)] | None = None
-    """The weight of accuracy against compression. Default: 0.7, and 0.95 for columns alone."""
+    """The weight of accuracy against compression. Default: 0.66, and 0.95 for columns alone."""
     genes: Literal["binary", "weighted"] = "binary"
     """`weighted` gives each row's vote, and each column's share of the distance, a weight from 0 to 1
     in quarters. What weighs 0 is forgotten."""
@@ -47,7 +47,10 @@ class Evolutionary(Selector):
     population: Annotated[int, Field(ge=2, le=1000)] | None = None
     """Default: 4, and 10 for `pareto`. It can be small, as each child is improved gene by gene."""
     generations: Annotated[int, Field(ge=0)] | None = None
-    """Default: 6 on small tables, falling to 1 on large ones."""
+    """Default: 4 on small tables, falling to 1 on large ones."""
+    depth: Annotated[int, Field(ge=2, le=1000)] = DEPTH
+    """How many neighbours of each row are cached for each of the k votes. Less is faster, but about one
+    row in this many is then the least that can be kept."""
     smooth: bool = True
     """Keep the search from fitting noise, by smoothing the labels and rewarding clear majorities.
     With `false` it maximises plain leave-one-out accuracy, and does worse on new rows."""
@@ -68,7 +71,7 @@ class Evolutionary(Selector):
         dense = Dense.fit(labelled, context.scale)
         spread = (float(labels.values.std()) or 1.0) if y.regression else 1.0
         standard = Labels((labels.values - labels.values.mean()) / spread) if y.regression else labels
-        voting = Voting(self.k, _WEIGHT_LEVELS if self.genes == "weighted" else 1, self.smooth)
+        voting = Voting(self.k, _WEIGHT_LEVELS if self.genes == "weighted" else 1, self.smooth, self.depth)
         run = _Run(self, dense, Block(dense.transform(labelled), standard, staying), voting, context, spread)
         column_genes: Ints = np.ones(len(x.features), np.uint8)
         columns = None
@@ -103,7 +106,7 @@ class _Run:
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.context.seed)
-        self.alpha = self.options.alpha or (0.95 if self.options.axis == "columns" else 0.7)
+        self.alpha = self.options.alpha or (0.95 if self.options.axis == "columns" else 0.66)
 
     def columns(self, free: Mask) -> tuple[Ints, Scores]:
         alone = self.options.axis == "columns"
@@ -128,7 +131,7 @@ class _Run:
         if self.options.axis == "both":
             table = replace(table, points=weighted(table.points, source, column_genes))
         pareto = self.options.objective == "pareto"
-        evolution = self._evolution(float(np.mean(column_genes > 0)), 12_000 // len(positions), pareto)
+        evolution = self._evolution(float(np.mean(column_genes > 0)), 6000 // len(positions), pareto)
         evolved = evolve_rows(table, seeds, self.voting, evolution, self.context.memory, self.rng)
         self._report([(genes, column_genes) for genes in (evolved.genes, *evolved.front)], positions)
         # Rows that had to stay say nothing about whether rows like them should.
@@ -141,7 +144,7 @@ class _Run:
     def _evolution(self, other_share: float, affordable: int, pareto: bool) -> Evolution:
         """Compression is a product, so the less of one axis is kept, the cheaper the other is."""
         options = self.options
-        generations = int(np.clip(affordable, 1, 6)) if options.generations is None else options.generations
+        generations = int(np.clip(affordable, 1, 4)) if options.generations is None else options.generations
         price = (1 - self.alpha) / self.alpha * other_share
         return Evolution(options.population or (10 if pareto else 4), generations, price, pareto)
 

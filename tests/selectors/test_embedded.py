@@ -66,6 +66,12 @@ def test_rules_name_levels_and_missing_values():
     assert "if kind is level 2 and size is missing then class 1" in extract_rules(x, answers, 3, 0)["rules"]
 
 
+def test_rules_place_a_time_by_its_percentile():
+    x = Matrix(np.arange(1000.0)[:, None] // 100 * 7, (Feature("day", "time"),))
+    rules = extract_rules(x, Labels((np.arange(1000) >= 800).astype(int), 2), 2, 0)["rules"]
+    assert rules[1] == "if percentile of day > 75 then class 1"
+
+
 def test_fidelity_is_measured_on_rows_that_the_rules_did_not_see():
     x, y, _ = ring(400, flipped=0.5)
     assert extract_rules(x, y, 400, 0)["fidelity"] < 0.65

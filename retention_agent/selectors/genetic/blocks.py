@@ -11,8 +11,8 @@ from retention_agent.selectors.genetic.rows import Block, Rows
 from retention_agent.selectors.genetic.search import Evolution, Member, undominated
 
 _BLOCK_ROWS = 25_000
-_BYTES_A_VOTER = 2500
-"""For each row of a block and each of k: its lists, their inverse, and those of the blends."""
+_BYTES_AN_ENTRY = 60
+"""For each entry of a row's list: the entry, its inverse, and those of the row's blends."""
 _FEWEST_CANDIDATES = 1 / 8
 
 
@@ -36,7 +36,8 @@ def evolve_rows(
     genes, scores = np.zeros(count, np.uint8), np.zeros(count)
     # A large table has many equally good rows to keep, so it is enough to choose among some of them.
     share = float(np.clip(_BLOCK_ROWS / count, _FEWEST_CANDIDATES, 1))
-    size = int(np.clip(memory // (_BYTES_A_VOTER * voting.k + 32 * table.y.classes), 500, _BLOCK_ROWS))
+    row_bytes = _BYTES_AN_ENTRY * voting.k * voting.depth + 32 * table.y.classes
+    size = int(np.clip(memory // row_bytes, 500, _BLOCK_ROWS))
     blocks, fronts = _split(table.points, np.arange(count), size), []
     for rows in blocks:
         problem = Rows(

@@ -8,6 +8,7 @@ from retention_agent.features.matrix import Floats, Ints, Labels, subsample
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.genetic.kernels import Graph, invert, tally
 
+DEPTH = 40
 _MARGIN = 0.3
 _MEASURED_ROWS = 5000
 
@@ -18,6 +19,8 @@ class Voting:
     levels: int
     """The highest gene: 1 for binary genes."""
     smooth: bool
+    depth: int = DEPTH
+    """The length of a neighbour list, for each of the k voters."""
 
     def graph(self, near: Ints, voters: Labels, truth: Floats) -> Graph:
         near = np.ascontiguousarray(near, np.int32)

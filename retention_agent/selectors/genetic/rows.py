@@ -11,11 +11,9 @@ from retention_agent.selectors.genetic.fitness import Voting, neighbours_among, 
 from retention_agent.selectors.genetic.kernels import ADD, ANY, REMOVE, sweep, tally
 from retention_agent.selectors.genetic.search import Member
 
-_DEPTH = 43
-"""The length of a neighbour list for each voter. Lists run out once under 1 row in this many is kept."""
 _RARE = 50
 """A class has at least this many candidates, or all its rows."""
-_JUDGES, _MOST_BLENDS = 16_000, 4
+_JUDGES, _MOST_BLENDS = 10_000, 4
 _SMOOTHING, _SMOOTHED_OVER = 0.3, 7
 _HEAT = 0.4
 _RISING, _FALLING = 1.5 ** np.arange(1, 13), 0.5 ** np.arange(1, 5)
@@ -40,7 +38,7 @@ class Rows:
         self.rng, self.count = rng, len(block.points)
         self.candidates = _candidates(block, share, rng)
         self.free = ~block.staying[self.candidates]
-        depth = voting.k * max(8, round(_DEPTH * share))
+        depth = voting.k * max(min(8, voting.depth), round(voting.depth * share))
         near = neighbours_among(block.points, np.arange(self.count), self.candidates, depth)
         truth = truth_of(block.y)
         if voting.smooth and near.size:

@@ -58,11 +58,22 @@ def extract_rules(x: Matrix, answers: Labels, most: int, seed: int) -> dict[str,
 def _tests(x: Matrix) -> Iterator[_Test]:
     for feature, values in zip(x.features, x.values.T, strict=True):
         if feature.kind != "category":
-            yield _Test(feature.name, values)
+            # Times are held in the encoder's own units, so a rule can only rank them.
+            timed = feature.kind == "time"
+            yield (
+                _Test(f"percentile of {feature.name}", _percentiles(values))
+                if timed
+                else _Test(feature.name, values)
+            )
             continue
         counts = np.bincount(values[~np.isnan(values)].astype(np.intp), minlength=1)
         for level in np.argsort(-counts, kind="stable")[:_LEVELS]:
             yield _Test(feature.name, (values == level).astype(np.float32), int(level))
+
+
+def _percentiles(values: Floats) -> Floats:
+    known = np.sort(values[~np.isnan(values)])
+    return np.where(np.isnan(values), np.nan, 100 * np.searchsorted(known, values) / max(1, len(known)))
 
 
 def _leaves(tree: Any, node: int, bounds: Bounds) -> Iterator[tuple[int, Bounds]]:
