@@ -24,8 +24,9 @@ def every_step(new_site, operation, **fault):
             scene.site.lose_state()
         scene.check_recovery(finish_first=step % 2)
         if code == NOT_REACHED:
-            return codes
+            break
         codes.append(code)
+    return codes
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
