@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from retention_agent.features.matrix import LIMIT, Floats, Ints, Matrix, subsample
+from retention_agent.features.matrix import LIMIT, Floats, Ints, Mask, Matrix, subsample
 
 _FARTHEST = 1000.0
 """In standard deviations. A value beyond it is still the most extreme, but can't swamp a sum."""
-_BLOCK_VALUES = 500_000
+_SAMPLE_VALUES = 10_000_000
+_BLOCK_VALUES = 200_000
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,16 @@ class Dense:
         """A category takes at most `width` coordinates. `flag_missing` adds one for each number with gaps."""
         is_category = np.array([feature.kind == "category" for feature in x.features], bool)
         numbers = np.flatnonzero(~is_category)
-        mean, spread, gaps = _moments(x.values, numbers)
+        most = _SAMPLE_VALUES // max(1, len(x.features))
+        sample = x.values if len(x) <= most else x.values[subsample(len(x), most)]
+        mean, spread, gaps = (each[numbers] for each in _moments(sample))
         embeddings = {
             int(i): _embedding(x.values[:, i], x.features[i].levels, width, int(i))
             for i in np.flatnonzero(is_category)
         }
         return cls(numbers, mean, spread, scale, numbers[gaps & flag_missing], embeddings)
 
-    @property
+    @cached_property
     def source(self) -> Ints:
         """The matrix column that each coordinate comes from."""
         embedded = [np.full(table.shape[1], i) for i, table in self.embeddings.items()]
@@ -51,6 +55,10 @@ class Dense:
     def width(self) -> int:
         return len(self.source)
 
+    @property
+    def _step(self) -> int:
+        return max(1024, _BLOCK_VALUES // max(1, self.width))
+
     def per_column(self, values: Floats) -> Floats:
         """Sum one value for each coordinate into one for each matrix column."""
         return np.bincount(self.source, values, len(self.numbers) + len(self.embeddings))
@@ -58,14 +66,14 @@ class Dense:
     def transform(self, x: Matrix) -> Floats:
         """C-ordered float32, all finite."""
         out = np.empty((len(x), self.width), np.float32)
-        step = max(1, _BLOCK_VALUES // max(1, self.width))
+        step = self._step
         for start in range(0, len(x), step):
             self._fill(x.values[start : start + step], out[start : start + step])
         return out
 
     def blocks(self, x: Matrix) -> Iterator[tuple[slice, Floats]]:
         """`transform`, a few megabytes at a time, each with the rows that it covers."""
-        step = max(1, _BLOCK_VALUES // max(1, self.width))
+        step = self._step
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
             yield rows, self.transform(x.rows(rows))
@@ -73,46 +81,63 @@ class Dense:
     def _fill(self, values: Floats, out: Floats) -> None:
         end = len(self.numbers)
         part = out[:, :end]
-        part[:] = values[:, self.numbers] if self.embeddings else values
+        numbers = values[:, self.numbers] if self.embeddings else values
         if self.scale:
-            part -= self.mean
             with np.errstate(over="ignore"):
-                part /= self.spread
-            np.clip(part, -_FARTHEST, _FARTHEST, out=part)
+                np.divide(np.subtract(numbers, self.mean, out=part), self.spread, out=part)
         else:
-            np.copyto(part, self.mean + np.sign(part) * _FARTHEST * self.spread, where=np.abs(part) >= LIMIT)
-        np.copyto(part, np.float32(0) if self.scale else self.mean, where=np.isnan(part))
+            part[:] = numbers
+        bound = _FARTHEST if self.scale else LIMIT
+        if not -bound < part.min(initial=0) <= part.max(initial=0) < bound:  # a NaN fails this too
+            self._mend(part)
         out[:, end : end + len(self.flagged)] = np.isnan(values[:, self.flagged])
         end += len(self.flagged)
         for i, table in self.embeddings.items():
             out[:, end : end + table.shape[1]] = table[_codes(values[:, i], len(table) - 1)]
             end += table.shape[1]
 
+    def _mend(self, part: Floats) -> None:
+        if self.scale:
+            np.clip(part, -_FARTHEST, _FARTHEST, out=part)
+        else:
+            np.copyto(part, self.mean + np.sign(part) * _FARTHEST * self.spread, where=np.abs(part) >= LIMIT)
+        np.copyto(part, np.float32(0) if self.scale else self.mean, where=np.isnan(part))
 
-def _moments(values: Floats, columns: Ints) -> tuple[Floats, Floats, np.ndarray]:
+
+def _moments(values: Floats) -> tuple[Floats, Floats, Mask]:
     """Mean, standard deviation, and whether any value is missing. Sentinels such as 1e30 don't count."""
-    mean, spread = np.zeros(len(columns), np.float32), np.ones(len(columns), np.float32)
-    gaps = np.zeros(len(columns), bool)
-    rows = subsample(len(values), 200_000)
-    sample = values if len(rows) == len(values) else values[rows]
-    for start in range(0, len(columns), 16):
-        block = np.ascontiguousarray(sample[:, columns[start : start + 16]].T)
-        for position, column in enumerate(block, start):
-            gaps[position] = np.isnan(column).any()
-            column = _ordinary(column)
-            if len(column):
-                mean[position] = column.mean(dtype=np.float64)
-                spread[position] = np.float32(column.std(dtype=np.float64)) or 1
-    return mean, spread, gaps
+    total, squares = np.zeros((2, values.shape[1]))
+    if not len(values):
+        return total.astype(np.float32), np.ones(len(total), np.float32), np.zeros(len(total), bool)
+    low, middle, high = _range(values)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for start in range(0, len(values), 2048):
+            deviations = values[start : start + 2048] - middle
+            total += np.ones(len(deviations), np.float32) @ deviations
+            squares += np.einsum("ij,ij->j", deviations, deviations)
+        mean = middle + total / len(values)
+        spread = np.sqrt(np.maximum(squares / len(values) - (total / len(values)) ** 2, 0))
+    # Only a column with a gap or a wild value needs a closer look.
+    reach = np.where(high > low, np.minimum(_FARTHEST * (high - low), LIMIT / 2), LIMIT / 2)
+    for i in np.flatnonzero(~(np.sqrt(squares) < reach)):
+        ordinary = _ordinary(values[:, i]).astype(float)
+        mean[i], spread[i] = (ordinary.mean(), ordinary.std()) if len(ordinary) else (0, 1)
+    spread = spread.astype(np.float32)
+    return mean.astype(np.float32), np.where(spread > 0, spread, 1), np.isnan(squares)
+
+
+def _range(values: Floats) -> tuple[Floats, Floats, Floats]:
+    """About the 1st, 50th and 99th percentiles, of each column if there are several."""
+    some = np.sort(values[:: 1 + len(values) // 400], axis=0)
+    tail = min(1 + len(some) // 100, (len(some) - 1) // 2)
+    return some[tail], some[len(some) // 2], some[-1 - tail]
 
 
 def _ordinary(column: Floats) -> Floats:
     column = column[np.abs(column) < LIMIT]
-    if len(column) < 3:
+    if not len(column):
         return column
-    some = np.sort(column[:: max(1, len(column) // 1000)])
-    tail = max(1, len(some) // 100)
-    low, high = some[tail], some[-1 - tail]
+    low, _, high = _range(column)
     reach = _FARTHEST * (high - low)
     return column[(column >= low - reach) & (column <= high + reach)] if reach else column
 

@@ -118,7 +118,7 @@ def _fit_column(name: str, column: Column) -> _Coding | None:
 def _is_key(finite: Floats) -> bool:
     """Whole numbers that hardly ever repeat."""
     head = finite[:100_000]
-    whole = len(head) > _FEW and bool((head == np.floor(head)).all())
+    whole = len(head) > _FEW and bool(((head == np.floor(head)) & (np.abs(head) < 2.0**64)).all())
     return whole and len(np.unique(head)) > 0.98 * len(head)
 
 

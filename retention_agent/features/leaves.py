@@ -25,7 +25,7 @@ class Tree(NamedTuple):
 
 @kernel
 def build(points: Floats) -> tuple[Ints, Floats, Floats, Floats, Ints]:
-    """The fields of a `Tree`. Each node is cut near the mean of its widest coordinate, between whole leaves."""
+    """The fields of a `Tree`. A node is cut near the mean of its widest coordinate, between leaves."""
     count, width = points.shape
     leaf_count = (count + LEAF - 1) // LEAF
     children, spans = np.empty(2 * leaf_count - 1, np.int64), np.empty((2 * leaf_count - 1, 2), np.int64)

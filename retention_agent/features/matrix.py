@@ -38,7 +38,10 @@ class Matrix:
     @classmethod
     def of(cls, numbers: NDArray[Any]) -> Matrix:
         """A 2-D array of numbers, with columns called `x0`, `x1` and so on."""
-        values = np.clip(numbers, -LIMIT, LIMIT).astype(np.float32, copy=False)
+        with np.errstate(over="ignore"):
+            values = np.array(numbers, np.float32, order="C")
+        if not -LIMIT <= values.min(initial=0) <= values.max(initial=0) <= LIMIT:
+            np.clip(values, -LIMIT, LIMIT, out=values)
         return cls(values, tuple(Feature(f"x{i}", "number") for i in range(values.shape[1])))
 
     def __len__(self) -> int:

@@ -60,7 +60,7 @@ def decide_rows(
     if fraction is None:
         forget[rank_rows(scores, y, eligible & _rejected(scores), seed)] = True
         return RowDecision(forget, Threshold(None, spared=spared))
-    taken = rank_rows(scores, y, eligible, seed)[: _count(fraction, int(eligible.sum()))]
+    taken = _first(scores, y, eligible, seed, _count(fraction, int(eligible.sum())))
     if not len(taken):
         return RowDecision(forget, Threshold(np.inf))
     forget[taken] = True
@@ -84,6 +84,17 @@ def decide_columns(
     return np.isin(np.arange(len(features)), taken)
 
 
+def _first(scores: Scores, y: Labels | None, eligible: Mask, seed: int, count: int) -> Ints:
+    """As many rows as `count`, worst first. Only those that can be among them are sorted."""
+    candidates = scores.values[eligible & _judged(scores, y)]
+    if 0 < count < len(candidates):
+        cut = np.partition(candidates, -count)[-count]
+        taken = rank_rows(scores, y, eligible & (scores.values >= cut), seed)
+        if len(taken) >= count:  # else a class's floor has spared some
+            return taken[:count]
+    return rank_rows(scores, y, eligible, seed)[:count]
+
+
 def _count(fraction: float, total: int) -> int:
     return int(fraction * total + 0.5)
 
@@ -101,7 +112,9 @@ def _judged(scores: Scores, y: Labels | None) -> Mask:
 
 
 def _worst_first(scores: Scores, among: Mask, seed: int) -> Ints:
-    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(among))
+    # Shuffling them all gives tied items the same order whichever are asked for.
+    shuffled = np.random.default_rng(seed).permutation(len(among))
+    shuffled = shuffled[among[shuffled]]
     return shuffled[np.argsort(-scores.values[shuffled].astype(np.float64), kind="stable")]
 
 

@@ -37,14 +37,14 @@ class Pca(Selector):
         return self
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
-        # A column is judged on more rows than a direction is: its rare values must not be overlooked.
-        most = _SAMPLE_ROWS if self.axis == "rows" else 5 * _SAMPLE_ROWS
-        sample = x if len(x) <= most else x.rows(subsample(len(x), most, context.seed))
+        sample = x if len(x) <= _SAMPLE_ROWS else x.rows(subsample(len(x), _SAMPLE_ROWS, context.seed))
         dense = Dense.fit(sample, context.scale)
         mean, covariance = _covariance(dense, sample, trim=self.axis == "rows")
         variances, directions = np.linalg.eigh(covariance)
         variances, directions = np.maximum(variances[::-1], 0), directions[:, ::-1]
-        count = self.components or _above_noise(variances, len(sample))
+        count = self.components or _above_noise(
+            variances, dense.per_column(covariance.diagonal()), len(sample)
+        )
         if self.axis == "rows":
             count = max(0, min(count, dense.width - 1))  # with all of them, every error would be zero
         details = {"explained_variance_ratio": variances[:count] / (variances.sum() or 1)}
@@ -90,7 +90,7 @@ class _Error:
         errors = np.empty(len(x))
         for rows, points in self.dense.blocks(x):
             points -= self.mean
-            points -= points @ self.directions @ self.directions.T
+            points -= np.dot(points @ self.directions, self.directions.T)
             errors[rows] = np.einsum("ij,ij->i", points, points)
         return Scores(self.sign * errors)
 
@@ -100,11 +100,12 @@ def _covariance(dense: Dense, x: Matrix, trim: bool) -> tuple[Floats, Floats]:
     total, products, count = np.zeros(dense.width), np.zeros((dense.width, dense.width)), 0
     origin = np.zeros(dense.width, np.float32)
     for rows, points in dense.blocks(x):
-        if not rows.start:
-            origin = points.mean(axis=0, dtype=np.float64).astype(np.float32)
-        points -= origin
+        if not dense.scale:
+            if not rows.start:
+                origin = points.mean(axis=0, dtype=np.float64).astype(np.float32)
+            points -= origin
         if trim:
-            reach = np.einsum("ij,ij->i", points, points)
+            reach = np.einsum("ij,ij->i", points, points)  # from the mean
             points = points[reach <= np.quantile(reach, 0.95, method="higher")]
         total += np.ones(len(points), np.float32) @ points
         products += points.T @ points
@@ -113,9 +114,10 @@ def _covariance(dense: Dense, x: Matrix, trim: bool) -> tuple[Floats, Floats]:
     return (origin + mean).astype(np.float32), products / max(1, count) - np.outer(mean, mean)
 
 
-def _above_noise(variances: Floats, rows: int) -> int:
+def _above_noise(variances: Floats, by_column: Floats, rows: int) -> int:
     """Independent columns give no eigenvalue above the Marchenko-Pastur edge."""
-    edge = variances.sum() / max(1, len(variances)) * (1 + np.sqrt(len(variances) / max(1, rows))) ** 2
+    typical = by_column.sum() / max(1, np.count_nonzero(by_column))
+    edge = typical * (1 + np.sqrt(len(variances) / max(1, rows))) ** 2
     return max(1, int((variances > edge).sum()))
 
 

@@ -1,0 +1,148 @@
+import datetime
+import decimal
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from retention_agent.errors import UsageError
+from retention_agent.features.dense import Dense
+from retention_agent.features.encoder import Encoder, LabelEncoder
+from retention_agent.features.matrix import Matrix
+from tests.selectors.planted import messy
+
+
+def encode(column, like=None):
+    fitted = Encoder.fit(pa.table({"c": column if like is None else like}))
+    return fitted.transform(pa.table({"c": column})).values[:, 0]
+
+
+def test_what_is_read_and_what_may_be_forgotten():
+    table = messy().append_column("user_id", pa.array(np.arange(400) % 50))
+    features = Encoder.fit(table, exclude=["label", "amount"], fixed=["flag"]).features
+    assert set(table.column_names) - {f.name for f in features} == {"id", "note", "tags", "label", "amount"}
+    assert {f.name for f in features if not f.forgettable} == {"day", "flag", "user_id"}
+
+
+DAYS = [datetime.date(2024, 1, 1), None, datetime.date(2024, 3, 1)]
+TIMES = pa.array(DAYS).cast(pa.timestamp("us"))
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        [[1, None, 3], [1.0, np.nan, 3.0], ["1", "", " 3"], pa.array([9, 1, None, 3], pa.uint8())[1:]],
+        [[0.1, None, 2.5], [decimal.Decimal("0.10"), None, decimal.Decimal("2.50")], ["0.1", None, "2.5e0"]],
+        [[True, None, False], ["True", "", "FALSE"], [1, None, 0]],
+        [DAYS, TIMES, TIMES.cast(pa.timestamp("ns", "Asia/Tokyo")), ["2024-01-01", "", "2024-03-01T00:00Z"]],
+        [
+            ["a", None, "b"],
+            ["a", "", "b"],
+            pa.array(["a", None, "b"]).dictionary_encode(),
+            [b"a", None, b"b"],
+        ],
+        [["a", None, "b"], pa.chunked_array([["a"], [None, "b"]], pa.string_view())],
+    ],
+)
+def test_the_same_values_encode_alike_in_any_type(forms):
+    expected = encode(forms[0])
+    assert np.isnan(expected).tolist() == [False, True, False] and expected[0] != expected[2]
+    labels = LabelEncoder.fit(pa.array(forms[0]))
+    for form in forms[1:]:
+        np.testing.assert_array_equal(encode(form), expected)
+        np.testing.assert_array_equal(encode(form, like=forms[0]), expected)
+        column = pa.table({"c": form})["c"]
+        np.testing.assert_array_equal(
+            labels.transform(column).values, labels.transform(pa.array(forms[0])).values
+        )
+
+
+@pytest.mark.parametrize("values", [1e15 + np.arange(9), 1e300 * np.arange(9), 1e-300 * np.arange(9)])
+def test_extreme_magnitudes_stay_distinct(values):
+    encoded = encode(np.append(values, [np.inf, -np.inf]))
+    assert np.isfinite(encoded**2).all()
+    assert np.argsort(encoded).tolist() == [10, *range(10)] and len(set(encoded)) == 11
+
+
+def test_markers_among_numbers_are_missing_values():
+    assert np.isnan(encode([str(i / 2) for i in range(50)] + ["?"])).tolist() == [False] * 50 + [True]
+
+
+def test_unseen_categories_absent_columns_and_empty_tables():
+    fitted = Encoder.fit(pa.table({"c": ["a", "a", "b"], "n": [1, 2, 2]}))
+    np.testing.assert_array_equal(
+        fitted.transform(pa.table({"c": ["b", "new"]})).values, [[1, np.nan], [2, np.nan]]
+    )
+    assert Encoder.fit(messy()).transform(messy().slice(0, 0)).values.shape == (0, 13)
+    assert len(Encoder.fit(messy().slice(0, 0)).transform(messy())) == 400
+
+
+def test_stored_encoders_hold_no_text():
+    table = messy()
+    fitted, labels = Encoder.fit(table), LabelEncoder.fit(table["label"])
+    assert not any(word in fitted.to_json() + labels.to_json() for word in ("green", "town 1", "rare"))
+    assert Encoder.from_json(fitted.to_json()) == fitted
+    assert LabelEncoder.from_json(labels.to_json()).named(table["label"]) == labels
+    assert labels.transform(pa.array(["up", "new", None])).values.tolist() == [3, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("values", "names"),
+    [
+        ([10, 2, 2.0, 10, None], ("2", "10")),
+        ([True, False], ("false", "true")),
+        (["b", "a"], ("a", "b")),
+        ([0.5, 1.5, 2.5] * 9, ()),
+        (list(range(40)) * 9, ()),
+    ],
+)
+def test_the_task_is_inferred(values, names):
+    fitted = LabelEncoder.fit(pa.array(values))
+    assert (fitted.names, fitted.task) == (names, "classification" if names else "regression")
+
+
+@pytest.mark.parametrize(
+    ("values", "task", "message"),
+    [
+        (["a", "b"], "regression", "holds text"),
+        (list(range(2000)), "classification", "2,000 classes"),
+        ([[1], [2]], None, "list"),
+    ],
+)
+def test_a_target_that_cannot_work_says_why(values, task, message):
+    with pytest.raises(UsageError, match=message):
+        LabelEncoder.fit(pa.array(values), task)
+
+
+def test_encoding_does_not_import_pandas(tmp_path):
+    pq.write_table(messy(), tmp_path / "messy.parquet")
+    script = (
+        "import sys, pyarrow.parquet as pq; from retention_agent.features.encoder import *;"
+        "t = pq.ParquetFile(sys.argv[1]).read(); Encoder.fit(t).transform(t);"
+        "LabelEncoder.fit(t['label']).transform(t['label']); print('pandas' in sys.modules)"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", script, tmp_path / "messy.parquet"]).strip()
+        == b"False"
+    )
+
+
+@pytest.mark.parametrize("scale", [True, False])
+def test_dense_coordinates_are_finite_and_map_back(scale):
+    fitted = Encoder.fit(messy())
+    dense = Dense.fit(fitted.transform(messy()), scale)
+    points = dense.transform(fitted.transform(messy(seed=1)))
+    assert np.isfinite((points**2).sum()) and points.shape == (400, dense.width)
+    widths = dict(zip((f.name for f in fitted.features), dense.per_column(np.ones(dense.width)), strict=True))
+    assert (widths["signal"], widths["colour"], widths["town"]) == (1, 4, 8)
+
+
+def test_a_sentinel_does_not_flatten_its_column():
+    values = np.random.default_rng(0).normal(5, 2, size=(1000, 1))
+    values[:2, 0] = 1e12, np.nan
+    x = Matrix.of(values)
+    points = Dense.fit(x).transform(x)[:, 0]
+    assert points[0] == points.max() and points[1] == 0 and abs(points[2:].std() - 1) < 0.01
