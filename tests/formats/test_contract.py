@@ -132,6 +132,14 @@ class Model:
         if self.parts and self.parts[-1].piece.kind == "rows":
             self.deleted.update(self.parts.pop().values)
 
+    def check_without_hot_file(self):
+        archived = {number for part in self.parts if part.piece.kind == "rows" for number in part.values}
+        if archived:
+            pieces, out = [part.piece for part in self.parts], self.fresh()
+            layout = self.format.rebuild(None, self.layout, BitMap(), pieces, out)
+            rows = [row for batch in self.format.read(out, layout) for row in batch.to_pylist()]
+            assert rows == [self.original[number] for number in sorted(archived)]
+
     def check(self):
         found = self.format.survey(self.path, f"data.{self.name}", CsvOptions(), self.layout)
         assert (found.rows, found.unwritable) == (len(self.rows), None)
@@ -156,6 +164,7 @@ def test_a_random_history_loses_doubles_and_revives_nothing(name, seed, tmp_path
     for _ in range(12):
         rng.choice(steps)()
         model.check()
+    model.check_without_hot_file()
     model.restore(model.parts)
     model.check()
     assert model.rows == {n: row for n, row in enumerate(model.original) if n not in model.deleted}

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from retention_agent.formats.parquet import sink, source, thrift
+from retention_agent.formats.parquet import bands, sink, source, thrift
 from retention_agent.formats.parquet.format import FORMAT
 from retention_agent.formats.parquet.spec import Chunk, Group, Meta, OffsetIndex
 from tests.formats.parquet_checks import DUCK, History, assert_same, duck, duck_rows, read, survey
@@ -271,6 +271,16 @@ def test_many_batches_groups_and_threads(taken, tmp_path, monkeypatch):
     assert pq.read_table(history.path).equals(table.take(list(history.ids)))
     history.cut([14_000, 29_999], ["word"], range(20_000, 21_000))
     assert pq.read_table(history.restore()).equals(table)
+
+
+def test_a_wide_row_group_is_read_in_bands(original, tmp_path, monkeypatch):
+    whole = read(original)
+    monkeypatch.setattr(bands, "_BAND_BYTES", 500)
+    monkeypatch.setattr("retention_agent.formats.parquet.typed.BATCH_BYTES", 500)
+    assert repr(read(original).to_pylist()) == repr(whole.to_pylist())
+    history = History(original, tmp_path)
+    history.cut(range(0, ROWS, 3))
+    assert_same(original, history.restore())
 
 
 def test_batches_of_long_repeated_strings_are_bounded(tmp_path):

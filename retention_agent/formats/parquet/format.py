@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 from pyroaring import BitMap
@@ -10,7 +11,7 @@ from pyroaring import BitMap
 from retention_agent.formats.base import ROW_ID, Cut, Format, Layout, Outputs, Piece, Survey
 from retention_agent.formats.parquet import typed
 from retention_agent.formats.parquet.part import read_origin
-from retention_agent.formats.parquet.rebuild import rebuild
+from retention_agent.formats.parquet.rebuild import rebuild, write_empty
 from retention_agent.formats.parquet.source import open_source
 from retention_agent.formats.parquet.split import scrub, split
 from retention_agent.policy.model import CsvOptions
@@ -37,9 +38,11 @@ class Parquet:
         self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
     ) -> Layout:
         with ExitStack() as stack:
-            hot = None if path is None else stack.enter_context(open_source(path))
             parts = [stack.enter_context(open_source(piece.path)) for piece in pieces]
-            return rebuild(hot, ids, parts, out)
+            if path is None:
+                path = Path(stack.enter_context(TemporaryDirectory()), "empty")
+                write_empty(parts, path)
+            return rebuild(stack.enter_context(open_source(path)), ids, parts, out)
 
     def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:
         with open_source(path) as part:

@@ -68,20 +68,27 @@ def merge(cursors: Sequence[Cursor], schema: pa.Schema) -> Iterator[Batch]:
 
 
 def _assemble(ids: Ids, batches: Sequence[Batch], schema: pa.Schema) -> pa.Table:
-    offered = [dict(zip(table.column_names, table.columns, strict=True)) for _, table in batches]
-    picks: dict[tuple[int, ...], pa.Array | None] = {}
-    columns = []
-    for field in schema:
-        holders = tuple(number for number, found in enumerate(offered) if field.name in found)
-        if holders not in picks:
-            picks[holders] = _picks(ids, [batches[number][0] for number in holders])
-        chunks = [chunk for number in holders for chunk in offered[number][field.name].chunks]
-        column, pick = pa.chunked_array(chunks, field.type), picks[holders]
-        column = column if pick is None else pc.take(column, pick, boundscheck=False)
-        if column.null_count and not field.nullable:
-            raise FileError(f"its required column {field.name!r} has no value for some rows")
-        columns.append(column)
-    return pa.Table.from_arrays(columns, schema=schema)
+    """Columns that come from the same streams are joined and put in order together."""
+    offered = [set(table.column_names) for _, table in batches]
+    families: dict[tuple[int, ...], list[str]] = {}
+    for name in schema.names:
+        families.setdefault(tuple(n for n, names in enumerate(offered) if name in names), []).append(name)
+    columns: dict[str, pa.ChunkedArray] = {}
+    for holders, names in families.items():
+        tables = [batches[number][1].select(names) for number in holders]
+        table = pa.concat_tables(tables or [pa.Table.from_batches([], schema).select(names)])
+        picks = _picks(ids, [batches[number][0] for number in holders])
+        if picks is not None:
+            required = (
+                [field.name for field in table.schema if not field.nullable] if picks.null_count else []
+            )
+            if required:
+                raise FileError(f"its required column {required[0]!r} has no value for some rows")
+            table = pc.take(table, picks, boundscheck=False)
+        if len(families) == 1:
+            return table
+        columns |= zip(names, table.columns, strict=True)
+    return pa.Table.from_arrays([columns[name] for name in schema.names], schema=schema)
 
 
 def _picks(ids: Ids, offers: Sequence[Ids]) -> pa.Array | None:

@@ -21,6 +21,7 @@ from retention_agent.formats.parquet.sink import workshop
 from retention_agent.formats.parquet.source import Source
 from retention_agent.formats.parquet.split import group_starts, part_ids
 
+_LEAST_BYTES = 20_000
 _APPENDED = 1 << 40
 """Rows that the owner appended are numbered from here, after every real id."""
 
@@ -47,10 +48,15 @@ def rebuild(hot: Source | None, ids: BitMap, parts: Sequence[Source], out: Path)
     if form.settings.sorting:
         breaks.update(group_starts(hot, ids) if hot else (), *(origin.group_starts for origin in origins))
 
-    budget = BATCH_BYTES // len(sources)
+    total = max(sum(source.rows for source in sources), 1)
+    # In proportion to their rows, the streams' batches span about the same ids.
+    budget, *budgets = (BATCH_BYTES * source.rows // total + _LEAST_BYTES for source in sources)
     hot_batches = _hot_batches(hot, ids, coded, budget, set(untouched.values())) if hot else iter(())
     cursors = [Cursor(hot_batches, has_rows=True)]
-    cursors += [Cursor(_part_batches(p, coded, budget), has) for p, has in zip(parts, whole, strict=True)]
+    cursors += [
+        Cursor(_part_batches(part, coded, share), has_rows)
+        for part, share, has_rows in zip(parts, budgets, whole, strict=True)
+    ]
     with workshop() as shop:
         sink = shop.sink(out, form, rows, labels)
         for item in _interleave(merge(cursors, encoder.stored_schema(form.schema, coded)), sorted(breaks)):
@@ -61,6 +67,14 @@ def rebuild(hot: Source | None, ids: BitMap, parts: Sequence[Source], out: Path)
             else:
                 sink.end_group()
     return typed.layout_of(form)
+
+
+def write_empty(parts: Sequence[Source], out: Path) -> None:
+    """A file without rows, to stand in for a hot file that is gone."""
+    if not parts:
+        raise FileError("neither the file nor a part of it is left")
+    with workshop() as shop:
+        shop.sink(out, read_origin(parts[0])[1].form, 0, {})
 
 
 def _interleave(batches: Iterator[Batch], breaks: list[int]) -> Iterator[pa.Table | int]:

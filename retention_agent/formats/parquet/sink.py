@@ -63,7 +63,7 @@ class Workshop:
         if size < _SMALL_BYTES and not self._running:
             task()
             return
-        self.wait(_THREADS)
+        self.wait(_THREADS - 1)
         self._running.append(self._pool.submit(task))
 
     def wait(self, running: int = 0) -> None:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from retention_agent.errors import FileError
 from retention_agent.formats.base import BATCH_BYTES
-from retention_agent.formats.parquet import footer, thrift
+from retention_agent.formats.parquet import bands, footer, thrift
 from retention_agent.formats.parquet.form import Form
 from retention_agent.formats.parquet.schema import parse
 from retention_agent.formats.parquet.settings import Settings, is_dictionary_encoded, observe
@@ -112,9 +112,14 @@ class Source:
         size, certain = self._decoded_size(number, leaves, coded)
         most = max(1, min(left, budget * left // max(size, left)))
         first = most if certain or left <= 16 * _PROBE_ROWS else min(most, _PROBE_ROWS)
-        for batch in reader.iter_batches(first, [position], leaves, use_threads=False):
+        divided = bands.divide(self.schema, self.group(number)[Group.CHUNKS], leaves)
+        if len(divided) > 1:
+            found = bands.read(reader, position, divided, first)
+        else:
+            found = reader.iter_batches(first, [position], leaves, use_threads=False)
+        for batch in found:
             left -= len(batch)
-            if left:
+            if left and len(divided) == 1:
                 seen = batch.get_total_buffer_size() - _dictionary_bytes(batch)
                 reader.set_batch_size(max(1, min(most, budget * len(batch) // max(seen, 1))))
             yield batch
