@@ -43,7 +43,7 @@ class Truth:
         """Weighted sums, of shape (blocks, 1), or (blocks, classes) when each row names a class."""
         count, width = int(self.blocks.max()) + 1, 1 if classes is None else self.y.classes
         cells = self.blocks if classes is None else self.blocks * width + classes
-        return np.bincount(cells, self.weights * values, count * width).reshape(count, width)
+        return np.bincount(cells, self.weights * values, count * width).astype(float).reshape(count, width)
 
     def mean_and_error(self, values: Floats) -> tuple[float, float]:
         """A weighted mean and its standard error."""

@@ -57,9 +57,8 @@ class Lake:
         self.hot[:], self.judged[:] = True, False
         self.blanked = set()
 
-    def run(self, policy, share=1.0, taken_by=None):
-        taken = np.full(len(self.hot), KEPT, np.int16) if taken_by is None else taken_by.astype(np.int16)
-        taken[~self.hot] = KEPT
+    def sample(self, share=1.0, taken_by=KEPT):
+        self.taken = taken = np.where(self.hot, taken_by, KEPT).astype(np.int16)
         drawn = np.random.default_rng(1).random(len(taken)) < share
         rows = np.append(np.flatnonzero(self.hot & drawn & ~self.reserve), np.flatnonzero(self.reserve))
         eligible, table = self.hot & ~self.judged, self.table
@@ -67,15 +66,18 @@ class Lake:
             values = pa.array(table[name].to_numpy(), mask=self.seen & ~self.reserve)
             table = table.set_column(table.column_names.index(name), name, values)
         masks = (mask[rows] for mask in (self.file, self.hot, eligible, self.seen, self.reserve, taken))
-        sample = Sample(table.take(rows), share, *masks, blanked=frozenset(self.blanked))
-        decision = learn(policy, sample, self.memory)
-        self.memory, self.rows = decision.memory, rows
+        self.rows = rows
+        return Sample(table.take(rows), share, *masks, blanked=frozenset(self.blanked))
+
+    def run(self, policy, share=1.0, taken_by=KEPT):
+        decision = learn(policy, self.sample(share, taken_by), self.memory)
+        self.memory, rows, taken = decision.memory, self.rows, self.taken
         judged = self.judged.copy()
         taken[rows], judged[rows] = decision.taken_by, judged[rows] | decision.judged
-        outside = np.setdiff1d(np.flatnonzero(eligible), rows)
+        outside = np.setdiff1d(np.flatnonzero(self.hot & ~self.judged), rows)
         if len(outside):
-            taken[outside], judged[outside] = decision.judge(table.take(outside), taken[outside], 7)
-        if decision.refusal is None and (decision.columns or (taken != KEPT).any()):
+            taken[outside], judged[outside] = decision.judge(self.table.take(outside), taken[outside], 7)
+        if decision.refusal is None:
             self.hot &= taken == KEPT
             self.judged, self.seen[:], self.reserve[:] = judged, True, False
             self.reserve[rows] = decision.reserve

@@ -34,17 +34,16 @@ class Baseline:
     @classmethod
     def of(cls, exam: Exam, model: str) -> Baseline:
         whole, ruled = exam.guess(model, exam.everything), exam.guess(model, exam.after_rules)
-        problem, sample = exam.problem, exam.problem.sample
+        problem = exam.problem
         if not exam.layout.certified or model not in problem.memory.models:
             return cls(whole, ruled, ruled, Drift())
         known, stored = _recall(exam, model)
-        recent = ~sample.seen[exam.test]
-        old = exam.guess(model, exam.everything.within(sample.seen))
-        drift = find_drift(exam.truth, recent, old, whole)
+        old = exam.guess(model, exam.everything.within(~exam.recent))
+        drift = find_drift(exam.truth, exam.recent[exam.test], old, whole)
         if drift.conflict:
             # A model of everything would be torn between the old and the new as well.
             stored = _shifted(stored, old[known], whole[known])
-        arrived = problem.count(~sample.seen) / (problem.count() + problem.forgotten)
+        arrived = problem.count(exam.recent) / (problem.count() + problem.forgotten)
         blend = stored + max(arrived, _LEAST_FRESH_WEIGHT) * (whole[known] - stored)
         y = exam.truth.y.rows(known)
         before = whole.copy()

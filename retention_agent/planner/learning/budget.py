@@ -1,5 +1,6 @@
 """Whether one selection keeps the total loss within the budget."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from retention_agent.planner.learning.exam import Exam, Kept
 from retention_agent.planner.learning.memory import Certificate, digest
 
 _ONE_STANDARD_ERROR = 0.84
+_SLOPE_DECAY = 0.95
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Budget:
     def __init__(self, exam: Exam) -> None:
         self.exam, self.guard = exam, exam.problem.policy.guard
         self.baselines = {model: Baseline.of(exam, model) for model in exam.models}
+        self.slopes = dict(exam.problem.memory.slopes)
         self.terms = digest(exam.metric, sorted(exam.models), self.guard.max_loss, self.guard.confidence)
 
     @cached_property
@@ -76,6 +79,25 @@ class Budget:
             failure = failure or self._over_budget(model, tested, unseen) or self._hidden_harm(model, after)
         return Verdict(fractions, kept, scores, bounds, failure, precedented)
 
+    def looks_safe(self, fractions: Fractions) -> bool:
+        """Whether a candidate would pass on the tuning rows. The measured rows have no say."""
+        exam, kept, truth = self.exam, self.exam.after(fractions), self.exam.layout.tuning
+        assert truth is not None
+        reach = self._reach(kept, precedented=False)
+
+        def safe(model: str) -> bool:
+            before, after = exam.rehearse(model, exam.after_rules), exam.rehearse(model, kept)
+            loss = loss_bound(exam.metric, truth, before, after, self.guard.confidence)
+            if reach is not None:
+                loss += curve_gain(
+                    self._slope(lambda k: score(exam.metric, truth, exam.rehearse(model, k))), *reach
+                )
+            return loss <= self.guard.max_loss and (
+                truth.y.regression or not harmed_class(truth, before, after)
+            )
+
+        return all(map(safe, exam.models))
+
     def _loss(self, model: str, after: Floats, confidence: float | None) -> tuple[float, float]:
         """The loss to report, and the one that is held to the budget."""
         exam, baseline = self.exam, self.baselines[model]
@@ -95,21 +117,27 @@ class Budget:
     def _unseen_loss(self, model: str, kept: Kept, precedented: bool) -> float:
         """What the rows would add that were not sampled, or were forgotten earlier."""
         exam, problem = self.exam, self.exam.problem
-        hot, spent = problem.count(), problem.memory.spent
-        debt, beyond = 0.0, 1 / problem.sample.share
+        debt, spent = 0.0, problem.memory.spent
         if spent is not None and not exam.layout.certified:
-            debt = spent * (1 - problem.count(~problem.sample.seen) / (hot + problem.forgotten))
-        elif not precedented:
-            beyond *= 1 + problem.forgotten / hot
-        if beyond == 1:
+            debt = spent * (1 - problem.count(exam.recent) / (problem.count() + problem.forgotten))
+            precedented = True
+        reach = self._reach(kept, precedented)
+        if reach is None:
             return debt
-        slope = exam.score(self.baselines[model].fresh) - exam.score(exam.guess(model, self._quarter))
-        left = kept.rows[0].sum() / max(exam.after_rules.rows[0].sum(), 1) / problem.sample.share
-        return debt + curve_gain(slope, left, beyond)
+        # One measurement of a slope is noisy, and the runs that found it flat would thin too hard.
+        slope = self._slope(lambda rows: exam.score(exam.guess(model, rows)))
+        self.slopes[model] = max(slope, _SLOPE_DECAY * problem.memory.slopes.get(model, 0.0))
+        return debt + curve_gain(self.slopes[model], *reach)
 
-    @cached_property
-    def _quarter(self) -> Kept:
-        return self.exam.after_rules.part(0.25)
+    def _reach(self, kept: Kept, precedented: bool) -> tuple[float, float] | None:
+        """The rows that the source would keep, and all that it ever had, as multiples of the sample."""
+        problem, share = self.exam.problem, self.exam.problem.sample.share
+        ever = (1 if precedented else 1 + problem.forgotten / problem.count()) / share
+        left = kept.rows[0].sum() / max(self.exam.after_rules.rows[0].sum(), 1) / share
+        return None if ever == 1 else (left, ever)
+
+    def _slope(self, scored: Callable[[Kept], float]) -> float:
+        return scored(self.exam.after_rules) - scored(self.exam.after_rules.part(0.25))
 
     def _over_budget(self, model: str, loss: float, unseen: float) -> str | None:
         if loss <= self.guard.max_loss:
@@ -132,7 +160,7 @@ class Budget:
                 f"with {model}, the F1 of class {exam.problem.target.names[harmed[0]]!r} would fall by "
                 f"{points(harmed[1])}, and the limit is {points(MOST_F1_LOSS)}"
             )
-        recent = ~exam.problem.sample.seen[exam.test]
+        recent = exam.recent[exam.test]
         if np.count_nonzero(recent) < 30 or recent.all():
             return None
         rows, before, after = truth.rows(recent), baseline.fresh[recent], after[recent]

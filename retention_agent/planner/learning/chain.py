@@ -1,7 +1,9 @@
 """The learned steps in order, each fitted on what the ones before it leave."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -52,8 +54,14 @@ class Chain:
     """Scored, if they are open, but never fitted on."""
     untouchable: Mask
     """Not even a `duplicates` step takes these."""
+    withheld: Mask
+    """They count as a step's input, but it must take others in their place."""
     spared: tuple[int, ...] = ()
     _fits: dict[int, tuple[object, _Fitted | None]] = field(default_factory=dict)
+
+    def without(self, rows: Mask) -> Chain:
+        """The same steps, as if the source lacked these rows."""
+        return replace(self, open=self.open & ~rows, hidden=rows, withheld=self.withheld & ~rows, _fits={})
 
     def select(self, fractions: Fractions) -> Selection:
         problem = self.problem
@@ -126,7 +134,8 @@ class Chain:
         if step.axis == "columns":
             return _Fitted(fit, columns, None)
         ranking = Ranking.of(problem, step, fit, rows, columns, open_rows, fitted, self.spared)
-        return _Fitted(fit, columns, ranking)
+        withheld = int((self.withheld & reaching(taken_by, position)).sum())
+        return _Fitted(fit, columns, replace(ranking, withheld=withheld))
 
     def _choose_columns(self, fitted: _Fitted, fraction: float | None, gone: Mapping[str, int]) -> list[str]:
         """What a step chose before an edit counts towards its new fraction, or edits would compound."""

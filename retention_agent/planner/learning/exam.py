@@ -45,9 +45,10 @@ def applied_chain(problem: Problem, layout: Layout) -> Chain:
     """The selection that is really carried out."""
     truth = layout.truth
     spared = () if truth is None or truth.y.regression else tuple(np.flatnonzero(too_rare(truth)).tolist())
-    return Chain(
-        problem, layout.open, layout.held, layout.reserve & (problem.policy.action == "delete"), spared
-    )
+    sample = problem.sample
+    untouchable = layout.reserve & (problem.policy.action == "delete")
+    withheld = untouchable & sample.eligible & ~sample.reserve & (sample.share == 1)
+    return Chain(problem, layout.open, layout.held, untouchable, withheld, spared)
 
 
 class Exam:
@@ -56,13 +57,10 @@ class Exam:
         self.problem, self.layout, self.y, self.truth = problem, layout, problem.y, layout.truth
         self.metric, self.models = problem.metric, tuple(dict.fromkeys(problem.policy.guard.models))
         self.test = np.concatenate([fold.test for fold in layout.folds])
+        self.recent = layout.open | ~problem.sample.seen
+        """The rows that are new, or still wait to be judged."""
         self.chain = chain = applied_chain(problem, layout)
-        self._chains = [
-            chain
-            if layout.certified
-            else Chain(problem, layout.open & ~fold.hidden, fold.hidden, chain.untouchable, chain.spared)
-            for fold in layout.folds
-        ]
+        self._chains = [chain if layout.certified else chain.without(fold.hidden) for fold in layout.folds]
         trainable = tuple(fold.train for fold in layout.folds)
         self.everything = Kept(trainable, (problem.columns_but(),) * len(trainable))
         self.after_rules = Kept(
@@ -91,14 +89,13 @@ class Exam:
 
     def guess(self, model: str, kept: Kept, tested: Mask | None = None) -> Floats:
         """Predictions for the test rows, or for those of them that are `tested`."""
-        if tested is not None:
-            return self._fit(model, kept, tested)
-        key = model, kept.key
-        guess = self._guesses.pop(key, None)
-        self._guesses[key] = guess = self._fit(model, kept, None) if guess is None else guess
-        while len(self._guesses) > max(4, _CACHE_BYTES // guess.nbytes):
-            del self._guesses[next(iter(self._guesses))]
-        return guess
+        if tested is None:
+            return self._cached(model, kept)[: len(self.test)]
+        return self._fit(model, kept, [fold.test[tested[fold.test]] for fold in self.layout.folds])
+
+    def rehearse(self, model: str, kept: Kept) -> Floats:
+        """Predictions for the reserve's tuning rows, which may guide a search."""
+        return self._cached(model, kept)[len(self.test) :]
 
     def score(self, guess: Floats) -> float:
         return score(self.metric, self.truth, guess)
@@ -106,10 +103,22 @@ class Exam:
     def _columns_left(self, selection: Selection) -> Mask:
         return self.problem.columns_but({*selection.columns, *self.problem.sample.ordered_columns})
 
-    def _fit(self, model: str, kept: Kept, tested: Mask | None) -> Floats:
+    def _cached(self, model: str, kept: Kept) -> Floats:
+        key = model, kept.key
+        guess = self._guesses.pop(key, None)
+        if guess is None:
+            folds, certified = self.layout.folds, self.layout.certified
+            guess = self._fit(
+                model, kept, [np.append(f.test, f.tuning) if certified else f.test for f in folds]
+            )
+        self._guesses[key] = guess
+        while len(self._guesses) > max(4, _CACHE_BYTES // guess.nbytes):
+            del self._guesses[next(iter(self._guesses))]
+        return guess
+
+    def _fit(self, model: str, kept: Kept, tests: list[Ints]) -> Floats:
         policy, y, guesses = self.problem.policy, self.y, []
-        for fold, rows, columns in zip(self.layout.folds, kept.rows, kept.columns, strict=True):
-            test = fold.test if tested is None else fold.test[tested[fold.test]]
+        for fold, test, rows, columns in zip(self.layout.folds, tests, kept.rows, kept.columns, strict=True):
             train, tuning, queries = (self._inputs(part, columns) for part in (rows, fold.tuning, test))
             with blaming(policy, "guard.models"):
                 examples = (train, y.rows(rows)), (tuning, y.rows(fold.tuning))

@@ -97,9 +97,9 @@ def _asked(problem: Problem) -> tuple[Problem, list[str]]:
     if memory.question != question:
         changed, memory = "the target, task, inputs or split", memory.without_baseline()
     elif memory.metric != problem.metric:
-        changed, memory = "the metric", replace(memory, spent=None)
+        changed, memory = "the metric", memory.without_losses()
     elif memory.models and set(policy.guard.models) - set(memory.models):
-        changed, memory = "the models", replace(memory, spent=None)
+        changed, memory = "the models", memory.without_losses()
     if changed and problem.forgotten:
         notes.append(
             f"The policy has changed {changed} since rows were forgotten. What those rows would add is now "

@@ -26,14 +26,16 @@ class Layout:
     truth: Truth | None = None
     """For the test rows of all folds, one after the other. None if nothing can be measured."""
     certified: bool = False
+    tuning: Truth | None = None
 
 
 def lay_out(problem: Problem) -> Layout:
     sample, policy, y = problem.sample, problem.policy, problem.y
     deleting = policy.action == "delete"
     if y is None:
-        reserve = sample.reserve & ~(problem.ordered & deleting)
-        return Layout(reserve, sample.reserve, sample.eligible & ~(sample.reserve & deleting))
+        return Layout(
+            sample.reserve & ~problem.ordered, sample.reserve, sample.eligible & ~(sample.reserve & deleting)
+        )
     keys, times = _keys(problem), _times(problem)
     chosen = _choose(problem, y, keys, times)
     usable = sample.hot & y.known
@@ -42,7 +44,7 @@ def lay_out(problem: Problem) -> Layout:
     rows, held, weights = chosen.rows, chosen.held, chosen.weights
     if not certified:
         # Survivors of earlier runs are a biased sample: they may train a model but not test it.
-        fair = y.known & (~sample.seen | rows if problem.forgotten else sample.hot)
+        fair = y.known & (~sample.seen | sample.eligible | rows if problem.forgotten else sample.hot)
         folds, weights = cross_folds(fair, usable, keys, times, problem.memory.salt), np.ones(len(keys))
         if not sample.seen.any():
             rows = held = np.zeros(len(keys), bool)
@@ -50,11 +52,12 @@ def lay_out(problem: Problem) -> Layout:
     if times is not None and any(step.fraction == "max" for step in problem.steps.values()):
         # No model is trained on the newest rows, so nothing would show the cost of thinning them.
         staying = staying | (held & certified)
-    if deleting:
-        rows = rows & ~problem.ordered & ~(problem.repeats & ~sample.reserve)
-    test = np.concatenate([fold.test for fold in folds]) if folds else None
-    truth = None if test is None else Truth(y.rows(test), weights[test], keys[test])
-    return Layout(rows, held, sample.eligible & ~staying, tuple(folds), truth, certified)
+    rows = rows & ~problem.ordered & ~(problem.repeats & ~sample.reserve & deleting)
+    if not folds:
+        return Layout(rows, held, sample.eligible & ~staying)
+    test = np.concatenate([fold.test for fold in folds])
+    truth, tuning = (Truth(y.rows(part), weights[part], keys[part]) for part in (test, folds[0].tuning))
+    return Layout(rows, held, sample.eligible & ~staying, tuple(folds), truth, certified, tuning)
 
 
 def _choose(problem: Problem, y: Labels, keys: Keys, times: Floats | None) -> reserves.Reserve:

@@ -79,7 +79,7 @@ def _guarded(ruling: Ruling) -> Decision:
         memory = replace(problem.memory, hot=problem.count())
     elif selecting or exam.after_rules.key != exam.everything.key:
         if selecting:
-            memory = replace(memory, spent=impact.loss_bound)
+            memory = replace(memory, spent=impact.loss_bound, slopes=budget.slopes)
         if exam.layout.certified and memory.spent is not None:
             memory = with_baselines(memory, exam, budget.baselines)
         if exam.layout.certified and selecting and chosen.failure is None and not chosen.precedented:

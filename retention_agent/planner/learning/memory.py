@@ -56,6 +56,8 @@ class Memory:
     giveaways: list[str] = field(default_factory=list)
     metric: str = ""
     spent: float | None = None
+    slopes: dict[str, float] = field(default_factory=dict)
+    """For each model, what four times the rows added to the metric."""
     certificate: Certificate | None = None
     attempt: Attempt | None = None
     key_columns: list[str] = field(default_factory=list)
@@ -65,7 +67,10 @@ class Memory:
     """`keys` of the measured rows, and for each model, by its position, the baseline's predictions."""
 
     def without_baseline(self) -> Memory:
-        return replace(self, certificate=None, spent=None, key_columns=[], classes=[], models=[], arrays={})
+        return replace(self.without_losses(), key_columns=[], classes=[], models=[], arrays={})
+
+    def without_losses(self) -> Memory:
+        return replace(self, certificate=None, spent=None, slopes={})
 
     def to_bytes(self) -> bytes:
         header = {"version": VERSION} | asdict(replace(self, arrays={}))

@@ -32,6 +32,8 @@ class Ranking:
     spared: tuple[int, ...] | None
     """Under `max`, the classes that are kept whole."""
     seed: int
+    withheld: int = 0
+    """Further rows of the step's input, which must stay."""
 
     @classmethod
     def of(
@@ -91,7 +93,10 @@ class Ranking:
             sizes = np.bincount(self.files[self.open])
             allowed = sizes - np.ceil(self.floor(fraction) * sizes)
             order = order[rank_within(self.files[order]) < allowed[self.files[order]]]
-        return self.rows[order[: int(fraction * self._input.sum() + 0.5)]]
+            return self.rows[order[: int(fraction * self._input.sum() + 0.5)]]
+        # Making up for withheld rows must not leave the models nothing to train on.
+        count = min(fraction * (self.open.sum() + self.withheld), (3 + fraction) / 4 * self.open.sum())
+        return self.rows[order[: int(count + 0.5)]]
 
     def threshold(self, fraction: float | None) -> Threshold:
         """Set on rows that the fit has not seen, like those that it will be applied to."""

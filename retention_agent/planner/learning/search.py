@@ -10,7 +10,8 @@ ROWS_KEPT = (0.8, 0.6, 0.45, 0.33, 0.24, 0.17, 0.12, 0.085, 0.06, 0.04, 0.025, 0
 _COLUMNS_KEPT = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
 _LEAST_UNVOUCHED = 0.55
 """What the guard does not vouch for must stay under the default `limits.max_fraction`."""
-_MANY_ROWS = 100_000
+_MANY_ROWS = 20_000
+_PROBES = (0.015, 0.06, 0.12, 0.24)
 
 
 @dataclass(frozen=True)
@@ -33,19 +34,15 @@ def open_ended(problem: Problem) -> list[int]:
 
 def search(budget: Budget, steps: list[int]) -> Search:
     """The order owes nothing to the reserve, so the confidence holds for the last candidate that passed."""
-    problem, guard = budget.exam.problem, budget.guard
     chosen = budget.examine({})
     tried, stopped_by, capped = [chosen], None, False
     if chosen.failure is not None or not steps:
         return Search(chosen, tuple(tried))
-    confidence = 1 - (1 - guard.confidence) / len(steps)
-    limited = problem.policy.limits.max_fraction is None and not (
-        guard.enforce and budget.exam.layout.certified
-    )
+    confidence = 1 - (1 - budget.guard.confidence) / len(steps)
     for position in steps:
         start = chosen
         for share in _shares(budget, position, start):
-            if limited and share * _cells(budget, start) < _LEAST_UNVOUCHED:
+            if _limited(budget) and share * _cells(budget, start) < _LEAST_UNVOUCHED:
                 capped = True
                 break
             verdict = budget.examine({**start.fractions, position: 1 - share}, confidence)
@@ -73,7 +70,20 @@ def _shares(budget: Budget, position: int, start: Verdict) -> list[float]:
         # Each of these fits includes all the earlier survivors, so there are fewer.
         usual = min(budget.certificate.kept / max(budget.share_kept(start.kept), 1e-9), ROWS_KEPT[0])
         safer = [share for share in ROWS_KEPT[::2] if share > 1.2 * usual]
-        return [*safer, usual, *(usual * part for part in (0.7, 0.5) if usual * part >= ROWS_KEPT[-1])]
-    # The largest candidates cost the most to test, and on a large table they seldom are the answer.
-    skipped = (0.8, 0.45) if exam.everything.rows[0].sum() > _MANY_ROWS else ()
-    return [share for share in ROWS_KEPT if share not in skipped]
+        return [
+            *safer,
+            usual,
+            *(usual * part for part in (0.7, 0.4, 0.2, 0.08) if usual * part >= ROWS_KEPT[-1]),
+        ]
+    if not exam.layout.certified or exam.everything.rows[0].sum() < _MANY_ROWS or _limited(budget):
+        return list(ROWS_KEPT)
+    # The largest candidates cost the most to test, so the tuning rows are asked where to start.
+    for probe in _PROBES:
+        if budget.looks_safe({**start.fractions, position: 1 - probe}):
+            return list(ROWS_KEPT[ROWS_KEPT.index(probe) - 2 :])
+    return list(ROWS_KEPT)
+
+
+def _limited(budget: Budget) -> bool:
+    vouched = budget.guard.enforce and budget.exam.layout.certified
+    return not vouched and budget.exam.problem.policy.limits.max_fraction is None
