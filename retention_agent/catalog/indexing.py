@@ -44,6 +44,7 @@ def refresh(workspace: Workspace, state: State) -> Index:
     workspace.progress("Listing files", 0, 0)
     own = (workspace.folder.root, workspace.policy.file.absolute())
     listing, outdated = catalog.join(list_source(workspace.source, workspace.policy, own))
+    workspace.expect(pc.sum(listing["size"]).as_py() or 0)
     index, fresh = Index(listing, {}, {}), {}
 
     def open_all(tasks: list[tuple[Entry, Known]]) -> None:

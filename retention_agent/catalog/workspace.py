@@ -32,7 +32,8 @@ class Job:
     tiers: Tiers
     local_scratch: Path | None
     """None on a cluster, where each worker uses its own temporary folder."""
-    downloaded: int = 0
+    keeps_downloads: bool = False
+    """A run reads a file several times, so the downloads of a small source are kept until it ends."""
 
     @property
     def scratch(self) -> Path:
@@ -40,15 +41,13 @@ class Job:
 
     @contextmanager
     def fetch(self, entry: Entry) -> Iterator[Path]:
-        """A source file on local disk. A run reads a file several times, so some downloads are kept."""
-        keeps = self.policy.source.is_s3 and self.local_scratch is not None
-        kept = self.scratch / short_digest(entry.key, entry.token) if keeps else None
+        """A source file on local disk."""
+        kept = self.scratch / short_digest(entry.key, entry.token) if self.keeps_downloads else None
         if kept and kept.exists():
             yield kept
             return
         with self.source.fetch(entry.key, self.scratch) as path:
-            if kept and self.downloaded + entry.size <= _DOWNLOAD_BYTES_KEPT:
-                self.downloaded += entry.size
+            if kept:
                 with suppress(OSError):
                     os.link(path, kept)
             yield path
@@ -74,6 +73,10 @@ class Workspace:
         if kind is not KeyboardInterrupt:
             self.pool.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def expect(self, source_bytes: int) -> None:
+        downloads = self.policy.source.is_s3 and self.job.local_scratch is not None
+        self.job.keeps_downloads = downloads and source_bytes <= _DOWNLOAD_BYTES_KEPT
 
     def check_ledger_place(self, *, create: bool) -> None:
         """Once this policy has run, a missing folder means a missing disk, and is never made anew."""

@@ -2,6 +2,9 @@
 
 import errno
 import itertools
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -55,3 +58,22 @@ def test_a_kill_at_every_step_on_s3(tmp_path, s3, operation):
 def test_a_failing_disk_at_every_step(tmp_path, operation, error, lasting):
     codes = every_step(lambda step: Site(tmp_path / str(step)), operation, error=error, lasting=lasting)
     assert set(codes) <= {0, 1, 4} and codes.count(1) > 5
+
+
+def test_many_files_go_through_worker_processes_that_die_with_the_run(site):
+    site.policy("id % 2 = 0", limits={"workers": 2, "max_fraction": 1})
+    for i in range(400):
+        site.hot.write(f"{i}.csv", b"id\n%d\n%d\n" % (2 * i, 2 * i + 1))
+    originals = site.hot.snapshot()
+    with subprocess.Popen(
+        [sys.executable, "-m", "retention_agent", *site.arguments("run")], stdout=subprocess.PIPE
+    ) as run:
+        while not site.cold.parts() and run.poll() is None:
+            time.sleep(0.2)
+        run.kill()
+        # The workers hold the pipe open for as long as they live.
+        run.communicate(timeout=30)
+    assert run.returncode == KILLED
+    assert site("run")["rows"]["after"] == 400
+    site("restore")
+    assert (site.hot.snapshot(), site.cold.parts()) == (originals, [])
