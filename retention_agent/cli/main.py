@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from retention_agent.cli import looks, runs, serve
+from retention_agent.cli import insight, looks, runs, serve
 from retention_agent.cli.shell import state_option
 
 _OWN_PROCESS = object()
@@ -31,18 +31,25 @@ def cli(context: click.Context, state: Path | None) -> None:
         _keep_pandas_from_arrow()
 
 
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def _keep_pandas_from_arrow() -> None:
     """Where pandas is installed, Arrow's first array imports it, which takes longer than a small run."""
     import pyarrow
 
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        pyarrow.array([])
-        del sys.modules["pandas"]
+    sys.meta_path.insert(0, finder := _NoPandas())
+    pyarrow.array([])
+    sys.meta_path.remove(finder)
 
 
 for _command in (
     looks.demo,
+    insight.init,
+    insight.compare,
     looks.validate,
     runs.index,
     runs.plan,
@@ -52,7 +59,10 @@ for _command in (
     runs.verify,
     looks.status,
     looks.report,
+    insight.explain,
+    insight.query,
     serve.serve,
+    insight.schema,
 ):
     cli.add_command(_command)
 
