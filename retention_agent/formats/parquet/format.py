@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 from pyroaring import BitMap
@@ -11,7 +10,7 @@ from pyroaring import BitMap
 from retention_agent.formats.base import ROW_ID, Cut, Format, Layout, Outputs, Piece, Survey
 from retention_agent.formats.parquet import typed
 from retention_agent.formats.parquet.part import read_origin
-from retention_agent.formats.parquet.rebuild import rebuild, write_empty
+from retention_agent.formats.parquet.rebuild import rebuild
 from retention_agent.formats.parquet.source import open_source
 from retention_agent.formats.parquet.split import scrub, split
 from retention_agent.policy.model import CsvOptions
@@ -38,11 +37,9 @@ class Parquet:
         self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
     ) -> Layout:
         with ExitStack() as stack:
+            hot = None if path is None else stack.enter_context(open_source(path))
             parts = [stack.enter_context(open_source(piece.path)) for piece in pieces]
-            if path is None:
-                path = Path(stack.enter_context(TemporaryDirectory()), "empty")
-                write_empty(parts, path)
-            return rebuild(stack.enter_context(open_source(path)), ids, parts, out)
+            return rebuild(hot, ids, parts, out)
 
     def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:
         with open_source(path) as part:

@@ -69,14 +69,6 @@ def rebuild(hot: Source | None, ids: BitMap, parts: Sequence[Source], out: Path)
     return typed.layout_of(form)
 
 
-def write_empty(parts: Sequence[Source], out: Path) -> None:
-    """A file without rows, to stand in for a hot file that is gone."""
-    if not parts:
-        raise FileError("neither the file nor a part of it is left")
-    with workshop() as shop:
-        shop.sink(out, read_origin(parts[0])[1].form, 0, {})
-
-
 def _interleave(batches: Iterator[Batch], breaks: list[int]) -> Iterator[pa.Table | int]:
     """The rows, with each break just before the first row whose id is not less."""
     waiting = deque(breaks)
@@ -106,8 +98,8 @@ def _target(hot: Source, origins: Sequence[Origin], rows: int, appended: bool) -
 
 def _without_hot(origins: Sequence[Origin]) -> Form:
     """A range of labels can't describe only some of the rows."""
-    form = origins[-1].form
-    return range_index.as_column(form) if range_index.labels(form) else form
+    labelled = any(range_index.index_column(origin.form) for origin in origins)
+    return range_index.as_column(origins[-1].form) if labelled else origins[-1].form
 
 
 def _repetitive(sources: Sequence[Source], form: Form) -> set[str]:
