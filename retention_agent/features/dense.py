@@ -38,12 +38,14 @@ class Dense:
         numbers = np.flatnonzero(~is_category)
         most = _SAMPLE_VALUES // max(1, len(x.features))
         sample = x.values if len(x) <= most else x.values[subsample(len(x), most)]
-        mean, spread, gaps = (each[numbers] for each in _moments(sample))
+        mean, spread, gaps = _moments(sample)
         embeddings = {
             int(i): _embedding(x.values[:, i], x.features[i].levels, width, int(i))
             for i in np.flatnonzero(is_category)
         }
-        return cls(numbers, mean, spread, scale, numbers[gaps & flag_missing], embeddings)
+        return cls(
+            numbers, mean[numbers], spread[numbers], scale, numbers[gaps[numbers] & flag_missing], embeddings
+        )
 
     @cached_property
     def source(self) -> Ints:
@@ -61,7 +63,7 @@ class Dense:
 
     def per_column(self, values: Floats) -> Floats:
         """Sum one value for each coordinate into one for each matrix column."""
-        return np.bincount(self.source, values, len(self.numbers) + len(self.embeddings))
+        return np.bincount(self.source, values, len(self.numbers) + len(self.embeddings)).astype(float)
 
     def transform(self, x: Matrix) -> Floats:
         """C-ordered float32, all finite."""
@@ -102,6 +104,13 @@ class Dense:
         else:
             np.copyto(part, self.mean + np.sign(part) * _FARTHEST * self.spread, where=np.abs(part) >= LIMIT)
         np.copyto(part, np.float32(0) if self.scale else self.mean, where=np.isnan(part))
+
+
+def category_width(x: Matrix, most: int, memory: int) -> int:
+    """Up to `most` coordinates for each category, as far as their covariance matrix fits in `memory`."""
+    categories = sum(feature.kind == "category" for feature in x.features)
+    room = np.sqrt(memory / 8) - (len(x.features) - categories)
+    return int(np.clip(room / max(1, categories), 1, most))
 
 
 def _moments(values: Floats) -> tuple[Floats, Floats, Mask]:

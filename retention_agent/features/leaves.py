@@ -123,7 +123,7 @@ def homes(tree: Tree, queries: Floats) -> Ints:
 
 
 @kernel
-def _gap(low: Floats, high: Floats, node: int, queries: Floats, row: int) -> float:
+def _gap(low: Floats, high: Floats, node: int, queries: Floats, row: int) -> np.float32:
     """The squared distance from a query to a node's box."""
     total = np.float32(0)
     for j in range(queries.shape[1]):

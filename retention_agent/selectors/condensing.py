@@ -71,7 +71,7 @@ class Condenser(Selector):
         return Fit(rows=scores, scorer=partial(_score, panel, Ranks.among(as_if_new), context.seed))
 
     def _block(self, points: Floats, labels: Labels, staying: Mask) -> Block:
-        tolerance = np.zeros(len(points))
+        tolerance: Floats = np.zeros(len(points))
         if labels.regression and len(points) > 1:
             reference = Reference(Neighbours(points), labels, REGRESSION_NEIGHBOURS)
             tolerance = self.alpha * reference.within().spread()
@@ -81,7 +81,8 @@ class Condenser(Selector):
         """A new row goes if the kept rows predict it, or if it is so far off that it must be noise."""
         if vicinity.own.regression:
             surprise = vicinity.surprise()
-            depth, predicted, noise = 1 / (1 + surprise), surprise <= self.alpha, surprise > 3 * self.alpha
+            depth: Floats = 1 / (1 + surprise)
+            predicted, noise = surprise <= self.alpha, surprise > 3 * self.alpha
         else:
             depth = vicinity.agreement()
             predicted, noise = vicinity.theirs[:, 0] == vicinity.own.values, depth == 0

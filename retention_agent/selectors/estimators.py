@@ -49,7 +49,7 @@ def _estimator_class(name: str, columns: bool) -> Any:
     def __init__(self: _Estimator, **options: Any) -> None:
         if unknown := sorted(options.keys() - defaults.keys()):
             raise UsageError(f"{name} has no option {unknown[0]!r}: choose from {', '.join(defaults)}")
-        vars(self).update(defaults | options)
+        self.__dict__.update(defaults | options)
 
     keywords = [Parameter(key, Parameter.KEYWORD_ONLY, default=value) for key, value in defaults.items()]
     vars(__init__)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *keywords])
@@ -106,7 +106,9 @@ class _Estimator(BaseEstimator):
             seed = check_random_state(seed).randint(2**31)
         fit = step.fit(inputs.x, labels, Context(int(seed), self.scale))
         self._decide(step, fit, inputs, labels, int(seed))
-        vars(self).update({f"{name}_": self._detail(name, fit.details[name], inputs) for name in fit.details})
+        self.__dict__.update(
+            {f"{name}_": self._detail(name, fit.details[name], inputs) for name in fit.details}
+        )
         return self
 
     def _detail(self, name: str, value: Any, inputs: Inputs) -> Any:
@@ -117,7 +119,7 @@ class _Estimator(BaseEstimator):
         return (
             self.classes_[value]
             if (value >= 0).all()
-            else np.append(self.classes_.astype(object), None)[value]
+            else np.append(self.classes_.astype(object), np.array([None]))[value]
         )
 
     def _by_column(self, values: Floats, inputs: Inputs) -> Floats:
@@ -180,7 +182,7 @@ class RowSelector(_Estimator):
         return np.flatnonzero(self.support_) if indices else self.support_
 
 
-class ColumnSelector(SelectorMixin, _Estimator, auto_wrap_output_keys=("transform",)):
+class ColumnSelector(SelectorMixin, _Estimator):
     """A transformer. Columns that no model can judge, such as identifiers, stay."""
 
     axes = ("columns",)

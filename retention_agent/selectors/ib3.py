@@ -62,7 +62,7 @@ def _learn(
     size = int(staying.sum())
     for step in range(2 * count):
         row = step % count
-        nearest, reach = -1, np.inf
+        nearest, reach = -1, np.float32(np.inf)
         for other in store[:size]:
             square = np.float32(0)
             for j in range(points.shape[1]):

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from retention_agent.features.dense import Dense
+from retention_agent.features.dense import Dense, category_width
 from retention_agent.features.matrix import Floats, Labels, Matrix, subsample
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
 
@@ -58,7 +58,8 @@ class Linear(Selector):
             return Fit(columns=Scores(np.full(len(x.features), np.nan), np.zeros(len(x.features), bool)))
         rows = np.random.default_rng(context.seed).permutation(rows)
         x, targets = x.rows(rows), _targets(y.rows(rows))
-        dense = Dense.fit(x, context.scale, width=32, flag_missing=True)
+        width = category_width(x, 32, context.memory // (self.folds + 8))
+        dense = Dense.fit(x, context.scale, width, flag_missing=True)
         centre = sum(points.sum(axis=0, dtype=float) for _, points in dense.blocks(x)) / len(x)
         parts = [slice(i, None, self.folds) for i in range(self.folds)]
         folds = [_moments(dense, x.rows(part), centre, targets[part]) for part in parts]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from retention_agent.features.dense import Dense
+from retention_agent.features.dense import Dense, category_width
 from retention_agent.features.matrix import Floats, Labels, Matrix, subsample
 from retention_agent.policy.units import Share
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
@@ -38,7 +38,7 @@ class Pca(Selector):
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         sample = x if len(x) <= _SAMPLE_ROWS else x.rows(subsample(len(x), _SAMPLE_ROWS, context.seed))
-        dense = Dense.fit(sample, context.scale)
+        dense = Dense.fit(sample, context.scale, category_width(x, 8, context.memory // 8))
         mean, covariance = _covariance(dense, sample, trim=self.axis == "rows")
         variances, directions = np.linalg.eigh(covariance)
         variances, directions = np.maximum(variances[::-1], 0), directions[:, ::-1]
@@ -61,7 +61,7 @@ class Pca(Selector):
         scores, source = 1 - weights, dense.source
         redundant = np.zeros(len(weights), bool)
         factor, rank = np.zeros_like(covariance), 0
-        for column in np.lexsort((-weights, [feature.forgettable for feature in x.features])):
+        for column in np.lexsort((-weights, np.array([f.forgettable for f in x.features]))):
             own = np.flatnonzero(source == column)
             variance = covariance[own, own].sum()
             explained = (factor[:rank, own] ** 2).sum() / variance if variance > 0 else 1.0

@@ -146,7 +146,7 @@ def test_memory_stays_within_the_allowance(name):
     axis = selector_class(name).model_fields["axis"].default
     fitted(name, axis, "label")  # imports and compiles outside the measurement
     values, codes = blobs(12_000, width=3)
-    x, y, allowance = Matrix.of(values), Labels(codes, 3), 60_000_000
+    x, y, allowance = Matrix.of(values), Labels(codes, 3), 125_000_000  # the least that a policy gives
     tracemalloc.start()
     try:
         build(name, axis).fit(x, y, Context(memory=allowance))

@@ -68,6 +68,8 @@ def test_column_selectors_keep_what_they_cannot_judge():
     pd.testing.assert_frame_equal(selector.transform(x), x.drop(columns=["constant", "empty"]))
     assert list(selector.get_feature_names_out()) == list(selector.transform(x).columns)
     assert np.isnan(selector.variances_[list(x).index("note")])
+    as_frame = make_selector("variance").set_output(transform="pandas").fit_transform(np.eye(3)[:2])
+    assert list(as_frame) == ["x0", "x1"]
     with pytest.raises(ValueError, match="feature names"):
         selector.transform(x.iloc[:, ::-1])
 

@@ -1,5 +1,7 @@
 """random, duplicates, missing, iqr, variance, pca, lasso and ridge find what was planted."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -10,7 +12,7 @@ from sklearn.preprocessing import scale
 
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
-from retention_agent.features.matrix import Labels, Matrix
+from retention_agent.features.matrix import Feature, Labels, Matrix
 from retention_agent.selectors.base import Context
 from retention_agent.selectors.decide import decide_rows
 from retention_agent.selectors.estimators import make_selector
@@ -152,3 +154,15 @@ def test_coefficients_are_scikit_learns():
 def test_lasso_forgets_nothing_when_it_finds_no_linear_relation():
     x = noise(1000, 4)
     assert not forgotten("lasso", x, x[:, 0] * x[:, 1] > 0).any()
+
+
+@pytest.mark.parametrize("name", ["pca", "ridge"])
+def test_many_categories_fit_in_memory(name):
+    codes = np.random.default_rng(0).integers(40, size=(500, 200)).astype(np.float32)
+    x = Matrix(codes, tuple(Feature(f"c{i}", "category", 40) for i in range(200)))
+    tracemalloc.start()
+    try:
+        selector_class(name)(fraction=0.5).fit(x, Labels(noise(500)), Context(memory=30_000_000))
+        assert tracemalloc.get_traced_memory()[1] < 30_000_000
+    finally:
+        tracemalloc.stop()
