@@ -48,9 +48,10 @@ def rebuild(hot: Source | None, ids: BitMap, parts: Sequence[Source], out: Path)
     if form.settings.sorting:
         breaks.update(group_starts(hot, ids) if hot else (), *(origin.group_starts for origin in origins))
 
-    total = max(sum(source.rows for source in sources), 1)
+    sizes = [hot_rows, *(part.rows for part in parts)]
+    total = max(sum(sizes), 1)
     # In proportion to their rows, the streams' batches span about the same ids.
-    budget, *budgets = (BATCH_BYTES * source.rows // total + _LEAST_BYTES for source in sources)
+    budget, *budgets = (BATCH_BYTES * size // total + _LEAST_BYTES for size in sizes)
     hot_batches = _hot_batches(hot, ids, coded, budget, set(untouched.values())) if hot else iter(())
     cursors = [Cursor(hot_batches, has_rows=True)]
     cursors += [
