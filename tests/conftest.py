@@ -16,6 +16,11 @@ def _own_state_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("RETENTION_AGENT_STATE", str(tmp_path / "default-state"))
 
 
+@pytest.fixture(autouse=True)
+def _short_wait_for_requests_in_flight(monkeypatch):
+    monkeypatch.setattr("retention_agent.engine.recovery.IN_FLIGHT_SECONDS", 0.3)
+
+
 @pytest.fixture
 def site(tmp_path):
     return Site(tmp_path)

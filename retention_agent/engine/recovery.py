@@ -1,14 +1,21 @@
 """After a kill: which of the prepared swaps happened."""
 
+import time
+
 from retention_agent.catalog.inventory import take_inventory
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.state import State
 from retention_agent.stores.base import StoreError
 
+IN_FLIGHT_SECONDS = 5.0
+"""A server can still be carrying out a request that the dead process sent."""
+
 
 def swaps_that_happened(workspace: Workspace, state: State, run: str) -> tuple[str, ...]:
     source = workspace.source
+    if workspace.policy.source.is_s3:
+        time.sleep(IN_FLIGHT_SECONDS)
     answers = {change.file.id: change.staged and source.settle(change.staged) for change in state.pending}
     source.sweep(run)
     unsure = [change for change in state.pending if answers[change.file.id] is None]
