@@ -141,7 +141,9 @@ def restore_in_place(workspace: Workspace, state: State, request: Request) -> Re
     if changes:
         transaction.write("commit", changes=tuple(Change(file.bare()) for file in changes))
     files, grown = _put_back(transaction, work, request)
-    _repack(transaction)
+    if not work.thawing:
+        # A new pack is cold, and the files that wait would have to thaw all over again.
+        _repack(transaction)
     transaction.tidy()
     reason = (
         f"nothing is archived; the hold on {len(held)} restored files was changed"
