@@ -46,6 +46,9 @@ def _places(policy: Policy) -> Found:
         for name in ("endpoint_url", "path") if place.is_s3 else ("endpoint_url",):
             if "@" in (getattr(place, name) or "").partition("://")[2].partition("/")[0]:
                 yield f"{key}.{name}", "holds a secret; put keys in an AWS profile or the environment"
+        twin = next(other for other in places.values() if other.path == place.path)
+        if twin is not policy.source and twin.endpoint_url != place.endpoint_url:
+            yield f"{key}.path", "is also used on another server; give each server's place its own prefix"
         if key != "source" and contains(policy.source, place):
             yield f"{key}.path", "is inside the source, so nothing would be reclaimed; choose another place"
         elif key != "source" and contains(place, policy.source, policy.name):
