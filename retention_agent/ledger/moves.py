@@ -1,11 +1,14 @@
 """Which parts belong in another tier by now."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.state import State
+from retention_agent.ledger.tiers import Tiers
 from retention_agent.policy.model import Policy
+from retention_agent.stores.base import StoreError
 
 
 def _position(policy: Policy, part: Part) -> int:
@@ -24,8 +27,25 @@ def due_moves(policy: Policy, state: State, now: datetime) -> dict[str, int]:
             i for i, tier in enumerate(policy.tiers) if now - take.time >= (tier.after or timedelta(0))
         ]
         due = max([here, *reached])
-        wanted_class = policy.tiers[due].storage_class
+        goal = policy.tiers[due]
+        elsewhere = due > here and goal.path != part.tier
         # A pack is written anew once one of its parts was restored or deleted, so that none lingers.
-        if due > here or wanted_class not in (None, part.storage_class) or alive[part.key] < part.packed_with:
+        if (
+            elsewhere
+            or goal.storage_class not in (None, part.storage_class)
+            or alive[part.key] < part.packed_with
+        ):
             moves[take.id] = due
     return moves
+
+
+def require_present(tiers: Tiers, parts: Iterable[Part]) -> None:
+    """Removing a part from a disk that is not mounted would succeed, and leave the part."""
+    for path in sorted({part.tier for part in parts} & tiers.stores.keys()):
+        store = tiers.stores[path]
+        store.check()
+        if not path.startswith("s3://") and not store.folders():
+            raise StoreError(
+                f"{store.url} is empty, but the ledger has parts there. Is its disk mounted? "
+                f"If they are gone for good, make the folder {store.url}/parts"
+            )

@@ -14,11 +14,13 @@ from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats.registry import format_name
 from retention_agent.ledger.lineage import Lineage, Take
+from retention_agent.ledger.moves import require_present
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.state import State
 from retention_agent.planner.validation import protection
 from retention_agent.policy.globs import matcher
 from retention_agent.rules.scanning import PROTECT, Conditions
+from retention_agent.stores.base import ColdError
 
 
 @dataclass
@@ -37,25 +39,33 @@ def plan_expiry(workspace: Workspace, state: State, now: datetime) -> Expiry:
     for file in state.files.values():
         kept_earlier = False
         for take in (take for take in file.archived if now - take.time >= after):
-            try:
-                # An earlier part is restored through the later cells, and may hold the same values.
-                needed = kept_earlier and take.kind != "rows"
-                blocked = needed or _protected(
-                    workspace, file, take, partitions[file.path.rpartition("/")[0]]
-                )
-                skip = Skip(file.path, "`protect` keeps its archived data past `delete_after`")
-            except FileError as error:
-                blocked, skip = (
-                    True,
-                    Skip(file.path, f"not expired, as `protect.rows` can't be checked: {error}", True),
-                )
-            if blocked:
+            # An earlier part is restored through the later cells, and may hold the same values.
+            if kept_earlier and take.kind != "rows":
+                continue
+            if skip := _reason_to_keep(workspace, file, take, partitions[file.path.rpartition("/")[0]]):
                 expiry.skips += [] if kept_earlier else [skip]
                 kept_earlier = True
             else:
                 expiry.takes.append(take)
                 expiry.early_bytes += take.freed if take.expires is None or take.expires > now else 0
+    require_present(workspace.tiers, (take.part for take in expiry.takes if take.part))
     return expiry
+
+
+def _reason_to_keep(
+    workspace: Workspace, file: Lineage, take: Take, partitions: dict[str, pa.Scalar]
+) -> Skip | None:
+    try:
+        if take.part and take.part.tier not in workspace.tiers.stores:
+            # What can't be found can't be deleted, and must not be recorded as such.
+            workspace.tiers.home(take.part)
+        if _protected(workspace, file, take, partitions):
+            return Skip(file.path, "`protect` keeps its archived data past `delete_after`")
+    except ColdError:
+        return Skip(file.path, "expires once its part has thawed, so that `protect.rows` can be checked")
+    except FileError as error:
+        return Skip(file.path, f"not expired: {error}", failed=True)
+    return None
 
 
 def _protected(workspace: Workspace, file: Lineage, take: Take, partitions: dict[str, pa.Scalar]) -> bool:
