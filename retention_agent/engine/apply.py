@@ -15,7 +15,7 @@ from retention_agent.engine.staging import Prepared, Stager
 from retention_agent.engine.transaction import Transaction, begin
 from retention_agent.errors import FileError
 from retention_agent.ledger.manifest import Change
-from retention_agent.ledger.moves import due_moves
+from retention_agent.ledger.moves import due_moves, require_present
 from retention_agent.ledger.plan import FilePlan, Plan, step_totals
 from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, Upkeep, listed
 from retention_agent.ledger.state import State
@@ -126,8 +126,10 @@ def _thin(transaction: Transaction, plan: Plan) -> Tally:
 
 def _keep_up(transaction: Transaction, plan: Plan, skips: list[Skip]) -> Upkeep:
     state, expiries = transaction.state, set(plan.expiries)
-    expired = [part.content.size for _, take, part in state.archived() if take.id in expiries]
+    parts = [part for _, take, part in state.archived() if take.id in expiries]
+    expired = [part.content.size for part in parts]
     if expiries:
+        require_present(transaction.workspace.tiers, parts)
         transaction.write("commit", expired=plan.expiries)
     # New parts take the first tier's storage class at once, and packs that lost a part are written anew.
     moved = move_parts(transaction, due_moves(transaction.workspace.policy, state, datetime.now(UTC)), skips)
