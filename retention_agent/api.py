@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from retention_agent.catalog.state_folder import known_policies, state_root
 from retention_agent.catalog.workspace import Workspace
@@ -19,6 +19,10 @@ from retention_agent.policy.units import parse_duration
 from retention_agent.progress import Progress, silent
 
 if TYPE_CHECKING:
+    from retention_agent.insight.comparison import Comparison
+    from retention_agent.insight.query import QueryResult
+    from retention_agent.insight.starter import Starter
+    from retention_agent.insight.stories import Explanation
     from retention_agent.ledger.plan import Plan
     from retention_agent.ledger.results import IndexResult, RestoreResult, RunResult, VerifyResult
     from retention_agent.report.history import Report
@@ -132,7 +136,9 @@ def verify(policy: PolicyLike, *, state: Folder = None, progress: Progress = sil
         return check(workspace, workspace.read_ledger())
 
 
-def report(policy: PolicyLike, *, run: str | None = None, html: Folder = None, state: Folder = None) -> Report:
+def report(
+    policy: PolicyLike, *, run: str | None = None, html: Folder = None, state: Folder = None
+) -> Report:
     """A run's results and the policy's history. `html` names a file to write them to as a page."""
     from retention_agent.report.history import build_report
 
@@ -186,3 +192,62 @@ def file_status(path: Path | str, policy: PolicyLike | None = None, *, state: Fo
     whose = "this policy" if policy else "any policy that this state folder knows; name the policy to be sure"
     unknown = standing.FileStatus(str(path), thinned=None, note=f"it is not in the source of {whose}")
     return max(answers, key=lambda answer: len(answer.takes), default=unknown)
+
+
+def _place(source: Path | str, s3: dict[str, str | None]) -> dict[str, str]:
+    return {"path": str(source)} | {key: value for key, value in s3.items() if value}
+
+
+def init(
+    source: Path | str, target: str | None = None, *, progress: Progress = silent, **s3: str | None
+) -> Starter:
+    """A commented policy for a dataset. `s3` may have `endpoint_url`, `profile` and `region`."""
+    from retention_agent.insight.starter import write_starter
+
+    return write_starter(_place(source, s3), target, progress)
+
+
+def compare(
+    source: Path | str,
+    target: str,
+    *,
+    selectors: Sequence[str] = (),
+    keep: Sequence[float] = (),
+    ignore: Sequence[str] = (),
+    sample: int = 100_000,
+    progress: Progress = silent,
+    **s3: str | None,
+) -> Comparison:
+    """Try selectors on at most `sample` rows of a dataset, changing nothing. `s3` is as for `init`."""
+    from retention_agent.insight.compare import compare as try_out
+
+    return try_out(
+        _place(source, s3), {"target": target, "ignore": ignore}, selectors, keep, sample, progress
+    )
+
+
+def explain(
+    policy: PolicyLike, *, file: str | Sequence[str] = (), state: Folder = None, progress: Progress = silent
+) -> Explanation:
+    """Why rows, columns and files were kept or forgotten."""
+    from retention_agent.insight.explain import explain as tell
+
+    with open_workspace(policy, state, progress) as workspace:
+        return tell(workspace, (file,) if isinstance(file, str) else file)
+
+
+def query(
+    policy: PolicyLike,
+    sql: str,
+    *,
+    most_rows: int | None = None,
+    csv: TextIO | None = None,
+    thaw: bool = False,
+    state: Folder = None,
+    progress: Progress = silent,
+) -> QueryResult:
+    """Read-only SQL over hot and archived data. With `csv`, the rows go there. Always look at `gaps`."""
+    from retention_agent.insight.query import run_query
+
+    with open_workspace(policy, state, progress) as workspace:
+        return run_query(workspace, sql, most_rows, csv, thaw)

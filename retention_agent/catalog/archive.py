@@ -12,12 +12,13 @@ from retention_agent.formats.registry import get_format
 from retention_agent.ledger.lineage import Lineage, Take
 
 
-def read_take(job: Job, file: Lineage, take: Take) -> Iterator[pa.RecordBatch]:
-    """The rows or cells in a take's part, with `ROW_ID`. A cold part is asked to thaw."""
+def read_take(job: Job, file: Lineage, take: Take, *, thaw: bool = True) -> Iterator[pa.RecordBatch]:
+    """The rows or cells in a take's part, with `ROW_ID`. With `thaw`, a cold part is asked to thaw."""
     if take.part is None or file.layout is None:
         raise FileError("it could not be read as a table when it was archived")
     form = get_format(file.layout.format)
-    job.tiers.warm([take.part])
+    if thaw:
+        job.tiers.warm([take.part])
     with job.tiers.fetch(take.part, job.scratch) as path:
         if take.kind != "file":
             yield from form.read_part(path)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -42,6 +43,13 @@ def sandbox() -> DuckDBPyConnection:
         _local.connection = confine(connect(threads=1))
     connection: DuckDBPyConnection = _local.connection
     return connection
+
+
+def syntax_tree(sql: str) -> dict[str, Any]:
+    """DuckDB's parse of SELECT statements. For anything else, `error` is true."""
+    [(tree,)] = sandbox().execute(f"SELECT json_serialize_sql({quote_text(sql)})").fetchall()
+    parsed: dict[str, Any] = json.loads(tree)
+    return parsed
 
 
 def quote_name(name: str) -> str:

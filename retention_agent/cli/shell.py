@@ -71,7 +71,7 @@ def print_screen(screen: Iterator[RenderableType]) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 200)
     for piece in screen:
         # A line that is piped stays whole, so that it can be searched for and pasted.
-        console.print(piece, soft_wrap=isinstance(piece, Text) and not sys.stdout.isatty())
+        console.print(piece, soft_wrap=isinstance(piece, Text) and (piece.no_wrap or not sys.stdout.isatty()))
 
 
 def _print_result(result: Any, as_json: bool) -> None:

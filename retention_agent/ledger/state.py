@@ -45,9 +45,13 @@ class State:
             if manifest.totals:
                 self.hot_bytes, self.loss_bound = manifest.totals.hot_bytes, manifest.totals.loss_bound
 
-    def _commit(self, manifest: Manifest) -> None:
+    def swapped(self, manifest: Manifest) -> list[Change]:
+        """The pending changes that the next manifest says have happened."""
         swapped = set(manifest.swapped)
-        done = [change for change in self.pending if change.file.id in swapped]
+        return [change for change in self.pending if change.file.id in swapped] if swapped else []
+
+    def _commit(self, manifest: Manifest) -> None:
+        done = self.swapped(manifest)
         self.pending = ()
         self.rewritten.update(change.file.path for change in done)
         self.deleted.update(manifest.expired, (t.id for change in done for t in change.added if not t.part))

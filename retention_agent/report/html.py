@@ -1,5 +1,6 @@
 """A report as one page that needs no network and no script."""
 
+import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,12 @@ def _shown(value: object) -> object:
     return wording.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _prose(message: str) -> Markup:
+    """The agent's messages put keys in backticks."""
+    pieces = enumerate(re.split(r"`([^`]*)`", wording.printable(message)))
+    return Markup().join(Markup("<code>%s</code>") % piece if i % 2 else piece for i, piece in pieces)
+
+
 @cache
 def _template() -> Template:
     environment = Environment(
@@ -29,7 +36,7 @@ def _template() -> Template:
     )
     words = (wording.size, wording.plural, wording.points, wording.moment, wording.dollars, sentence)
     environment.filters |= {word.__name__: word for word in words}
-    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format}
+    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "prose": _prose}
     environment.globals |= {"charts": charts, "wording": wording, "by_reason": by_reason}
     return environment.get_template("report.html.jinja")
 

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from rich.console import RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -15,22 +16,22 @@ Screen = Iterator[RenderableType]
 _SKIPS_SHOWN = 12
 
 
-def text(value: object, style: str = "") -> Text:
-    return Text(printable(value), style=style, overflow="fold")
+def text(value: object, style: str = "", keep: str = "") -> Text:
+    return Text(printable(value, keep), style=style, overflow="fold")
 
 
 def sentence(value: str) -> str:
     return value[:1].upper() + value[1:] + ("" if value.endswith((".", "?")) else ".")
 
 
-def facts(rows: Iterable[tuple[str, object]]) -> RenderableType:
+def facts(rows: Iterable[tuple[str, object]], keep: str = "") -> RenderableType:
     """Labels beside values. A row whose value is None or empty is left out."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
     for label, value in rows:
         if value not in (None, ""):
-            grid.add_row(text(label), text(value))
+            grid.add_row(text(label), text(value, keep=keep))
     return Padding(grid, (0, 0, 0, 2), expand=False)
 
 
@@ -38,11 +39,43 @@ def table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[int] = ()
 ) -> RenderableType:
     grid = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
-    for i, header in enumerate(headers):
-        grid.add_column(text(header), justify="right" if i in numeric else "left", overflow="fold")
+    for i, name in enumerate(headers):
+        grid.add_column(text(name), justify="right" if i in numeric else "left", overflow="fold")
     for row in rows:
         grid.add_row(*(text("" if value is None else value) for value in row))
     return Padding(grid, (0, 0, 0, 2), expand=False)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return "NULL" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@dataclass(frozen=True)
+class Records:
+    """Users' rows as a table. Where that is too wide, each row is a block, or with `turn` a column."""
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    turn: bool = False
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        cells = [[_cell(value) for value in row] for row in self.rows]
+        columns = list(zip(self.headers, *cells, strict=True))
+        if not cells or sum(2 + max(text(c).cell_len for c in col) for col in columns) <= options.max_width:
+            numeric = {i for row in self.rows for i, value in enumerate(row) if type(value) in (int, float)}
+            yield table(self.headers, cells, tuple(numeric))
+        elif self.turn:
+            yield table(("", *(f"Row {i + 1}" for i in range(len(cells)))), columns)
+        else:
+            for row in cells:
+                yield from (facts(zip(self.headers, row, strict=True), keep="\n"), "")
+
+
+def verbatim(value: object) -> Text:
+    """Lines that are never wrapped, since they will be pasted or saved."""
+    return Text(printable(value, keep="\n"), no_wrap=True)
 
 
 def heading(title: str) -> Screen:

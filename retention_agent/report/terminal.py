@@ -8,7 +8,17 @@ from retention_agent.report.history import Report
 from retention_agent.report.layout import Screen, facts, heading, sentence, skipped, table, text
 from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
 from retention_agent.report.validation import Validation
-from retention_agent.report.wording import bound, metric_name, moment, plural, points, saved, size, verdict
+from retention_agent.report.wording import (
+    bound,
+    metric_name,
+    moment,
+    plural,
+    points,
+    saved,
+    size,
+    some,
+    verdict,
+)
 
 _COLOURS = {"applied": "bold green", "refused": "bold red"}
 _ROWS_SHOWN = 20
@@ -49,7 +59,7 @@ def _run(result: RunResult) -> Screen:
         ]
     for step in result.steps:
         taken = [plural(step.rows, "row")] if step.rows or not step.columns else []
-        taken += [f"columns {', '.join(step.columns)}"] if step.columns else []
+        taken += [f"columns {some(step.columns, _ROWS_SHOWN)}"] if step.columns else []
         lines.append((f"Step {step.step}", f"{' and '.join(taken)} from {plural(step.files, 'file')}"))
     if upkeep.moved_parts:
         lines.append(("Tier moves", f"{plural(upkeep.moved_parts, 'part')}, {size(upkeep.moved_bytes)}"))

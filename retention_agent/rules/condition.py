@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from retention_agent.catalog.sql import quote_text, sandbox
+from retention_agent.catalog.sql import quote_text, sandbox, syntax_tree
 from retention_agent.errors import FileError
 
 if TYPE_CHECKING:
@@ -48,13 +48,8 @@ def _columns(tree: Node) -> set[str]:
     return {name for name in _names(tree) - local if name.lower() not in _CLOCKS}
 
 
-def _call(function: str, argument: str, options: str = "") -> str:
-    [(answer,)] = sandbox().execute(f"SELECT {function}({quote_text(argument)}{options})").fetchall()
-    return str(answer)
-
-
 def _parse(sql: str) -> Node:
-    tree: Node = json.loads(_call("json_serialize_sql", sql))
+    tree = syntax_tree(sql)
     if tree["error"]:
         raise ValueError(f"not a SQL condition: {tree['error_message']}")
     return tree
@@ -64,7 +59,8 @@ def _text_of(expression: Node) -> str:
     """Printed from the parsed tree, so that nothing but one expression is ever run."""
     query = _parse("SELECT 1")
     query["statements"][0]["node"]["select_list"] = [expression]
-    return _call("json_deserialize_sql", json.dumps(query)).removeprefix("SELECT ")
+    [(sql,)] = sandbox().execute(f"SELECT json_deserialize_sql({quote_text(json.dumps(query))})").fetchall()
+    return str(sql).removeprefix("SELECT ")
 
 
 @dataclass(frozen=True)

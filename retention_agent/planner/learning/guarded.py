@@ -27,7 +27,7 @@ class Ruling:
 
 
 def rule(problem: Problem, layout: Layout) -> Ruling:
-    budget, notes = _budget(problem, layout)
+    budget, notes = budget_for(problem, layout)
     problem, guard = budget.exam.problem, budget.guard
     waiting, steps = standing_attempt(problem), open_ended(problem)
     found = search(budget, [] if budget.unlearnt or waiting else steps)
@@ -57,7 +57,7 @@ def rule(problem: Problem, layout: Layout) -> Ruling:
     return Ruling(budget, found, objection if guard.enforce else None, stalled, waiting, tuple(notes))
 
 
-def _budget(problem: Problem, layout: Layout) -> tuple[Budget, list[str]]:
+def budget_for(problem: Problem, layout: Layout) -> tuple[Budget, list[str]]:
     """A column that gives the target away would let any few rows pass, so the guard does without it."""
     names = _giveaways(problem, layout)
     if names:

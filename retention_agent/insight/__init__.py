@@ -1,0 +1,1 @@
+"""Looking at data and history without changing either: init, compare, explain and query."""

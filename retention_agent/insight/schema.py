@@ -1,0 +1,80 @@
+"""The JSON Schema of a policy, for editors. It is made from the models that read policies."""
+
+from typing import Any
+
+from pydantic import AliasChoices
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from retention_agent.planner.validation import step_class, step_names
+from retention_agent.policy.model import Policy
+
+Schema = dict[str, Any]
+_TEXT = {"type": "string"}
+
+
+class _AsWritten(GenerateJsonSchema):
+    """The models hold parsed values. A policy's author writes `1h`, not `PT1H`, and may leave `2024` bare."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def str_schema(self, schema: Any) -> Schema:
+        return super().str_schema(schema) | {"type": ["string", "number"]}
+
+    def generate_inner(self, schema: Any) -> Schema:
+        found = super().generate_inner(schema)
+        if found.get("title") == "list":
+            found = found | {"items": {"type": ["string", "number"]}}
+        return found
+
+    def default_schema(self, schema: Any) -> Schema:
+        found = super().default_schema(schema)
+        if not isinstance(schema.get("default"), str | int | float):
+            found.pop("default", None)
+        return found
+
+
+def _or(schema: Schema, *others: Schema) -> Schema:
+    about = {key: schema[key] for key in ("description", "default") if key in schema}
+    rest = {key: value for key, value in schema.items() if key not in about}
+    return about | {"anyOf": [*(rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]), *others]}
+
+
+def _step(name: str, schema: Schema) -> Schema:
+    schema["properties"]["selector"] = {"const": name, "description": schema.get("description", name)}
+    for key, field in step_class(name).model_fields.items():
+        if isinstance(field.validation_alias, AliasChoices):
+            spellings = list(map(str, field.validation_alias.choices))
+            schema["properties"] |= dict.fromkeys(spellings, schema["properties"][key])
+            schema["required"].remove(key)
+            schema["anyOf"] = [{"required": [spelling]} for spelling in spellings]
+    return schema
+
+
+def policy_schema() -> Schema:
+    """With the steps of the plug-ins that are installed."""
+    steps = {name: step_class(name) for name in step_names()}
+    references, top = models_json_schema(
+        [(model, "validation") for model in (Policy, *steps.values())], schema_generator=_AsWritten
+    )
+    models = top["$defs"]
+    policy = models.pop("Policy")
+    written = [references[model, "validation"] for model in steps.values()]
+    for name, reference in zip(steps, written, strict=True):
+        _step(name, models[reference["$ref"].rpartition("/")[2]])
+    models["Step"] = {"anyOf": [{"enum": list(steps)}, *written]}
+    keys, guard = policy["properties"], models["Guard"]["properties"]
+    keys["forget"] = _or(keys["forget"] | {"minItems": 1}, {"const": "auto"})
+    keys["tiers"]["items"] = _or(keys["tiers"]["items"], _TEXT)
+    keys["source"], keys["ledger"] = _or(keys["source"], _TEXT), _or(keys["ledger"], _TEXT)
+    guard["split"] = _or(guard["split"], {"const": "random"})
+    # A key with nothing after it counts as left out.
+    for key in keys.keys() - policy["required"]:
+        if {"type": "null"} not in keys[key].get("anyOf", ()):
+            keys[key] = _or(keys[key], {"type": "null"})
+    return {
+        "$schema": _AsWritten.schema_dialect,
+        **policy,
+        "title": "retention-agent policy",
+        "$defs": models,
+    }
