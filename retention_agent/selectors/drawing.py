@@ -11,14 +11,14 @@ from retention_agent.selectors.teaching import opinions
 
 _STUDENT = Growth(rounds=200, rate=0.2, patience=8)
 _STOP_ROWS = 2_000
-_LEAST_STEP = 15
+_LEAST_STEP = 10
 _FINE_UNTIL = 0.12
 """Beyond this share of the rows, students cost more and choices matter less, so rounds are larger."""
 _WITNESS_AT = 0.07
 _SHORTLIST = 6
-_SHARPNESS = 1.5
-"""Drawn rows lead a student to about this many times the teacher's log odds: 1 is calibrated, and more
-trades log loss for accuracy."""
+_SHARPENING = 0.5
+"""Drawn rows lead a student to log odds this much larger than the teacher's: log loss for accuracy."""
+_PLAINER_BETWEEN = (0.07, 0.2)
 
 
 @dataclass(frozen=True)
@@ -51,18 +51,22 @@ class Drawing:
                 witness = student
             if done:
                 return order, witness
-            size = min(goal, len(order) + self._step(len(order), int(staying.sum()), total))
+            size = min(goal, len(order) + self._step(len(order), len(kept) - total, total, last))
             order = np.append(order, self._lucky(kept, size / total)[: size - len(order)])
             kept[order] = True
             order = np.append(order, self._worthiest(student, kept, size - len(order), random))
 
-    def _step(self, drawn: int, staying: int, total: int) -> int:
-        """Small rounds choose best, but each costs a fit: more on wide tables and with many classes."""
+    def _step(self, drawn: int, staying: int, total: int, last: float) -> int:
+        """Small rounds choose best, above all just before the size at which the set is cut.
+
+        Each costs a fit, so they are larger for wide tables, for many classes, and when every size
+        must be served.
+        """
+        growth, cut = (0.025, last * total) if last <= _FINE_UNTIL else (0.07, 0.05 * total)
         effort = len(self.x.features) * (self.y.classes if self.y.classes > 2 else 1)
-        growth = float(np.clip(0.12 * np.sqrt(effort / 200), 0.12, 0.5))
-        if drawn > _FINE_UNTIL * total:
-            growth = max(growth, 0.35)
-        return max(_LEAST_STEP, int(growth * (drawn + min(staying, total / 10))))
+        growth = min(0.5, growth * max(1, effort / 60) ** 0.5) if drawn <= _FINE_UNTIL * total else 0.4
+        size = drawn + min(staying, total / 5)
+        return max(_LEAST_STEP, int(growth * max(size, (size * cut) ** 0.5)))
 
     def _lucky(self, kept: Mask, share: float) -> Ints:
         rows = np.flatnonzero(~kept & (self.luck <= share))
@@ -76,16 +80,22 @@ class Drawing:
 
     def _worthiest(self, student: Boosted, kept: Mask, count: int, random: np.random.Generator) -> Ints:
         pool = random.permutation(np.flatnonzero(~kept))[: max(25_000, 30 * count) if count else 0]
-        teacher, guess = self.teacher[pool], opinions(student, self.x, self.y, pool)
-        if self.y.regression:
-            # A row teaches where the student is far from the teacher and the label is not.
-            worth = (teacher - guess) ** 2 - 4 * (teacher - self.y.values[pool]) ** 2
-        else:
-            worth = teacher**_SHARPNESS * (1 - guess)
+        worth = self._worth(student, pool, float(np.interp(kept.mean(), _PLAINER_BETWEEN, (1, 0))))
         best = pool[np.argsort(-worth, kind="stable")[: max(count, min(_SHORTLIST * count, self.most_rows))]]
         # Rows in the same leaves teach the same lesson, so each cell gives its best before any gives two.
         turns = rank_within(self._cells(student, best, 1.3 * count))
         return best[np.argsort(turns, kind="stable")[:count]]
+
+    def _worth(self, student: Boosted, rows: Ints, trust: float) -> Floats:
+        """With `trust` in the teacher, rows whose labels agree with it are preferred: they carry no noise.
+
+        That can only bring a student up to the teacher, so larger sets take labels more as they come.
+        """
+        teacher, guess = self.teacher[rows], opinions(student, self.x, self.y, rows)
+        if not self.y.regression:
+            return teacher ** (1 + _SHARPENING * trust) * (1 - guess)
+        gap, noise = teacher - guess, self.y.values[rows] - teacher
+        return gap**2 - 4 * trust * noise**2 + (1 - trust) * gap * noise
 
     def _cells(self, student: Boosted, rows: Ints, enough: float) -> Ints:
         cells: Ints = (

@@ -7,7 +7,8 @@ import numpy as np
 from retention_agent.features.boosting import Boosted, Growth, boost
 from retention_agent.features.matrix import Floats, Ints, Labels, Matrix, subsample
 
-_LARGE = 20_000
+_LARGE = 100_000
+"""Rows x classes beyond which the teacher is fitted more cheaply."""
 _STOP_ROWS = 8_000
 _BLOCK_VALUES = 1_000_000
 _MOST_COPIES = 8
@@ -35,7 +36,7 @@ def opinions(model: Boosted, x: Matrix, y: Labels, rows: Ints) -> Floats:
 def teach(x: Matrix, y: Labels, most_rows: int, seed: int) -> Teacher:
     """Cross-fit on labelled rows. No model is fitted on more than `most_rows` of them."""
     count, growth = 5, Growth(column_share=0.8)
-    if len(x) > _LARGE:
+    if len(x) * max(2, y.classes) > _LARGE:
         count, growth = 3, replace(growth, rate=0.15)
     folds = _folds(x, count, np.random.default_rng(seed))
     found = np.empty(len(x))
