@@ -45,8 +45,12 @@ def main() -> None:
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"there is no section {min(unknown)}: choose from {', '.join(SECTIONS)}")
     with ProcessPoolExecutor(arguments.jobs, get_context("spawn")) as pool:
-        for done in as_completed([pool.submit(_measure, name) for name in arguments.sections or SECTIONS]):
-            _write(arguments.page, *done.result())
+        running = [pool.submit(_measure, name) for name in arguments.sections or SECTIONS]
+        for done in as_completed(running):
+            if not done.exception():
+                _write(arguments.page, *done.result())
+    for done in running:
+        done.result()  # a failure is raised only now, so that it does not cost the other sections
 
 
 def _measure(name: str) -> tuple[str, str]:
