@@ -16,7 +16,7 @@ from retention_agent.catalog.sql import sandbox
 from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.errors import FileError, UsageError
 from retention_agent.formats import rowset
-from retention_agent.insight.holdings import Holdings
+from retention_agent.insight.holdings import Holdings, ledger_gaps
 from retention_agent.insight.reasons import Reason, reason, written_steps
 from retention_agent.insight.shards import Shard
 from retention_agent.insight.stories import Example, Explanation, Forgotten, Kept
@@ -172,7 +172,8 @@ def explain(workspace: Workspace, patterns: Sequence[str]) -> Explanation:
     paths = set(filter(matcher(tuple(patterns) or ("**",)), (f.path for f in holdings.lineages.values())))
     if patterns and not paths:
         raise UsageError(f"no file matches {', '.join(patterns)}; patterns are relative to the source")
-    plan, skips = _waiting_plan(workspace, holdings), list[Skip]()
+    plan = _waiting_plan(workspace, holdings)
+    skips = [] if plan else ledger_gaps(policy)
     groups: dict[tuple[Reason, str], list[_Portion]] = defaultdict(list)
     for why, fate, portion in (
         *_taken(workspace, holdings),

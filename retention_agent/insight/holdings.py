@@ -12,8 +12,11 @@ from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.restore import DETACHED, Request, find_work
 from retention_agent.formats.registry import format_name
 from retention_agent.insight.shards import Shard
+from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.results import Skip
+from retention_agent.policy.model import Policy
+from retention_agent.stores.base import StoreError
 
 TIME = pa.timestamp("us", "UTC")
 FILES = pa.schema(
@@ -36,6 +39,17 @@ FILES = pa.schema(
 
 def _is_table(file: Lineage) -> bool:
     return bool(file.layout or format_name(file.path))
+
+
+def ledger_gaps(policy: Policy) -> list[Skip]:
+    """An absent disk must not pass for an empty archive."""
+    try:
+        # A store that has been checked insists on its folder from then on, so this is one of its own.
+        Journal(policy).store.check()
+    except StoreError:
+        cause = "the ledger's place is not there: the policy has never run, or its disk is not mounted"
+        return [Skip(policy.ledger_place.path, cause, failed=True)]
+    return []
 
 
 class Holdings:

@@ -84,6 +84,12 @@ def _needs(sql: str) -> tuple[list[str], Wanted, list[str]]:
     return [name for name in VIEWS if name in tables], wanted, [name for name in ORIGINS if name in words]
 
 
+def _without_semicolon(sql: str) -> str:
+    """The statement becomes a subquery. Only the tokenizer can tell its end from a `;` in a text."""
+    data = sql.encode()
+    return data[: next((at for at, _ in duckdb.tokenize(sql) if data[at : at + 1] == b";"), None)].decode()
+
+
 def _plain_columns(answer: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
     """Python's own types can't hold every time or nested value, so DuckDB writes those as text."""
     answer, expressions = answer.select("*"), []
@@ -151,7 +157,7 @@ def run_query(
             else:
                 connection.execute(f"CREATE VIEW {name} AS SELECT error('name the view after FROM')")
         try:
-            answer = _plain_columns(confine(connection).sql(sql))
+            answer = _plain_columns(confine(connection).sql(_without_semicolon(sql)))
             columns, rows = tuple(answer.columns), _fetch(answer)
             if out:
                 _write_csv(out, columns, rows)

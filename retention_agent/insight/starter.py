@@ -116,9 +116,10 @@ def _steps(traits: Traits, tables: bool) -> Lines:
     if traits.target:
         yield from ("guard:", "  max_loss: 1%  # of accuracy, or of R2, in total over all runs")
     share = traits.old_share + (0 if traits.target else traits.repeat_share)
-    if share > 0.8 * DEFAULT_MAX_FRACTION or (traits.target and share):
+    if share > 0.8 * DEFAULT_MAX_FRACTION or (traits.target and share > 0.05):
         yield from _comment(f"A run is refused above this share of the bytes. At least {share:.0%} would go.")
-        yield f"limits: {{max_fraction: {100 if traits.target else min(100, 10 * math.ceil(10 * share + 1))}%}}"
+        limit = 100 if traits.target else min(100, 10 * math.ceil(10 * share + 1))
+        yield f"limits: {{max_fraction: {limit}%}}"
 
 
 def _policy(name: str, source: Source, seen: Glance, traits: Traits) -> Lines:

@@ -14,7 +14,7 @@ from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.unify import conform, unified_schema
 from retention_agent.insight.events import EVENTS, events
-from retention_agent.insight.holdings import FILES, Holdings
+from retention_agent.insight.holdings import FILES, Holdings, ledger_gaps
 from retention_agent.insight.shards import Shard, Wanted
 from retention_agent.ledger.lineage import Take
 from retention_agent.ledger.results import Skip
@@ -97,7 +97,7 @@ class Views:
 
     def open(self, name: str) -> Stream:
         if name != "hot":
-            self._check_ledger()
+            self._note(ledger_gaps(self._workspace.policy))
         if name == "events":
             if unfinished := self._workspace.read_ledger().unfinished:
                 cause = "is under way or was interrupted, so its latest changes may be missing"
@@ -113,14 +113,6 @@ class Views:
             shards += [replace(shard, mended=name != "hot") for shard in holdings.hot_shards()]
             self._note(holdings.hot_gaps())
         return self._rows(name, sorted(shards, key=lambda shard: shard.file.path))
-
-    def _check_ledger(self) -> None:
-        """An absent disk must not pass for an empty archive."""
-        try:
-            self._workspace.require_ledger_place()
-        except StoreError:
-            cause = "the ledger's place is not there: the policy has never run, or its disk is not mounted"
-            self._note([Skip(self._workspace.policy.ledger_place.path, cause, failed=True)])
 
     def _note(self, gaps: Iterable[Skip]) -> None:
         self.gaps |= dict.fromkeys(gaps)

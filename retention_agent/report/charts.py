@@ -10,6 +10,7 @@ from retention_agent.report.wording import points, size
 LEFT, RIGHT, TOP, BOTTOM = 44, 408, 14, 222
 """The plotting area, in a picture of 420 by 260."""
 _MOST_CONFUSED = 30
+_DEPTH = 0.15
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Curve:
     chosen: Mark | None
     floor: float
     """The height of the lowest score within the budget."""
+    below: float | None
+    """The lowest score, if it is too low to be drawn."""
     x_ticks: tuple[Mark, ...]
     y_ticks: tuple[Mark, ...]
 
@@ -65,6 +68,10 @@ def curve(impact: Impact, source_bytes: int) -> Curve | None:
     usable.sort(key=lambda point: point.kept * point.columns)
     if len(usable) < 2:
         return None
+    # One collapsed model would flatten all the differences that matter.
+    near = [point for point in usable if point.score >= min(impact.before, impact.after) - _DEPTH]
+    below = min((p.score for p in usable if p not in near), default=None) if len(near) > 2 else None
+    usable = usable if below is None else near
     chance = [(p, p.random) for p in usable if p.random is not None and math.isfinite(p.random)]
     floor, smallest = impact.before - impact.max_loss, usable[0].kept * usable[0].columns
     scores = [floor, *(p.score for p in usable), *(score for _, score in chance)]
@@ -82,6 +89,7 @@ def curve(impact: Impact, source_bytes: int) -> Curve | None:
         random=tuple(mark(p.kept * p.columns, score) for p, score in chance),
         chosen=mark(chosen.kept * chosen.columns, chosen.score) if chosen else None,
         floor=y(floor),
+        below=below,
         x_ticks=tuple(Mark(x(math.log(share)), BOTTOM, size(share * source_bytes)) for share in shares),
         y_ticks=tuple(Mark(LEFT, y(level), f"{100 * level:g}") for level in levels),
     )
