@@ -23,7 +23,7 @@ _LAST = 0.45
 _MOST_LABELS = 3_000_000
 """Rows x classes in one fit: it bounds the time on large tables with many classes."""
 _CALIBRATION_ROWS = 20_000
-_EVEN_SHARE = 0.05
+_EVEN_SHARE = 0.03
 
 
 class Coreset(Selector):
@@ -134,7 +134,7 @@ class _Scorer:
 def _worth(y: Labels, teacher: Floats, student: Floats, noise: float) -> Floats:
     if y.regression:
         return (teacher - student) ** 2 * np.exp(-((y.values - teacher) ** 2) / noise)
-    return teacher**2 * (1 - student)
+    return teacher**3 * (1 - student)
 
 
 def _most_rows(x: Matrix, y: Labels, memory: int) -> int:
