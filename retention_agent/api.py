@@ -214,7 +214,7 @@ def compare(
     selectors: Sequence[str] = (),
     keep: Sequence[float] = (),
     ignore: Sequence[str] = (),
-    sample: int = 100_000,
+    sample: int = 50_000,
     progress: Progress = silent,
     **s3: str | None,
 ) -> Comparison:

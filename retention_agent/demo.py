@@ -12,7 +12,7 @@ from retention_agent import api
 from retention_agent.errors import UsageError
 from retention_agent.ledger.results import RestoreResult, RunResult
 from retention_agent.progress import Progress
-from retention_agent.report.layout import Screen, heading, text
+from retention_agent.report.layout import Screen, heading, text, verbatim
 from retention_agent.report.terminal import render
 
 _MONTHS = 4
@@ -117,4 +117,4 @@ def _show(demo: Demo) -> Screen:
     yield from heading("Next")
     yield text(f"  Open {demo.html} in a browser, or try:")
     for command in ("report", "verify", "restore"):
-        yield text(f"  retention-agent {command} {demo.folder}/policy.yaml")
+        yield verbatim(f"  retention-agent {command} {demo.folder}/policy.yaml")

@@ -71,14 +71,14 @@ def _shares(context: click.Context, parameter: click.Parameter, values: tuple[st
     "--sample",
     metavar="ROWS",
     type=click.IntRange(100),
-    default=100_000,
+    default=50_000,
     show_default=True,
     help="The most rows to work on.",
 )
 @_source_argument
 @reporting
 def compare(shell: Shell, source: str, target: str, **options: Any) -> object:
-    """Try selectors side by side with random sampling, changing nothing.
+    """Try selectors beside random sampling, changing nothing.
 
     SOURCE is a folder, one file or s3://bucket/prefix. It also shows what plain recompression would save.
     """

@@ -25,9 +25,10 @@ def validate(shell: Shell, policies: tuple[Path, ...]) -> object:
 @click.option("--path", "path", metavar="FILE", help="Say whether this file was thinned, and how to undo it.")
 @reporting
 def status(shell: Shell, policy: Path | None, path: str | None) -> object:
-    """Show bytes, runs and the loss budget, or whether a file was thinned.
+    """Show where policies stand, or whether a file was thinned.
 
-    Without POLICY it covers every policy that has been used with the state folder.
+    It gives bytes, runs and the loss budget. Without POLICY it covers every policy that has been used
+    with the state folder.
     """
     from retention_agent import api
 

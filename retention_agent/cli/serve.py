@@ -56,7 +56,7 @@ def serve(
     notify_runs: bool,
     state: Path | None,
 ) -> None:
-    """Run a folder of policies on their schedules, with metrics and reports.
+    """Run a folder of policies on schedule, with metrics and reports.
 
     Each option can also be set in the environment, as in RETENTION_AGENT_NOTIFY.
     """
@@ -67,6 +67,8 @@ def serve(
     from retention_agent.service.settings import Settings
 
     root = state_root(click.get_current_context().find_root().params.get("state") or state)
+    # A read-only install has nowhere else to keep compiled code.
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(root / "compiled"))
     settings = Settings(Path(os.path.abspath(folder)), root, *listen, jobs, nice, poll, notify_runs)
     try:
         urls = [*notify, *(read_urls(notify_file) if notify_file else ())]

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
+from shutil import get_terminal_size
+from textwrap import TextWrapper
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -71,7 +73,10 @@ def print_screen(screen: Iterator[RenderableType]) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 200)
     for piece in screen:
         # A line that is piped stays whole, so that it can be searched for and pasted.
-        console.print(piece, soft_wrap=isinstance(piece, Text) and (piece.no_wrap or not sys.stdout.isatty()))
+        whole = isinstance(piece, Text) and (piece.no_wrap or not sys.stdout.isatty())
+        with console.capture() as drawn:
+            console.print(piece, soft_wrap=whole)
+        sys.stdout.writelines(f"{line.rstrip(' ')}\n" for line in drawn.get().splitlines())
 
 
 def _print_result(result: Any, as_json: bool) -> None:
@@ -90,6 +95,9 @@ def _print_error(error: RetentionError, as_json: bool) -> None:
 
     mistakes = getattr(error, "mistakes", None)
     lines = map(printable, mistakes) if mistakes else [f"Error: {printable(error, keep=chr(10))}"]
+    if sys.stderr.isatty():
+        fill = TextWrapper(get_terminal_size().columns, subsequent_indent="  ", break_on_hyphens=False).fill
+        lines = [fill(line) for block in lines for line in block.split("\n")]
     click.echo("\n".join(lines), err=True)
     if as_json:
         details = {"mistakes": [vars(mistake) for mistake in mistakes]} if mistakes else {}

@@ -165,7 +165,7 @@ def compare(
         rows = round(sum(file.rows for file in files) * total / sum(file.entry.size for file in files))
         like = max(files, key=lambda file: file.entry.size).layout
         assert like is not None
-        bench, trials = _Bench(workspace, seen, stretches, exam, rows, total, like), []
+        bench, trials = _Bench(workspace, seen, stretches, exam, rows, total, like), list[Trial]()
         for entry, policy in zip(entries, policies, strict=True):
             progress("Trying selectors", len(trials), len(entries))
             trials.append(bench.trial(entry, policy))

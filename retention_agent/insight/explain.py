@@ -145,7 +145,8 @@ def _staying(
             ("Their files are left alone, for the reasons below." if skip else unjudged, rest),
         ):
             if rows := rows & rest:
-                portions[why].append(_Portion(file.path, rows, holdings.shard(file.lineage)))
+                as_it_is = replace(holdings.shard(file.lineage), mended=False)
+                portions[why].append(_Portion(file.path, rows, as_it_is))
                 rest = rest - rows
     return portions
 

@@ -17,7 +17,7 @@ from retention_agent.catalog.indexing import entries
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.listing import list_source
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.record import look
+from retention_agent.catalog.record import Known, look
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.lineage import Lineage
@@ -91,7 +91,7 @@ def glance(workspace: Workspace, most_files: int) -> Glance:
     tables = tables.filter(pc.and_(pc.is_null(tables["problem"]), pc.greater(tables["size"], 0)))
     order = np.random.default_rng(0).permutation(len(tables))[:most_files]
     fitting = np.searchsorted(tables["size"].to_numpy()[order].cumsum(), _MOST_BYTES) + 1
-    tasks = [(entry, {}) for entry in entries(tables.take(np.sort(order[:fitting])))]
+    tasks = [(entry, Known()) for entry in entries(tables.take(np.sort(order[:fitting])))]
     partitions, drafts = partitions_of(tables["key"].to_pylist()), []
     for (entry, _), record in workspace.pool.map("Reading files", partial(look, workspace.job, 0), tasks):
         if isinstance(record, FileError) or record.survey is None:

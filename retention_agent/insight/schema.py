@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import AliasChoices
+from pydantic import AliasChoices, BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from retention_agent.planner.validation import step_class, step_names
@@ -54,8 +54,9 @@ def _step(name: str, schema: Schema) -> Schema:
 def policy_schema() -> Schema:
     """With the steps of the plug-ins that are installed."""
     steps = {name: step_class(name) for name in step_names()}
+    every: list[type[BaseModel]] = [Policy, *steps.values()]
     references, top = models_json_schema(
-        [(model, "validation") for model in (Policy, *steps.values())], schema_generator=_AsWritten
+        [(model, "validation") for model in every], schema_generator=_AsWritten
     )
     models = top["$defs"]
     policy = models.pop("Policy")

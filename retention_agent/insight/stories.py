@@ -83,7 +83,8 @@ def _forgotten(story: Forgotten) -> Screen:
     yield indented(story.why)
     paths = ", ".join(story.paths[:3]) + (f" and {story.files - 3:,} more" if story.files > 3 else "")
     runs = ("Plan" if story.fate.startswith("to ") else "Runs", some(story.runs[::-1], 2))
-    yield facts([*story.options.items(), ("Columns", some(story.columns, 40)), ("Files", paths), runs])
+    written = ", ".join(f"{key}: {value}" for key, value in story.options.items())
+    yield facts([("Written", written), ("Columns", some(story.columns, 40)), ("Files", paths), runs])
     if story.fate == "deleted":
         yield indented("No copy is left, so there are no examples.", "dim")
     yield from _examples(story.examples)

@@ -5,7 +5,17 @@ from functools import singledispatch
 from retention_agent.ledger.impact import Impact
 from retention_agent.ledger.results import IndexResult, RestoreResult, RunResult, VerifyResult
 from retention_agent.report.history import Report
-from retention_agent.report.layout import Screen, facts, heading, sentence, skipped, table, text
+from retention_agent.report.layout import (
+    Screen,
+    facts,
+    heading,
+    indented,
+    sentence,
+    skipped,
+    table,
+    text,
+    verbatim,
+)
 from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
 from retention_agent.report.validation import Validation
 from retention_agent.report.wording import (
@@ -58,9 +68,11 @@ def _run(result: RunResult) -> Screen:
             ),
         ]
     for step in result.steps:
-        taken = [plural(step.rows, "row")] if step.rows or not step.columns else []
-        taken += [f"columns {some(step.columns, _ROWS_SHOWN)}"] if step.columns else []
-        lines.append((f"Step {step.step}", f"{' and '.join(taken)} from {plural(step.files, 'file')}"))
+        taken = [plural(step.rows, "row")] if step.rows else []
+        if step.columns:
+            taken.append(f"{plural(len(step.columns), 'column')} ({some(step.columns, _ROWS_SHOWN)})")
+        files = plural(step.files, "file")
+        lines.append((f"Step {step.step}", f"{' and '.join(taken)} from {files}" if taken else files))
     if upkeep.moved_parts:
         lines.append(("Tier moves", f"{plural(upkeep.moved_parts, 'part')}, {size(upkeep.moved_bytes)}"))
     if upkeep.expired_parts:
@@ -135,7 +147,7 @@ def _verify(result: VerifyResult) -> Screen:
     else:
         yield text(f"{result.policy}: Nothing is archived.", "bold")
     for problem in result.problems:
-        yield text(f"  {problem.kind}: {problem.path}: {problem.cause}")
+        yield indented(f"{problem.kind}: {problem.path}: {problem.cause}")
     yield from (text(note, "dim") for note in result.notes)
 
 
@@ -215,7 +227,7 @@ def _file_status(status: FileStatus) -> Screen:
         yield table(("When", "Step", "Taken", "Now"), rows)
     if status.undo:
         yield text("To get the data back:")
-        yield text(f"  {status.undo}")
+        yield verbatim(f"  {status.undo}")
 
 
 @render.register
@@ -225,7 +237,7 @@ def _report(report: Report) -> Screen:
     elif not report.history:
         yield text(f"{report.policy}: No run or plan yet.", "bold")
     if report.totals.files_thinned:
-        yield facts([("Saving", saved(report.saving))])
+        yield from (*heading("Saving"), indented(sentence(saved(report.saving))))
     if report.history:
         yield from heading("History")
         rows = [

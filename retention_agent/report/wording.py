@@ -54,6 +54,8 @@ def dollars(amount: float) -> str:
 
 def saved(saving: Saving) -> str:
     costs = saving.storage + saving.minimums + saving.requests
+    if max(saving.source, costs) < 0.005:
+        return "under a cent a month"
     basis = "; at list prices where the policy has no `price`" if saving.assumed else ""
     return (
         f"about {dollars(saving.net)} a month: {dollars(saving.source)} in the source, "
