@@ -1,6 +1,7 @@
 """The service as an operator meets it."""
 
 import os
+import re
 import shutil
 import socket
 import time
@@ -14,7 +15,7 @@ from click.testing import CliRunner
 from retention_agent import api
 from retention_agent.cli.main import cli
 from tests.service.served import EVERY_SECOND, until
-from tests.site import Prefix, orders
+from tests.site import REPOSITORY, Prefix, orders
 
 YEARLY = "0 0 29 2 *"
 
@@ -82,6 +83,8 @@ def test_a_policy_is_added_broken_mended_and_run(served, receiver):
         m.path for m in process.memory_maps() if any(x in m.path for x in ("numpy", "duckdb", "arrow"))
     ]
     shown = [served.get(path)[1] for path in ("/", "/status", "/metrics")]
+    alerted = re.findall(r"retention_agent_\w+", (REPOSITORY / "monitoring/alerts.yml").read_text())
+    assert set(alerted) <= set(re.findall(r"# TYPE (\w+)", shown[-1]))
     served.stop()
     kept = [path.read_bytes() for path in served.root.rglob("*") if path.is_file() and path.name != "urls"]
     assert not any(token.encode() in data for data in (*kept, *map(str.encode, (*shown, page))))
