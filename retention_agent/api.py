@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TextIO
 from retention_agent.catalog.state_folder import known_policies, state_root
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import RetentionError
+from retention_agent.ledger.plan import Plan
 from retention_agent.planner.validation import load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.policy.units import parse_duration
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from retention_agent.insight.query import QueryResult
     from retention_agent.insight.starter import Starter
     from retention_agent.insight.stories import Explanation
-    from retention_agent.ledger.plan import Plan
     from retention_agent.ledger.results import IndexResult, RestoreResult, RunResult, VerifyResult
     from retention_agent.report.history import Report
     from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
@@ -56,12 +56,18 @@ def plan(policy: PolicyLike, *, state: Folder = None, progress: Progress = silen
 
 
 def apply(
-    policy: PolicyLike, plan: Plan | str | None = None, *, state: Folder = None, progress: Progress = silent
+    policy: PolicyLike | Plan,
+    plan: Plan | str | None = None,
+    *,
+    state: Folder = None,
+    progress: Progress = silent,
 ) -> RunResult:
     """Carry out a plan, given itself or its id. Default: the latest that was saved."""
     from retention_agent.engine.apply import apply_plan
     from retention_agent.engine.transaction import locked
 
+    if isinstance(policy, Plan):
+        policy, plan = policy.policy_file, policy
     with open_workspace(policy, state, progress) as workspace, locked(workspace) as ledger:
         chosen = workspace.folder.load_plan(plan) if plan is None or isinstance(plan, str) else plan
         return _noted(workspace, apply_plan(workspace, ledger, chosen))

@@ -33,6 +33,4 @@ def column_types(files: Iterable[SourceFile]) -> dict[str, pa.DataType]:
                 add(column.name, _STAND_INS.get(column.kind, pa.null()))
         for name, value in file.partitions.items():
             add(name, value.type)
-        for name in (column for take in file.lineage.takes for column in take.columns):
-            add(name, pa.null())
     return dict(found.values())

@@ -80,13 +80,9 @@ def refresh(workspace: Workspace, state: State) -> Index:
     }
     lost = [file for files in at.values() for file in files if file.id not in found]
 
-    wanted = pc.and_(listing["selected"], listing["tabular"])
-    if lost:
-        sizes = pa.array({file.content.size for file in lost if file.content}, pa.int64())
-        wanted = pc.or_(wanted, pc.is_in(listing["size"], sizes))
-    wanted = pc.and_(
-        pc.and_not(wanted, expected), pc.and_(pc.is_null(listing["record"]), pc.is_null(listing["problem"]))
-    )
+    wanted = pc.or_(listing["tabular"], _could_be(lost, listing)) if lost else listing["tabular"]
+    unknown = pc.and_(pc.is_null(listing["record"]), pc.is_null(listing["problem"]))
+    wanted = pc.and_(pc.and_not(pc.and_(wanted, listing["selected"]), expected), unknown)
     taken = set(found.values())
     strangers = [entry for entry in checked if entry.key not in taken] if any(map(appendable, lost)) else []
     known = known_contents(lost)
@@ -94,6 +90,14 @@ def refresh(workspace: Workspace, state: State) -> Index:
     if fresh or outdated or not workspace.folder.catalog.exists():
         catalog.update(fresh, listing)
     return index
+
+
+def _could_be(lost: list[Lineage], listing: pa.Table) -> pa.ChunkedArray:
+    """Files of the same size, and those that rotation may have made: `a.csv.1` of `a.csv`."""
+    sizes = pa.array({file.content.size for file in lost if file.content}, pa.int64())
+    stems = pc.replace_substring_regex(listing["key"], r"(?i)(\.(csv|tsv|jsonl|ndjson))[^/]+$", r"\1")
+    rotated = pc.is_in(stems, pa.array([file.path for file in lost if appendable(file)], pa.string()))
+    return pc.or_(pc.is_in(listing["size"], sizes), rotated)
 
 
 def summarise(workspace: Workspace, index: Index) -> IndexResult:

@@ -63,7 +63,10 @@ def take_inventory(workspace: Workspace, state: State) -> Inventory:
     index = refresh(workspace, state)
     listing = index.listing.sort_by("key")
     records = cached_records(listing) | index.opened
-    matches = match(candidates(state), records)
+    chosen = listing.filter(listing["selected"]) if state.files else listing.slice(0, 0)
+    times = dict(zip(chosen["key"].to_pylist(), chosen["mtime_ns"].to_pylist(), strict=True))
+    matches = match(candidates(state), records, times)
+    holds = {file.path: file.hold_until for file in state.files.values()}
     partitions = partitions_of([*records, *(file.path for file in state.files.values())])
     flags = (listing[name].to_pylist() for name in ("selected", "tabular", "problem"))
     files, blocked = [], {}
@@ -74,6 +77,9 @@ def take_inventory(workspace: Workspace, state: State) -> Inventory:
             blocked[entry.key] = problem
         if selected or matched:
             lineage = _current(entry, record, matched, state, workspace.policy.source.is_s3)
+            if not matched and holds.get(entry.key):
+                # Someone asked for this file back. Their working on it does not end the hold.
+                lineage = replace(lineage, hold_until=holds[entry.key])
             values = partitions.get(entry.key.rpartition("/")[0])
             if values is None and "=" in entry.key:
                 partitions |= partitions_of([entry.key])

@@ -40,8 +40,13 @@ def continues(record: Record, file: Lineage) -> bool:
     )
 
 
-def match(files: list[Lineage], records: Mapping[str, Record]) -> dict[str, Lineage]:
-    """By path, the lineage that the file there continues. A file in its own place has first claim."""
+def match(
+    files: list[Lineage], records: Mapping[str, Record], selected: Mapping[str, int]
+) -> dict[str, Lineage]:
+    """By path, the lineage that the file there continues. A file in its own place has first claim.
+
+    A rename is followed only to the files that the policy selects, given with their modification times.
+    """
     found: dict[str, Lineage] = {}
     claimed: set[str] = set()
 
@@ -56,12 +61,12 @@ def match(files: list[Lineage], records: Mapping[str, Record]) -> dict[str, Line
         if file.path in records:
             claim(file.path, file)
     holders: dict[Content | None, list[str]] = defaultdict(list)
-    for path in sorted(records.keys() - found.keys()):
+    for path in sorted((records.keys() - found.keys()) & selected.keys()):
         for content in {records[path].content, *records[path].starts}:
             holders[content].append(path)
     for file in ranked:
         for path in holders.get(file.content, ()):
-            # A header with no rows below it is the start of any sibling file, and identifies none.
-            if records[path].content == file.content or file.ids:
+            # A file with no rows left is just like any other, but for the time that a rename keeps.
+            if file.ids or (records[path].content == file.content and selected[path] == file.mtime_ns):
                 claim(path, file)
     return found

@@ -31,9 +31,17 @@ def state_root(given: Path | str | None = None) -> Path:
     return user_state_path("retention-agent")
 
 
+def _read_about(path: Path) -> dict[str, str]:
+    try:
+        about: dict[str, str] = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return about
+
+
 def known_policies(root: Path) -> list[Path]:
     """The policy files that have been used with this state folder."""
-    files = {json.loads(note.read_bytes())["policy"] for note in root.glob("*/about.json")}
+    files = {_read_about(note).get("policy", "") for note in root.glob("*/about.json")}
     return sorted(path for path in map(Path, files) if path.is_file())
 
 
@@ -77,15 +85,8 @@ class StateFolder:
                 f"can't write to the state folder {self.root}: {error.strerror}; choose one with --state"
             ) from None
 
-    def _about(self) -> dict[str, str]:
-        try:
-            about: dict[str, str] = json.loads((self.path / "about.json").read_bytes())
-        except (FileNotFoundError, ValueError):
-            return {}
-        return about
-
     def remember(self, **facts: object) -> None:
-        about = self._about()
+        about = _read_about(self.path / "about.json")
         new = about | {key: str(value) for key, value in facts.items()}
         new["policy"] = os.path.abspath(self._policy.file)
         if new != about:
@@ -93,7 +94,7 @@ class StateFolder:
                 publish(self.path / "about.json", json.dumps(new).encode())
 
     def recall(self, fact: str) -> str | None:
-        return self._about().get(fact)
+        return _read_about(self.path / "about.json").get(fact)
 
     def save_result(self, result: RunResult) -> None:
         with suppress(OSError):

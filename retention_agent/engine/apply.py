@@ -13,7 +13,7 @@ from retention_agent.engine.moving import move_parts
 from retention_agent.engine.reserve import next_reserve
 from retention_agent.engine.staging import Prepared, Stager
 from retention_agent.engine.transaction import Transaction, begin
-from retention_agent.errors import FileError
+from retention_agent.errors import FileError, RefusedError
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.moves import due_moves, require_present
 from retention_agent.ledger.plan import FilePlan, Plan, step_totals
@@ -23,6 +23,13 @@ from retention_agent.ledger.tiers import new_key
 from retention_agent.stores.base import Entry
 
 NO_GAIN = "left as it is: the rewrite would not be smaller. Only a rule in `forget` takes rows regardless"
+FIRST_COPY_CHANGED = "a file that holds the first copies of its repeats has changed since the plan was made"
+OVER_LIMIT = (
+    "the rows and columns to take are larger than estimated, and come to more of the source's bytes than "
+    "`limits.max_fraction` allows. If that is meant, raise it"
+)
+_LEEWAY = 1.25
+"""Compressed sizes don't follow row counts closely, and a plan that passed must not fail for that alone."""
 
 
 @dataclass
@@ -33,6 +40,7 @@ class Tally:
     freed: dict[str, int] = field(default_factory=dict)
     rows: int = 0
     archived: int = 0
+    refusal: str | None = None
     skips: list[Skip] = field(default_factory=list)
     records: dict[Entry, Record | None] = field(default_factory=dict)
 
@@ -50,7 +58,8 @@ def apply_plan(workspace: Workspace, state: State, plan: Plan) -> RunResult:
     transaction = begin(workspace, state, plan.id, "apply")
     _record_decision(transaction, plan)
     tally = _thin(transaction, plan)
-    upkeep = _keep_up(transaction, plan, tally.skips) if plan.result.status != "refused" else Upkeep()
+    refused = plan.result.status == "refused" or tally.refusal
+    upkeep = Upkeep() if refused else _keep_up(transaction, plan, tally.skips)
     transaction.tidy()
     if tally.records:
         Catalog(workspace).update(tally.records)
@@ -95,33 +104,51 @@ def _record_decision(transaction: Transaction, plan: Plan) -> None:
 
 
 def _thin(transaction: Transaction, plan: Plan) -> Tally:
-    workspace, tally = transaction.workspace, Tally()
+    tally = Tally()
+    try:
+        for (item, answer), change, outcome in swap_all(transaction, _prepare(transaction, plan, tally)):
+            if isinstance(outcome, FileError):
+                tally.skips.append(Skip(item.entry.key, str(outcome), failed=True))
+                continue
+            tally.done.append(item)
+            tally.freed[item.entry.key] = answer.before.size - (outcome.size if outcome else 0)
+            tally.rows += sum(len(take.rows) for take in change.added if take.kind != "cells")
+            tally.archived += sum(take.part.content.size for take in change.added if take.part)
+            tally.records[outcome or item.entry] = answer.record
+    except RefusedError as error:
+        transaction.workspace.pool.close()
+        tally.refusal = str(error)
+    return tally
+
+
+def _prepare(
+    transaction: Transaction, plan: Plan, tally: Tally
+) -> Iterator[tuple[tuple[FilePlan, Prepared], Change]]:
+    workspace, source = transaction.workspace, transaction.workspace.source
+    # Looked at before anything is swapped, since the run may thin these files too.
+    relied_on = {entry for item in plan.files for entry in item.relies_on}
+    changed = {entry for entry in relied_on if getattr(source.stat(entry.key), "token", None) != entry.token}
+    tasks = []
+    for item in (item for item in plan.files if item.takes):
+        if changed.intersection(item.relies_on):
+            tally.skips.append(Skip(item.entry.key, FIRST_COPY_CHANGED, failed=True))
+        else:
+            tasks.append((item, transaction.state.with_takes(item.file)))
     stager = Stager(workspace.job, plan.id, datetime.now(UTC), workspace.policy_digest)
-    tasks = [(item, transaction.state.with_takes(item.file)) for item in plan.files if item.takes]
-    unshrunk: list[Change] = []
-
-    def prepared() -> Iterator[tuple[tuple[FilePlan, Prepared], Change]]:
-        for (item, _), answer in workspace.pool.map("Rewriting", stager, tasks):
-            if isinstance(answer, FileError):
-                tally.skips.append(Skip(item.entry.key, str(answer), failed=True))
-            elif answer.change.added:
-                yield (item, answer), answer.change
-            else:
-                tally.skips.append(Skip(item.entry.key, NO_GAIN))
-                unshrunk.append(answer.change)
-
-    for (item, answer), change, outcome in swap_all(transaction, prepared()):
-        if isinstance(outcome, FileError):
-            tally.skips.append(Skip(item.entry.key, str(outcome), failed=True))
-            continue
-        tally.done.append(item)
-        tally.freed[item.entry.key] = answer.before.size - (outcome.size if outcome else 0)
-        tally.rows += sum(len(take.rows) for take in change.added if take.kind != "cells")
-        tally.archived += sum(take.part.content.size for take in change.added if take.part)
-        tally.records[outcome or item.entry] = answer.record
+    unshrunk, limited = [], 0.0
+    for (item, _), answer in workspace.pool.map("Rewriting", stager, tasks):
+        if isinstance(answer, FileError):
+            tally.skips.append(Skip(item.entry.key, str(answer), failed=True))
+        elif answer.change.added:
+            limited += item.limited_share * sum(take.freed for take in answer.change.added)
+            if plan.byte_limit is not None and limited > plan.byte_limit * _LEEWAY:
+                raise RefusedError(OVER_LIMIT)
+            yield (item, answer), answer.change
+        else:
+            tally.skips.append(Skip(item.entry.key, NO_GAIN))
+            unshrunk.append(answer.change)
     if unshrunk:
         transaction.write("commit", changes=tuple(unshrunk))
-    return tally
 
 
 def _keep_up(transaction: Transaction, plan: Plan, skips: list[Skip]) -> Upkeep:
@@ -159,6 +186,8 @@ def _measured(workspace: Workspace, state: State, plan: Plan, tally: Tally, upke
         steps=step_totals(tally.done) if planned.status == "planned" else planned.steps,
         upkeep=upkeep,
     )
+    if tally.refusal:
+        return replace(result, status="refused", reason=tally.refusal)
     if tally.done or upkeep != Upkeep():
         partial = result.impact is not None and len(tally.done) < planned.files_changed
         note = ("Accuracy was measured for the whole plan, but some of its files were left as they are.",)

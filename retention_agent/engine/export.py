@@ -1,5 +1,6 @@
 """Writing the complete originals to another folder. Neither the source nor the ledger changes."""
 
+import filecmp
 import os
 import tempfile
 from dataclasses import replace
@@ -28,12 +29,15 @@ def _write(job: Job, folder: Path, task: tuple[Rebuild, str]) -> int:
     target = folder / name
     if ".." in name.split("/") or name.startswith("/"):
         raise FileError("its name would lead out of the folder")
-    if os.path.lexists(target):
-        raise FileError(f"{target} exists and is never overwritten")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as work:
         draft = Path(work, "draft")
         write_rebuilt(job, rebuild, draft)
+        if os.path.lexists(target):
+            # An earlier try may have written it, while other files were still thawing.
+            if not filecmp.cmp(draft, target, shallow=False):
+                raise FileError(f"{target} exists and is never overwritten")
+            return target.stat().st_size
         # The source's permissions don't carry over to another folder, so the copy is private.
         draft.chmod(0o600)
         os.utime(draft, ns=(rebuild.file.mtime_ns,) * 2)

@@ -1,6 +1,7 @@
 """Putting forgotten data back in the source."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
@@ -19,7 +20,7 @@ from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.moves import due_moves
 from retention_agent.ledger.results import Restored, RestoreResult, Skip, listed
 from retention_agent.ledger.state import State
-from retention_agent.policy.globs import matcher
+from retention_agent.policy.globs import below, matcher
 from retention_agent.stores.base import ChangedError, ColdError
 
 DETACHED = "its owner has rewritten or deleted it; `restore --to DIR` writes its archived rows elsewhere"
@@ -50,6 +51,14 @@ class Work:
         self.skips.append(Skip(path, str(error), failed=True))
 
 
+def in_source(workspace: Workspace, pattern: str, paths: Collection[str]) -> str:
+    """A pattern is relative to the source, unless it only makes sense as a path to a place in it."""
+    if pattern in paths or any(map(matcher((pattern,)), paths)):
+        return pattern
+    full = pattern if workspace.policy.source.is_s3 else os.path.abspath(pattern)
+    return below(workspace.source.url, full)
+
+
 def find_work(workspace: Workspace, state: State, inventory: Inventory, request: Request) -> Work:
     if request.run and not any(m.run == request.run for m in workspace.journal.newest_first()):
         raise UsageError(f"the ledger has no run {request.run}; `report` lists the runs")
@@ -58,8 +67,10 @@ def find_work(workspace: Workspace, state: State, inventory: Inventory, request:
     found = [Rebuild(file.lineage, (), file.entry, file.layout) for file in inventory.files]
     found += [Rebuild(file, ()) for file in state.files.values() if file.id not in present]
     # A file's own name is not a pattern, whatever characters it has.
-    named = {rebuild.file.path for rebuild in found} & set(request.files)
-    matches = matcher(tuple(pattern for pattern in request.files if pattern not in named))
+    paths = {rebuild.file.path for rebuild in found}
+    patterns = [in_source(workspace, pattern, paths) for pattern in request.files]
+    named = paths & {pattern.removeprefix("./") for pattern in patterns}
+    matches = matcher(tuple(pattern for pattern in patterns if pattern.removeprefix("./") not in named))
     for rebuild in found:
         file = rebuild.file
         if request.files and file.path not in named and not matches(file.path):

@@ -100,13 +100,9 @@ class Stager:
             if part is None or part.content != before:
                 raise ChangedError(CHANGED)
             take = replace(take, part=part, attributes=self.job.source.describe(file.path))
-        elif file.archived:
-            raise FileError(
-                "earlier runs archived some of it, which can't be restored without it; restore it first"
-            )
-        change = Change(
-            replace(file.bare(), content=None), (replace(take, freed=before.size),), removes=entry
-        )
+        scrubbed = self._scrub(file, file.layout, file.ids, work) if file.layout else {}
+        taken = (replace(take, freed=before.size),)
+        change = Change(replace(file.bare(), content=None), taken, scrubbed=scrubbed, removes=entry)
         return Prepared(change, before)
 
     def _cut(
@@ -115,8 +111,6 @@ class Stager:
         job, layout = self.job, item.layout
         if layout is None:
             raise FileError("is not tabular")
-        if item.columns and job.policy.action == "delete" and file.archived:
-            raise FileError("earlier runs archived rows that hold the columns to delete; restore it first")
         cut = Cut(file.ids, BitMap().union(*item.rows.values()), tuple(item.columns), item.cells, item.drop)
         takes = {}
         if item.rows:

@@ -39,6 +39,10 @@ class FilePlan:
     """Afterwards this policy has nothing more to take from the file."""
     estimate: int = 0
     """About how many bytes it frees."""
+    limited_share: float = 0.0
+    """How much of that counts against `limits.max_fraction`."""
+    relies_on: tuple[Entry, ...] = ()
+    """Files that must be unchanged, because they hold the first copies of the repeats that it takes."""
 
     @property
     def takes(self) -> bool:
@@ -55,6 +59,9 @@ class Plan:
     ledger_number: int
     ledger_run: str
     result: RunResult
+    policy_file: str
+    byte_limit: int | None = None
+    """What `limits.max_fraction` allows, to check the estimates against."""
     files: tuple[FilePlan, ...] = ()
     moves: dict[str, int] = field(default_factory=dict)
     """By take, the position in `tiers` that its part moves to."""

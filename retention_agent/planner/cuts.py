@@ -31,6 +31,13 @@ def settle_columns(policy: Policy, draft: Draft) -> tuple[BitMap, bool, list[str
     if not cells or layout is None:
         draft.columns = {}
         return BitMap(), False, []
+    if policy.action == "delete" and draft.file.lineage.archived:
+        draft.columns = {}
+        return (
+            BitMap(),
+            False,
+            ["No column is deleted from a file of which earlier runs hold parts; restore it first."],
+        )
     drop = policy.forgotten_columns == "drop" and len(cells) == len(draft.staying)
     notes = []
     if policy.forgotten_columns == "drop" and not drop:
@@ -81,7 +88,7 @@ def defer_beyond_limit(policy: Policy, drafts: list[Draft]) -> list[Skip]:
 
 
 def file_plan(
-    policy: Policy, draft: Draft, old_reserve: BitMap, settles: bool
+    policy: Policy, draft: Draft, old_reserve: BitMap, settles: bool, vouched: bool
 ) -> tuple[FilePlan | None, list[str]]:
     """None where the ledger has nothing to learn about the file."""
     file = draft.file
@@ -91,6 +98,7 @@ def file_plan(
     if not (draft.takes or draft.judged or newly_seen or renamed):
         return None, notes
     rows = {i: ids for i, ids in sorted(draft.taken.items()) if ids}
+    freed = estimate(policy, draft)
     plan = FilePlan(
         entry=file.entry,
         file=replace(file.lineage.bare(), seen=file.lineage.rows if newly_seen else file.lineage.seen),
@@ -105,6 +113,8 @@ def file_plan(
         judged=draft.judged,
         reserve=draft.reserve - old_reserve,
         settles=settles,
-        estimate=estimate(policy, draft),
+        estimate=freed,
+        limited_share=estimate(policy, draft, orders_only=True) / freed if vouched and freed else 1.0,
+        relies_on=tuple(sorted(draft.relies_on, key=lambda entry: entry.key)),
     )
     return plan, notes

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pyroaring import BitMap
 
 from retention_agent.catalog.inventory import SourceFile
+from retention_agent.stores.base import Entry
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Draft:
     """The rows that this run judges."""
     reserve: BitMap = field(default_factory=BitMap)
     """The file's rows in the reserve, hot or not."""
+    relies_on: set[Entry] = field(default_factory=set)
+    """The other files that hold the first copies of its repeats."""
     sampled: bool = False
     """The guard has seen the file in this run."""
 

@@ -17,8 +17,8 @@ from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.moves import require_present
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.state import State
+from retention_agent.planner.standing import protects
 from retention_agent.planner.validation import protection
-from retention_agent.policy.globs import matcher
 from retention_agent.rules.scanning import PROTECT, Conditions
 from retention_agent.stores.base import ColdError
 
@@ -45,6 +45,9 @@ def plan_expiry(workspace: Workspace, state: State, now: datetime) -> Expiry:
             if skip := _reason_to_keep(workspace, file, take, partitions[file.path.rpartition("/")[0]]):
                 expiry.skips += [] if kept_earlier else [skip]
                 kept_earlier = True
+                if take.kind == "cells":
+                    # It holds values of the rows that later runs took, so those are not gone either.
+                    break
             else:
                 expiry.takes.append(take)
                 expiry.early_bytes += take.freed if take.expires is None or take.expires > now else 0
@@ -71,7 +74,7 @@ def _reason_to_keep(
 def _protected(workspace: Workspace, file: Lineage, take: Take, partitions: dict[str, pa.Scalar]) -> bool:
     protect, condition = workspace.policy.protect, protection(workspace.policy)
     columns = {name.lower() for name in protect.columns} & {name.lower() for name in take.columns}
-    if columns or matcher(protect.files)(file.path):
+    if columns or protects(workspace.policy, file.path):
         return True
     if (
         condition is None

@@ -15,7 +15,7 @@ from retention_agent.planner.validation import conditions
 from retention_agent.policy.mistakes import PolicyError
 from retention_agent.policy.model import Policy, Step
 from retention_agent.rules.condition import MisfitError
-from retention_agent.rules.repeats import find_repeats
+from retention_agent.rules.repeats import Repeats, find_repeats
 from retention_agent.rules.scanning import PROTECT, Conditions, scan
 from retention_agent.rules.steps import Columns
 
@@ -119,15 +119,19 @@ def take_repeats(workspace: Workspace, drafts: list[Draft]) -> list[Skip]:
     for i, step in enumerate(workspace.policy.forget):
         if not finds_repeats(step) or not any(draft.eligible for draft in drafts):
             continue
-        readable = [draft for draft in drafts if draft.file.rows and draft.whole is None]
+        # A file that may still be being written is no safe home for the one copy that stays.
+        settled_age = workspace.policy.source.min_age.total_seconds()
+        readable = [d for d in drafts if d.file.rows and d.whole is None and d.age >= settled_age]
+        entries = {draft.file.path: draft.file.entry for draft in readable}
         staying = {draft.file.path: draft.staying for draft in readable}
         found = find_repeats(workspace, [draft.file for draft in readable], staying, step.named_columns())
         for draft in readable:
-            rows = found.get(draft.file.path, BitMap())
-            if isinstance(rows, FileError):
-                skips += [Skip(draft.file.path, str(rows), failed=True)] if draft.open else []
+            repeats = found.get(draft.file.path, Repeats())
+            if isinstance(repeats, FileError):
+                skips += [Skip(draft.file.path, str(repeats), failed=True)] if draft.open else []
                 draft.close()
             else:
                 spared = draft.reserve if workspace.policy.action == "delete" else BitMap()
-                draft.taken[i] = (rows & draft.eligible) - spared
+                draft.taken[i] = (repeats.rows & draft.eligible) - spared
+                draft.relies_on |= {entries[path] for path in repeats.firsts - {draft.file.path}}
     return skips

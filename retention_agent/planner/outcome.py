@@ -7,7 +7,6 @@ from retention_agent.ledger.impact import Impact
 from retention_agent.ledger.plan import FilePlan, step_totals
 from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, Upkeep, listed
 from retention_agent.ledger.state import State
-from retention_agent.planner.cuts import estimate
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.expiry import Expiry
 from retention_agent.planner.sample import Decision
@@ -69,20 +68,28 @@ def _with_bytes(impact: Impact, size: int) -> Impact:
     )
 
 
+def spared(policy: Policy, decision: Decision | None) -> bool:
+    """Whether `limits.max_fraction` leaves the selectors' share out."""
+    return policy.limits.max_fraction is None and decision is not None and decision.vouched
+
+
+def max_fraction(policy: Policy) -> float:
+    return DEFAULT_MAX_FRACTION if policy.limits.max_fraction is None else policy.limits.max_fraction
+
+
 def _over_limit(policy: Policy, proposal: Proposal, size: int) -> str | None:
-    by_hand = policy.limits.max_fraction is not None
-    limit = DEFAULT_MAX_FRACTION if policy.limits.max_fraction is None else policy.limits.max_fraction
-    spared = not by_hand and proposal.decision is not None and proposal.decision.vouched
-    taken = sum(estimate(policy, draft, orders_only=spared) for draft in proposal.drafts)
+    by_hand, limit = policy.limits.max_fraction is not None, max_fraction(policy)
+    taken = sum(file.estimate * file.limited_share for file in proposal.files)
     early = proposal.expiry.early_bytes
     share = min(1.0, (taken + early) / size) if size else float(early > 0)
-    # The share is an estimate, good to a percent at best.
-    if round(share, 2) <= limit:
+    # Files are estimated one by one, so half of the rows is not quite half of the bytes.
+    if share <= limit * 1.02:
         return None
     what = "with the archive that the edited `delete_after` expires early, " if early else ""
     whose = "" if by_hand else ", the default for what the accuracy guard does not vouch for"
     return (
-        f"{what}this run would take {share:.0%} of the source's bytes, over the limit of {limit:.0%}{whose}. "
+        f"{what}this run would take {100 * share:.3g}% of the source's bytes, "
+        f"over the limit of {100 * limit:.3g}%{whose}. "
         "If that is meant, raise `limits.max_fraction`; or work it off in instalments with `limits.max_bytes`"
     )
 

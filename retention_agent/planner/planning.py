@@ -1,5 +1,6 @@
 """Making a plan. Nothing here writes to the source or the tiers."""
 
+import os
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,11 +21,12 @@ from retention_agent.ledger.plan import FilePlan, Plan
 from retention_agent.ledger.reserve import by_lineage, load_reserve
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.state import State
+from retention_agent.planner.cautions import cautions
 from retention_agent.planner.cuts import defer_beyond_limit, file_plan
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.expiry import plan_expiry
 from retention_agent.planner.orders import finds_repeats, follow_rules, take_repeats
-from retention_agent.planner.outcome import Proposal, summarise
+from retention_agent.planner.outcome import Proposal, max_fraction, spared, summarise
 from retention_agent.planner.sample import Decision
 from retention_agent.planner.standing import age_seconds, reason_to_skip
 from retention_agent.planner.validation import conditions, unknown_columns
@@ -42,7 +44,8 @@ def make_plan(workspace: Workspace, state: State) -> Plan:
     skips += follow_rules(workspace, [draft for draft in drafts if draft.open], types)
     skips += defer_beyond_limit(policy, drafts)
     decision, old_reserve = _select(workspace, state, drafts, skips)
-    files, notes = _file_plans(workspace, state, drafts, old_reserve)
+    files, notes = _file_plans(workspace, state, drafts, old_reserve, spared(policy, decision))
+    notes += cautions(policy, state, drafts)
     expiry = plan_expiry(workspace, state, now)
     expiring = {take.id for take in expiry.takes}
     moves = {take: tier for take, tier in due_moves(policy, state, now).items() if take not in expiring}
@@ -55,6 +58,8 @@ def make_plan(workspace: Workspace, state: State) -> Plan:
         state.number,
         state.last_run,
         replace(result, seconds=round(time.monotonic() - started, 2)),
+        os.path.abspath(policy.file),
+        round(max_fraction(policy) * result.bytes.before) if max_fraction(policy) < 1 else None,
     )
     memory = decision.memory if decision else None
     if memory and state.baseline and state.baseline.content == content_of([memory]):
@@ -107,7 +112,8 @@ def _check_columns(workspace: Workspace, state: State, drafts: list[Draft], name
     if not any(draft.file.rows for draft in drafts):
         return
     taken_whole = any(file.content is None for file in state.files.values())
-    mistakes = unknown_columns(workspace.policy, names)
+    taken = {name for file in state.files.values() for take in file.takes for name in take.columns}
+    mistakes = unknown_columns(workspace.policy, [*names, *sorted(taken - set(names))])
     if mistakes and not (taken_whole and _accepted_before(workspace)):
         raise PolicyError(mistakes)
 
@@ -147,7 +153,7 @@ def _select(
 
 
 def _file_plans(
-    workspace: Workspace, state: State, drafts: list[Draft], old_reserve: dict[str, BitMap]
+    workspace: Workspace, state: State, drafts: list[Draft], old_reserve: dict[str, BitMap], vouched: bool
 ) -> tuple[list[FilePlan], list[str]]:
     """Files in which this policy has nothing to find are marked in the catalog, and not opened again."""
     policy = workspace.policy
@@ -158,7 +164,7 @@ def _file_plans(
         settles = (
             timeless and draft.open and draft.whole is None and draft.eligible <= draft.judged | draft.gone
         )
-        plan, said = file_plan(policy, draft, old_reserve.get(file.lineage.id, BitMap()), settles)
+        plan, said = file_plan(policy, draft, old_reserve.get(file.lineage.id, BitMap()), settles, vouched)
         plans += [plan] if plan else []
         notes += said
         if (

@@ -26,6 +26,15 @@ def age_seconds(policy: Policy, file: SourceFile, now: datetime) -> float | None
     return None if newest is None else max(now.timestamp() - newest, 0.0)
 
 
+def protects(policy: Policy, path: str, patterns: tuple[str, ...] | None = None) -> bool:
+    """Protection errs on the wide side: any letter case, and with or without the source's own name."""
+    matches = matcher(policy.protect.files if patterns is None else patterns, any_case=True)
+    from_above = matcher(
+        tuple(p for p in patterns or policy.protect.files if "/" in p.strip("/")), any_case=True
+    )
+    return matches(path) or from_above(f"{policy.source.path.rstrip('/').rpartition('/')[2]}/{path}")
+
+
 def whole_file_step(policy: Policy, file: SourceFile, age: float) -> int | None:
     rules = ((i, step) for i, step in enumerate(policy.forget) if isinstance(step, Files))
     return next((i for i, rule in rules if rule.matches(file.path, file.entry.size, age)), None)
@@ -37,7 +46,7 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
     reads_tables = len(rules) < len(policy.forget)
     hold, age = file.lineage.hold_until, age_seconds(policy, file, now)
     error = file.record.error if file.record else None
-    if matcher(policy.protect.files)(file.path):
+    if protects(policy, file.path):
         return Skip(file.path, "protected by `protect.files`")
     if hold and hold > now:
         until = "for good" if hold.year == datetime.max.year else f"until {hold:%Y-%m-%d %H:%M} UTC"
@@ -49,7 +58,8 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
     if age is not None and age < policy.source.min_age.total_seconds():
         return Skip(file.path, "younger than `source.min_age`")
     if file.problem:
-        return Skip(file.path, file.problem, failed=reads_tables or covered)
+        # A link has no bytes of its own to reclaim, so leaving it is no failure.
+        return Skip(file.path, file.problem, failed=(reads_tables or covered) and "link" not in file.problem)
     if age is None:
         return Skip(file.path, error or "has no date or time in `source.time`", failed=bool(error))
     whole = whole_file_step(policy, file, age) is not None

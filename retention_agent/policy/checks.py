@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from retention_agent.policy.mistakes import suggest
 from retention_agent.policy.model import Place, Policy
 
+PATTERN_KEYS = ("include", "exclude", "files")
 Found = Iterator[tuple[str, str]]
 
 
@@ -27,6 +28,7 @@ def check_policy(policy: Policy, written: set[str], model_names: Callable[[], li
     yield from _tiers(policy, written)
     yield from _learning(policy, written, model_names)
     yield from _timing(policy)
+    yield from _patterns(policy)
     if policy.source.csv.encoding:
         try:
             codecs.lookup(policy.source.csv.encoding)
@@ -53,6 +55,18 @@ def _places(policy: Policy) -> Found:
             yield f"{key}.path", "is inside the source, so nothing would be reclaimed; choose another place"
         elif key != "source" and contains(place, policy.source, policy.name):
             yield f"{key}.path", f"its folder `{policy.name}` would hold the source; choose another place"
+
+
+def _patterns(policy: Policy) -> Found:
+    sections = {"source": policy.source, "protect": policy.protect}
+    rules = {f"forget.{i}": step for i, step in enumerate(policy.forget) if step.is_order}
+    for name, section in {**sections, **rules}.items():
+        for key in PATTERN_KEYS:
+            if any(pattern.startswith(("/", "../", "s3://")) for pattern in getattr(section, key, ())):
+                yield (
+                    f"{name}.{key}",
+                    "has a path outside the source; write it relative to the source, as in audit/**",
+                )
 
 
 def _tiers(policy: Policy, written: set[str]) -> Found:
@@ -110,7 +124,5 @@ def _timing(policy: Policy) -> Found:
                 "schedule",
                 f'not a cron expression ({error or "never fires"}); "0 3 * * 0" is Sunday at 03:00',
             )
-    if policy.when and policy.source.is_s3:
-        yield "when", "needs a source on a filesystem: a bucket never fills"
     if policy.when and policy.when.until is not None and policy.when.until >= policy.when.disk_above:
         yield "when.until", "should be below `disk_above`"

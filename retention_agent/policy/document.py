@@ -86,4 +86,5 @@ def _mapping(node: MappingNode, prefix: str, document: Document, yaml: YAML) -> 
         else:
             document.lines[key] = line
             values[str(name.value)] = _plain(value, key, document, yaml)
-    return merged | values
+    # A key with nothing after it counts as left out.
+    return {key: value for key, value in (merged | values).items() if value is not None}

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from unicodedata import normalize
 
 
 @lru_cache(maxsize=256)
-def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+def matcher(patterns: tuple[str, ...], any_case: bool = False) -> Callable[[str], bool]:
     """Whether a relative path matches any pattern.
 
     As in .gitignore, a pattern without a slash matches at any depth, and a folder's pattern matches
@@ -17,8 +18,15 @@ def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
 
     spelled = []
     for pattern in patterns:
-        bare = pattern.removeprefix("./").strip("/")
-        anchored = "/" in pattern.rstrip("/")
+        bare = normalize("NFC", pattern).replace("\\", "/").removeprefix("./").strip("/")
+        anchored = "/" in bare or pattern.startswith(("/", "./"))
         spelled += [f"{'' if anchored else '**/'}{bare}{tail}" for tail in ("", "/**")]
-    compiled = glob.compile(spelled, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.FORCEUNIX)
-    return lambda path: path in patterns or compiled.match(path)
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.FORCEUNIX | (glob.IGNORECASE if any_case else 0)
+    compiled = glob.compile(spelled, flags=flags)
+    return lambda path: path in patterns or compiled.match(normalize("NFC", path))
+
+
+def below(root: str, pattern: str) -> str:
+    """A pattern that starts with the source's full path, as one relative to the source."""
+    root = root.rstrip("/") + "/"
+    return "./" + pattern.removeprefix(root) if pattern.startswith(root) else pattern

@@ -10,8 +10,9 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from retention_agent.policy.checks import check_policy
+from retention_agent.policy.checks import PATTERN_KEYS, check_policy
 from retention_agent.policy.document import Document, read_document
+from retention_agent.policy.globs import below
 from retention_agent.policy.mistakes import Mistake, suggest
 from retention_agent.policy.model import Place, Policy, Step
 
@@ -39,14 +40,14 @@ class Registry:
 def parse_policy(file: Path, registry: Registry) -> tuple[Policy, list[Mistake]]:
     """The policy and its mistakes. With any, the policy has the valid keys only and must not be run."""
     document = read_document(file)
-    values = {key: value for key, value in document.values.items() if value is not None}
+    values = dict(document.values)
     values["forget"] = _steps(values, document, registry)
     policy = _validate(Policy, values, "", document)
     if policy is None:
         failed = {mistake.key.partition(".")[0] for mistake in document.mistakes}
         policy = _salvage({key: value for key, value in values.items() if key not in failed}, values)
     policy = _anchor(policy, Path(os.path.abspath(file)).parent)
-    policy = policy.written_in(file, document.text, document.lines)
+    policy = _relative_patterns(policy).written_in(file, document.text, document.lines)
     wrong = [f"{mistake.key}." for mistake in document.mistakes]
     found = [
         policy.mistake(key, cause)
@@ -147,4 +148,19 @@ def _anchor(policy: Policy, folder: Path) -> Policy:
             "tiers": tuple(map(anchored, policy.tiers)),
             "ledger": policy.ledger and anchored(policy.ledger),
         }
+    )
+
+
+def _relative_patterns(policy: Policy) -> Policy:
+    def relative(section: _Model) -> _Model:
+        found = {key: getattr(section, key) for key in PATTERN_KEYS if key in type(section).model_fields}
+        return section.model_copy(
+            update={
+                key: tuple(below(policy.source.path, p) for p in patterns) for key, patterns in found.items()
+            }
+        )
+
+    steps = tuple(relative(step) if step.is_order else step for step in policy.forget)
+    return policy.model_copy(
+        update={"source": relative(policy.source), "protect": relative(policy.protect), "forget": steps}
     )

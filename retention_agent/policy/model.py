@@ -4,7 +4,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, SerializeAsAny
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SerializeAsAny,
+)
 
 from retention_agent.policy.mistakes import Mistake, line_of
 from retention_agent.policy.units import Duration, Names, Share, Size
@@ -14,6 +22,19 @@ Metric = Literal["accuracy", "balanced_accuracy", "f1_macro", "auc", "r2"]
 StorageClass = Literal[
     "STANDARD", "STANDARD_IA", "ONEZONE_IA", "INTELLIGENT_TIERING", "GLACIER_IR", "GLACIER", "DEEP_ARCHIVE"
 ]
+_CRON_WORDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+def _enough_memory(size: int) -> int:
+    if size < 128_000_000:
+        raise ValueError("should be at least 128MB")
+    return size
 
 
 def _bare_path(value: object) -> object:
@@ -169,8 +190,8 @@ class Limits(Section):
     guard does not vouch for. When set, it applies to the whole plan."""
     max_bytes: Size | None = None
     """Take about this much in one run, oldest files first, and leave the rest for later runs."""
-    memory: Annotated[Size, Field(ge=500_000_000)] = 2_000_000_000
-    """The most memory that a run may use."""
+    memory: Annotated[Size, AfterValidator(_enough_memory)] = 2_000_000_000
+    """The most memory that a run may use. Below 1GB the libraries' own share can take it past this."""
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Files handled at once. Default: one for each core, as far as `memory` allows."""
     scheduler: str | None = None
@@ -191,7 +212,7 @@ class When(Section):
 class Policy(Section):
     """What to forget from one source, and where it goes."""
 
-    version: Literal[1]
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     """The policy format."""
     name: Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=100)]
     """Names the policy's folder in each tier. Keep it once the policy has run."""
@@ -221,8 +242,8 @@ class Policy(Section):
     """Delete archived data this long after its archival. Default: never."""
     ledger: Annotated[Place | None, BeforeValidator(_bare_path)] = None
     """Where the durable record lives. Default: the first tier."""
-    schedule: str | None = None
-    """A cron expression for `serve`."""
+    schedule: Annotated[str, AfterValidator(lambda text: _CRON_WORDS.get(text, text))] | None = None
+    """A cron expression for `serve`, or `@hourly`, `@daily`, `@weekly`, `@monthly`, `@yearly`."""
     timezone: str = "UTC"
     """The time zone of the schedule, such as `Europe/Paris`."""
     when: When | None = None

@@ -66,7 +66,8 @@ def saved(saving: Saving) -> str:
 def verdict(result: RunResult) -> str:
     """One sentence that says what happened."""
     if result.status == "refused":
-        return "Refused. Nothing was changed."
+        done = f"Stopped after {plural(result.files_changed, 'file')}."
+        return f"Refused. {done if result.files_changed else 'Nothing was changed.'}"
     if result.status == "nothing_to_do":
         return "Nothing to do."
     planned, upkeep = result.status == "planned", result.upkeep

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
-from retention_agent.catalog.sql import quote_text, sandbox, syntax_tree
+from retention_agent.catalog.sql import quote_name, quote_text, sandbox, syntax_tree
 from retention_agent.errors import FileError
 
 if TYPE_CHECKING:
@@ -48,6 +50,29 @@ def _columns(tree: Node) -> set[str]:
     return {name for name in _names(tree) - local if name.lower() not in _CLOCKS}
 
 
+def _passes_null_on(node: Node) -> bool:
+    plain = node["class"] in ("COLUMN_REF", "CONJUNCTION", "COMPARISON", "BETWEEN", "CAST")
+    simple = node["type"] in ("OPERATOR_NOT", "COMPARE_IN", "COMPARE_NOT_IN") or node.get(
+        "function_name"
+    ) in list("+-*/%")
+    return (plain or simple) and "DISTINCT" not in node["type"]
+
+
+def _needs_types(node: Node) -> bool:
+    if node["type"] in _EARLIER | _LATER or node["class"] == "BETWEEN":
+        return True
+    literals = (str(inner.get("literal", {}).get("text", "")) for inner in _nodes(node))
+    return node["type"].startswith("COMPARE_") and any(
+        re.match(r"\d{4}-\d\d-\d\d", text) for text in literals
+    )
+
+
+def _operands(node: Node) -> set[str]:
+    """The columns that it takes as they are, with no cast or function around them."""
+    direct = [*(node.get(side) for side in ("left", "right", "input")), *node.get("children", ())]
+    return {child["column_names"][0] for child in direct if child and child["class"] == "COLUMN_REF"}
+
+
 def _parse(sql: str) -> Node:
     tree = syntax_tree(sql)
     if tree["error"]:
@@ -68,6 +93,10 @@ class Condition:
     sql: str
     columns: tuple[str, ...]
     uses_clock: bool
+    null_aware: frozenset[str]
+    """The lower-case columns whose being NULL can make it true, as in `x IS NULL` or `coalesce(x, 0) = 0`."""
+    ordered: frozenset[str]
+    """The lower-case columns that it compares by order or with a date, for which plain text won't do."""
     tree: Node
 
     def evaluate(self, table: pa.Table) -> pa.ChunkedArray:
@@ -78,7 +107,7 @@ class Condition:
         connection = sandbox()
         connection.register("batch", table if table.num_columns else pa.table({"_": pa.nulls(len(table))}))
         try:
-            answer = connection.sql(f"SELECT {self.sql} FROM batch").to_arrow_table().column(0)
+            answer = connection.sql(f"SELECT {self.sql} FROM {self._rows(table)}").to_arrow_table().column(0)
         except (duckdb.BinderException, duckdb.CatalogException) as error:
             raise MisfitError(str(error).splitlines()[0].partition(": ")[2]) from None
         except duckdb.Error as error:
@@ -92,6 +121,18 @@ class Condition:
         if answer.type not in (pa.bool_(), pa.null()) or len(answer) != len(table):
             raise MisfitError("it must give true or false for each row")
         return answer.cast(pa.bool_())
+
+    def _rows(self, table: pa.Table) -> str:
+        """An accent can be stored apart from its letter, and must compare equal all the same."""
+        texts = [
+            quote_name(field.name)
+            for field in table.schema
+            if re.search(r"^(dictionary<values=)?(large_)?string", str(field.type))
+        ]
+        if self.sql.isascii() or not texts:
+            return "batch"
+        composed = ", ".join(f"nfc_normalize({name}) AS {name}" for name in texts)
+        return f"(SELECT * REPLACE ({composed}) FROM batch)"
 
     def time_filter(self) -> Callable[[Times], bool]:
         """Says from a file's earliest times whether any of its rows could match, as of now."""
@@ -138,4 +179,16 @@ def parse_condition(sql: str) -> Condition:
     if unstable := functions & _UNSTABLE:
         raise ValueError(f"can't use {min(unstable)}(), which would choose other rows on every run")
     uses_clock = bool((functions | {name.lower() for name in _names(tree)}) & _CLOCKS)
-    return Condition(_text_of(tree), tuple(sorted(_columns(tree))), uses_clock, tree)
+    for literal in (node["literal"] for node in _nodes(tree) if "text" in node.get("literal", ())):
+        literal["text"] = normalize("NFC", literal["text"])
+    aware = (name for node in _nodes(tree) if not _passes_null_on(node) for name in _columns(node))
+    ordered = (name for node in _nodes(tree) if _needs_types(node) for name in _operands(node))
+    columns = tuple(sorted(_columns(tree)))
+    return Condition(
+        _text_of(tree),
+        columns,
+        uses_clock,
+        frozenset(map(str.lower, aware)),
+        frozenset(map(str.lower, ordered)),
+        tree,
+    )

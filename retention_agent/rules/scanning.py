@@ -48,18 +48,26 @@ class Conditions:
 
 def scan(job: Job, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
     """By key, the rows that meet each condition."""
-    needed = conditions.columns
-    for column in file.layout.columns if file.layout else ():
-        if column.doubt and column.name.lower() in needed:
-            raise FileError(f"the column `{column.name}` can't be judged: {column.doubt}")
+    needed, columns = conditions.columns, file.layout.columns if file.layout else ()
+    doubts = {
+        column.name.lower(): FileError(f"the column `{column.name}` can't be judged: {column.doubt}")
+        for column in columns
+        if column.doubt and column.name.lower() in needed
+    }
+    # A column of mixed values is judged on its text, unless text would give another answer than was meant.
+    ordered = {name for condition in conditions.by_key.values() for name in condition.ordered}
+    for name, doubt in doubts.items():
+        if name in ordered or "source.csv" in str(doubt):
+            raise doubt
     found = {key: BitMap() for key in conditions.by_key}
     for ids, table in read_rows(job, file, needed):
         for key in found:
-            found[key] |= conditions.matches(key, ids, table)
+            try:
+                found[key] |= conditions.matches(key, ids, table)
+            except FileError as error:
+                raise next(iter(doubts.values()), error) from None
     for key, condition in conditions.by_key.items():
-        # The agent's own blanks are not data: what was there is unknown, so the row stays.
-        blanks = BitMap().union(
-            *(file.lineage.blanks.get(name.lower(), BitMap()) for name in condition.columns)
-        )
+        # The agent's own blanks are not data. Where one could have decided the answer, the row stays.
+        blanks = BitMap().union(*(file.lineage.blanks.get(name, BitMap()) for name in condition.null_aware))
         found[key] = found[key] | (blanks & file.lineage.ids) if key == PROTECT else found[key] - blanks
     return found

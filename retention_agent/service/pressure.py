@@ -23,7 +23,9 @@ def _usage(policy: Policy) -> tuple[int, int]:
 
 
 def fullness(policy: Policy) -> float | None:
-    """None while the source is out of reach, which indexing reports."""
+    """None while the source is out of reach, which indexing reports, and for a bucket."""
+    if policy.source.is_s3:
+        return None
     try:
         used, size = _usage(policy)
     except OSError:

@@ -118,6 +118,8 @@ def test_restore_to_writes_the_complete_originals_and_changes_nothing(site):
     assert copies.keys() == originals.keys()
     assert all(same_content(name, copies[name], originals[name]) for name in copies)
     assert (site.hot.snapshot(), site.cold.snapshot()) == before
+    site("restore", "--to", site.root / "out")
+    (site.root / "out/a.csv").write_text("mine")
     assert "never overwritten" in site("restore", "--to", site.root / "out", code=4)["skipped"][0]["reason"]
 
 

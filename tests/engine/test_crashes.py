@@ -77,3 +77,17 @@ def test_many_files_go_through_worker_processes_that_die_with_the_run(site):
     assert site("run")["rows"]["after"] == 400
     site("restore")
     assert (site.hot.snapshot(), site.cold.parts()) == (originals, [])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.log"])
+def test_recovery_does_not_take_an_identical_file_for_the_one_that_was_removed(tmp_path, name):
+    for step in itertools.count(1):
+        site = Site(tmp_path / str(step)).policy([{"selector": "files", "include": "old/*"}])
+        for folder in ("old", "new"):
+            site.hot.write(f"{folder}/{name}", b"id\n1\n")
+        originals, code = site.hot.snapshot(), interrupt(site, "run", step=step)
+        site("run")
+        site("restore")
+        assert (site.hot.snapshot(), site.cold.parts()) == (originals, [])
+        if code == NOT_REACHED:
+            break

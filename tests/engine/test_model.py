@@ -83,8 +83,7 @@ class World:
     def run(self):
         before = self.hot()
         result = self.site.command("run", "--json").json
-        failures = [skip["reason"] for skip in result["skipped"] if skip["failed"]]
-        assert all("restore it first" in reason for reason in failures), failures
+        assert [skip for skip in result["skipped"] if skip["failed"]] == []
         after = self.hot()
         assert result["rows"]["after"] == sum(map(len, after.values()))
         for name, rows in before.items():
@@ -92,6 +91,7 @@ class World:
             if self.keys["protect"]:
                 assert all(left.get(id, "gone") == noise for id, noise in rows if id % 10 == 0)
             if self.keys["action"] == "delete":
+                self.detached |= name not in after
                 gone = {id for id, _ in rows} - left.keys()
                 blanked = {id for id, noise in rows if noise is not None and left.get(id) is None}
                 self.files[name] = [
@@ -133,8 +133,15 @@ class World:
 
 
 WEIGHTS = {
-    "run": 8, "edit_policy": 5, "append": 4, "restore": 3, "create": 2,
-    "rename": 2, "lose_state": 2, "owner_rewrites": 1, "expire": 1,
+    "run": 8,
+    "edit_policy": 5,
+    "append": 4,
+    "restore": 3,
+    "create": 2,
+    "rename": 2,
+    "lose_state": 2,
+    "owner_rewrites": 1,
+    "expire": 1,
 }
 
 

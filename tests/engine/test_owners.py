@@ -103,7 +103,7 @@ def test_links_are_neither_followed_nor_replaced(site):
     (site.hot.path / "soft.csv").symlink_to(outside.path / "a.csv")
     (site.hot.path / "folder").symlink_to(outside.path)
     os.link(outside.path / "b.csv", site.hot.path / "hard.csv")
-    result = site.policy("id < 50")("run", code=4)
+    result = site.policy("id < 50")("run")
     assert {"soft.csv", "hard.csv"} <= {
         skip["path"] for skip in result["skipped"] if "link" in skip["reason"]
     }
@@ -256,3 +256,54 @@ def test_everything_can_be_moved_to_another_place(thinned, tmp_path_factory):
 
 def test_a_policy_under_a_new_name_does_not_thin_the_survivors(thinned):
     assert "`test` already keeps a ledger" in thinned.policy("id < 99", name="other")("run", code=2)["error"]
+
+
+def test_a_rotated_file_is_followed(thinned):
+    with open(thinned.hot.path / "a.csv", "ab") as file:
+        file.write(extra := as_bytes("a.csv", orders(5, start=500)).partition(b"\n")[2])
+    (thinned.hot.path / "a.csv").rename(thinned.hot.path / "a.csv.1")
+    thinned.hot.write("a.csv", b"id\n900\n")
+    thinned("restore")
+    assert thinned.hot.snapshot() == {"a.csv": b"id\n900\n", "a.csv.1": as_bytes("a.csv", orders()) + extra}
+
+
+def test_restore_never_writes_into_a_snapshot_or_a_marker(site):
+    site.policy("id < 50").hot.write("a.csv", orders())
+    site.hot.write("b.jsonl", orders(10))
+    site("run")
+    site.hot.write(".snapshot/a.csv", site.hot.read("a.csv"))
+    for name in ("other/_SUCCESS", "other/empty.jsonl"):
+        site.hot.write(name, b"")
+    for name in ("a.csv", "b.jsonl"):
+        site.hot.remove(name)
+    before = site.hot.snapshot()
+    assert (len(site("restore", code=4)["skipped"]), site.hot.snapshot()) == (2, before)
+
+
+def test_a_hold_outlasts_its_owners_edits(site):
+    site.policy([{"selector": "files", "include": "*.log"}]).hot.write("a.log", b"one\n")
+    site("run")
+    site("restore", "--file", site.hot.path / "a.log")
+    site.hot.write("a.log", b"two\n")
+    assert "on hold" in site("run")["reason"]
+    site("restore", "--hold", "0s")
+    assert site("run")["files_changed"] == 1
+
+
+@pytest.mark.parametrize("dropped", [["a"], ["id", "b"], ["b", "c"]])
+def test_rows_appended_after_a_drop_keep_their_columns(site, dropped):
+    site.hot.write("a.csv", b"id,a,b,c\n1,2,3,4\n")
+    site.policy([{"selector": "columns", "names": dropped}], forgotten_columns="drop")("run")
+    row = {"id": "5", "a": '"6,6"', "b": "7", "c": "8"}
+    with open(site.hot.path / "a.csv", "a") as file:
+        file.write("\n" + ",".join(value for name, value in row.items() if name not in dropped) + "\n")
+    site("restore")
+    expected = ",".join("" if name in dropped else value for name, value in row.items())
+    assert site.hot.read("a.csv").decode() == f"id,a,b,c\n1,2,3,4\n\n{expected}\n"
+
+
+def test_a_dropped_column_is_not_a_mistake_once_its_file_is_rewritten(site):
+    site.hot.write("a.csv", orders())
+    site.policy([{"selector": "columns", "names": "noise"}], forgotten_columns="drop")("run")
+    site.hot.write("a.csv", b"id\n1\n")
+    assert site("run")["status"] == "nothing_to_do"

@@ -15,18 +15,22 @@ from tests.formats.text_files import TextFile, kernels, small_blocks  # noqa: F4
 MESSY = b'\xef\xbb\xbfReport\r\n\r\nzip,price,item\r\n02116,1.50,5" nail\n\n,,\n10001, 2 ,"a\r\nb"\r\n7,3,z'
 
 
-def csv_line(rng, width, ending):
+def csv_line(rng, names, ending):
+    """The line with these of the columns a to d, and as a restore gives it back."""
+    width = len(names)
     cells = ["1", "x", "", "", '"a,b"', '"q""\n"', " 2 ", '5" x', "é"]
     line = [rng.choice(cells) for _ in range(width)]
     line[rng.randrange(width)] = "v"
-    return rng.choice(["", "", "", ending, "," * (width - 1) + ending]) + ",".join(line) + ending
+    above = rng.choice(["", "", "", ending, "," * (width - 1) + ending])
+    whole = [line[names.index(name)] if name in names else "" for name in "abcd"]
+    return above + ",".join(line) + ending, above + ",".join(whole) + ending
 
 
-def json_line(rng, width, ending):
+def json_line(rng, names, ending):
     values = [1, "x", None, 'q"\n\u2028', {"a": [1, "}"]}, 2.5, ""]
     row = {key: rng.choice(values) for key in rng.sample("abcd", rng.randint(0, 4))}
     style = {"separators": rng.choice([(",", ":"), (" , ", " : ")]), "ensure_ascii": rng.random() < 0.5}
-    return rng.choice(["", "", " " + ending]) + json.dumps(row, **style) + ending
+    return (rng.choice(["", "", " " + ending]) + json.dumps(row, **style) + ending,) * 2
 
 
 @pytest.mark.usefixtures("kernels")
@@ -39,7 +43,7 @@ def test_any_history_of_cuts_and_appends_is_undone_exactly(tmp_path, monkeypatch
         line, ending = csv_line if "csv" in name else json_line, rng.choice(["\n", "\r\n", "\r"])
         encoding = rng.choice(["utf-8", "utf-8", "utf-16-le"])
         text = "\ufeff" + ("a,b,c,d" + ending) * ("csv" in name)
-        text += "".join(line(rng, 4, ending) for _ in range(rng.randint(1, 12)))
+        text += "".join(line(rng, "abcd", ending)[0] for _ in range(rng.randint(1, 12)))
         text = text.rstrip("\r\n") if seed % 3 == 0 else text
         file = TextFile(tmp_path, text.encode(encoding), name)
         for _ in range(4):
@@ -55,10 +59,10 @@ def test_any_history_of_cuts_and_appends_is_undone_exactly(tmp_path, monkeypatch
             assert file.survey().rows == len(expected) - len(rows)
             assert file.rows() == [{k: expected[i][k] for k in file.layout.names} for i in file.ids]
             if seed % 3 and rng.random() < 0.5:
-                more = line(rng, max(len(file.layout.names), 1), ending)
+                more, restored = line(rng, file.layout.names, ending)
                 file.append(more.encode(encoding))
                 file.survey()
-                text += more
+                text += restored
         assert file.restore() == text.encode(encoding), seed
 
 

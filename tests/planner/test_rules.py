@@ -165,3 +165,79 @@ def test_a_rule_that_reads_the_clock_is_evaluated_afresh(site):
     time.sleep(max(0, (moment - datetime.now(UTC)).total_seconds()))
     site("run")
     assert ids(site, "a.parquet") == [2]
+
+
+def test_only_exact_repeats_are_duplicates(site):
+    site.hot.write("a.parquet", pa.table({"took": pa.array([*range(3000)] * 2, pa.duration("ns"))}))
+    site.hot.write("b.csv", b"version\n1.1\n1.10\n1.1\n")
+    site.hot.write("c.jsonl", b'{"v":1.1}\n{"v":1.10}\n{"v":1.1}\n')
+    site.policy("auto")("run")
+    assert (len(site.hot.table("a.parquet")), site.hot.read("b.csv")) == (3000, b"version\n1.1\n1.10\n")
+    assert site.hot.read("c.jsonl") == b'{"v":1.1}\n{"v":1.10}\n'
+
+
+def test_the_last_copy_of_a_row_is_never_taken_as_a_repeat(site):
+    for name in ("a.csv", "b.csv"):
+        site.hot.write(name, orders())
+    age(site, "b.csv", 1)
+    assert site.policy("auto", action="delete", source={"min_age": "1h"})("run")["status"] == "nothing_to_do"
+    site.hot.write("c.csv", orders(start=200))
+    site.hot.write("d.csv", orders(start=200))
+    site.policy("auto", action="delete")("plan")
+    site.hot.remove("c.csv")
+    site("apply", code=4)
+    assert len(ids(site, "d.csv")) == 200
+
+
+@pytest.mark.parametrize(
+    "pattern", ["audit", "Audit/**", "hot/audit/*.csv", "./audit/", "audit\\a.csv", "{hot}/audit/**"]
+)
+def test_protect_files_holds_however_the_pattern_is_written(site, pattern):
+    for name in ("audit/a.csv", "b.csv"):
+        site.hot.write(name, orders())
+    site.policy("id < 50", protect={"files": pattern.format(hot=site.hot.path)})("run")
+    assert (len(ids(site, "audit/a.csv")), len(ids(site, "b.csv"))) == (200, 150)
+
+
+def test_protect_sees_through_decomposed_accents(site):
+    site.hot.write("a.csv", "id,city\n1,Zu\u0308rich\n2,Oslo\n".encode())
+    site.policy("id > 0", protect={"rows": "city = 'Z\u00fcrich'"})("run")
+    assert ids(site) == [1]
+
+
+@pytest.mark.parametrize(
+    ("written", "sql"),
+    [
+        ("1.6", "v = 1.6"),
+        ("007", "v = '007'"),
+        ("1.0.1", "v = '1.0.1'"),
+        ('"y"', "v = 'y'"),
+        ("y", "TRY_CAST(v AS INT) IS NULL"),
+    ],
+)
+def test_a_late_odd_value_is_judged_as_it_is_written(site, written, sql):
+    body = "v\n" + "".join(f"{i}\n" for i in range(30_000))
+    site.hot.write("a.csv", f"{body}{written}\n".encode())
+    site.policy(sql)("run")
+    assert site.hot.read("a.csv") == body.encode()
+
+
+@pytest.mark.parametrize("sql", ["day < '2020-06-01'", "day = '2020-01-13'"])
+def test_dates_with_a_stray_word_are_not_compared_as_text(site, sql):
+    site.hot.write("a.csv", b"id,day\n1,13/01/2020\n2,14/12/2021\n3,15/12/2021\n4,soon\n")
+    assert "row 4" in site.policy(sql)("run", code=4)["skipped"][0]["reason"]
+
+
+def test_a_rule_still_takes_what_it_would_whatever_a_blank_held(site):
+    site.hot.write("a.csv", orders())
+    site.policy([{"selector": "columns", "names": "noise"}])("run")
+    result = site.policy("id < 5 OR noise > 0.5")("run")
+    assert result["rows"]["after"] == 195 and "`noise`" in result["notes"][0]
+
+
+def test_the_limit_holds_for_the_measured_bytes_too(site):
+    site.hot.write("a.csv", pa.table({"id": range(100), "text": ["x" * 5000] * 40 + ["x"] * 60}))
+    before = site.hot.snapshot()
+    assert "max_fraction" in site.policy("id < 40", limits={})("run", code=3)["reason"]
+    assert (site.hot.snapshot(), site.cold.parts()) == (before, [])
+    assert site.policy("id = 99", limits={"max_fraction": 0.001})("run", code=3)["status"] == "refused"

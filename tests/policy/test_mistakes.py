@@ -77,6 +77,7 @@ schedule: every sunday
             "tiers.0.endpoint_url",
             "secret",
         ),
+        ("name: test", "name: test\nprotect: {files: [/elsewhere/**]}", "protect.files", "relative"),
         ("0s", "6m", "source.min_age", "minutes or months"),
         ("version: 1", "version: 2", "version", "write 1"),
         ("name: test", "name: ../up", "name", "letters"),
@@ -118,7 +119,7 @@ def test_a_condition_that_does_not_fit_the_data_is_a_policy_mistake(site, sql):
         f"---\n\n{GOOD}\n\n...".encode(),
         GOOD.replace("\n", "  \n\n").encode(),
         "# Café\n".encode("cp1252") + GOOD.encode(),
-        f"{GOOD}protect:\nignore:\n".encode(),
+        f"{GOOD}protect:\n  files:\nignore:\n".replace(": 1", ': "1"').encode(),
     ],
 )
 def test_a_policy_means_the_same_however_it_was_saved(site, saved):

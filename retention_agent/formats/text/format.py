@@ -53,8 +53,8 @@ class TextFormat:
         self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
     ) -> Layout:
         if path is None:
-            return rewrite.rebuild_from_parts(layout, pieces, out)
-        return rewrite.rebuild(path, layout, ids, pieces, out)
+            return rewrite.rebuild_from_parts(self.syntax, layout, pieces, out)
+        return rewrite.rebuild(self.syntax, path, layout, ids, pieces, out)
 
     def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:
         about = parts.about_part(path)

@@ -16,6 +16,7 @@ from retention_agent.formats.text.records import Block, Reader
 from retention_agent.formats.text.scan import CR, LF
 
 MISCOUNT = "it does not have the rows that were counted in it; it has changed since"
+Widen = Callable[[About, pa.BinaryArray], pa.BinaryArray]
 
 
 def numbered(blocks: Iterator[Block], ids: BitMap) -> Iterator[tuple[Block, Chunk]]:
@@ -57,15 +58,21 @@ def _with_rows(streams: Sequence[Iterator[Chunk]]) -> Iterator[Chunk]:
         yield chunk
 
 
-def _with_cells(stream: Iterator[Chunk], part: Iterator[Chunk], about: About) -> Iterator[Chunk]:
+def _with_cells(
+    stream: Iterator[Chunk], part: Iterator[Chunk], about: About, widen: Widen | None
+) -> Iterator[Chunk]:
     last_id, last_size = about.last or (-1, 0)
     for found in _abreast([stream, part]):
         now, before = found.get(0), found.get(1)
-        if not now or not before:
-            yield from [now] if now else []
+        if not now:
             continue
-        places = np.searchsorted(before.ids, now.ids).clip(max=len(before) - 1)
-        changed = before.ids[places] == now.ids
+        before = before or now[:0]
+        places = np.searchsorted(before.ids, now.ids)
+        changed = np.append(before.ids, -1)[places] == now.ids
+        if widen and about.drop and not changed.all():
+            # A drop changes every row, so the others were appended since, and come last.
+            first = int(np.argmin(changed))
+            now = Chunk(now.ids, pa.concat_arrays([now.records[:first], widen(about, now.records[first:])]))
         sources = [before.records, now.records]
         picks = np.where(changed, places, np.arange(len(now)) + len(before))
         for row in np.flatnonzero(changed & (now.ids == last_id)).tolist():
@@ -87,7 +94,13 @@ def _lines(chunk: Chunk) -> Iterator[tuple[memoryview, bool]]:
     yield data[start:], False
 
 
-def merge(reader: Reader, ids: BitMap, pieces: Sequence[Piece], write: Callable[[memoryview], object]) -> int:
+def merge(
+    reader: Reader,
+    ids: BitMap,
+    pieces: Sequence[Piece],
+    write: Callable[[memoryview], object],
+    widen: Widen | None = None,
+) -> int:
     """Write the text with the pieces, newest first, put back. Returns how many rows that makes of `ids`."""
     preamble = reader.preamble
     merged: Iterator[Chunk] = (chunk for _, chunk in numbered(reader.blocks(len(ids)), ids))
@@ -98,7 +111,7 @@ def merge(reader: Reader, ids: BitMap, pieces: Sequence[Piece], write: Callable[
         for piece in group:
             about = about_part(piece.path)
             preamble = about.preamble + preamble[len(about.hot_preamble) :]
-            merged = _with_cells(merged, chunks_of(piece.path), about)
+            merged = _with_cells(merged, chunks_of(piece.path), about, widen)
     write(memoryview(preamble))
     rows, unended = 0, False
 

@@ -57,6 +57,7 @@ class About:
     """The preamble after the cut."""
     columns: tuple[str, ...] = ()
     """The columns that a cells part took."""
+    drop: bool = False
     last: tuple[int, int] | None = None
     """The id and new length of the hot file's last record, if it was changed: the owner may write onto it."""
 
@@ -127,6 +128,7 @@ def about_part(path: Path) -> About:
             found["preamble"].encode(errors="surrogateescape"),
             found["hot_preamble"].encode(errors="surrogateescape"),
             tuple(found["columns"]),
+            found["drop"],
             tuple(found["last"]) if found["last"] else None,
         )
 

@@ -16,7 +16,7 @@ from pyroaring import BitMap
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Cut, Layout, Outputs, Piece
 from retention_agent.formats.rowset import member
-from retention_agent.formats.text.arrays import Mask, from_numpy, joined, slices
+from retention_agent.formats.text.arrays import Mask, from_bytes, from_numpy, joined, slices
 from retention_agent.formats.text.cells import Syntax
 from retention_agent.formats.text.merge import merge, numbered
 from retention_agent.formats.text.parts import About, Chunk, about_part, writing
@@ -100,7 +100,7 @@ def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) ->
     with reading(path, layout) as reader, ExitStack() as stack:
         write = stack.enter_context(_writing_text(out.hot, layout, path, hot))
         preamble = _hot_preamble(syntax, reader, layout, cut)
-        about = About(layout, reader.preamble, preamble, cut.columns)
+        about = About(layout, reader.preamble, preamble, cut.columns, cut.drop)
         take: dict[str, Callable[[Chunk], None]] = {}
         if cut.columns:
             take["cells"] = stack.enter_context(writing(out.cells, about))
@@ -140,6 +140,27 @@ def _verify(path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], ex
         raise FileError(_UNFAITHFUL)
 
 
+def _widened(syntax: Syntax, about: About, records: pa.BinaryArray) -> pa.BinaryArray:
+    """Rows that were appended without the dropped columns, with an empty field in the place of each."""
+    layout, widened = about.layout, records.to_pylist()
+    if layout.format != "csv":
+        return records
+    delimiter = dialect_of(layout).delimiter.encode()
+    gaps = [place - i for i, place in enumerate(sorted(map(layout.names.index, about.columns)))]
+    width = len(layout.columns) - len(gaps)
+    block, _ = find_rows(bytes(joined(records)), layout, final=True)
+    found = (
+        row
+        for cells in syntax.cells(block, layout, width + 1, outer=True)
+        for row in zip(cells.spans, cells.tags, strict=True)
+    )
+    for row, (spans, tags) in enumerate(found if len(block) == len(records) else ()):
+        for gap in reversed(gaps) if tags[width - 1] and not tags[width] else ():
+            at = (spans[gap, 0] if gap < width else spans[width - 1, 1]) - block.offsets[row]
+            widened[row] = widened[row][:at] + delimiter + widened[row][at:]
+    return from_bytes(widened)
+
+
 def _restored_layout(layout: Layout, pieces: Sequence[Piece]) -> Layout:
     """Dropped columns return to their places. The others keep their types, which only ever widen."""
     for piece in pieces:
@@ -152,18 +173,20 @@ def _restored_layout(layout: Layout, pieces: Sequence[Piece]) -> Layout:
     return layout
 
 
-def rebuild(path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path) -> Layout:
+def rebuild(
+    syntax: Syntax, path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
+) -> Layout:
     restored, written = _restored_layout(layout, pieces), blake3()
     with reading(path, layout) as reader, _writing_text(out, layout, path, written) as write:
-        rows = merge(reader, ids, pieces, write)
+        rows = merge(reader, ids, pieces, write, partial(_widened, syntax))
     _verify(out, restored, BitMap(range(rows)), [], written)
     return restored
 
 
-def rebuild_from_parts(layout: Layout, pieces: Sequence[Piece], out: Path) -> Layout:
+def rebuild_from_parts(syntax: Syntax, layout: Layout, pieces: Sequence[Piece], out: Path) -> Layout:
     """A file with the header and no rows stands in for the hot file."""
     with tempfile.NamedTemporaryFile(dir=out.parent) as hollow:
         path = Path(hollow.name)
         with create_text(path, dialect_of(layout), like=Path(os.devnull)) as write:
             write(about_part(pieces[0].path).hot_preamble)
-        return rebuild(path, layout, BitMap(), pieces, out)
+        return rebuild(syntax, path, layout, BitMap(), pieces, out)

@@ -114,7 +114,7 @@ class Chain:
         step = problem.steps[position]
         rows = np.flatnonzero(sample.hot & reaching(taken_by, position) & (self.open | ~self.hidden))
         columns = problem.columns_but({*gone, *problem.blanks, *sample.ordered_columns})
-        if not problem.names:
+        if not problem.names and step.selector != "random":
             raise UsageError(
                 "no column can be an input: all are ignored, identifiers, free text or nested values. "
                 "Use a rule or `duplicates`"

@@ -1,0 +1,29 @@
+"""Where a policy may not do what its author expects."""
+
+from retention_agent.ledger.state import State
+from retention_agent.planner.draft import Draft
+from retention_agent.planner.standing import protects
+from retention_agent.policy.model import Policy
+from retention_agent.rules.steps import Where
+
+
+def cautions(policy: Policy, state: State, drafts: list[Draft]) -> list[str]:
+    notes = [
+        f"`protect.files` has the pattern {pattern}, which matches no file in the source."
+        for pattern in policy.protect.files
+        if not any(protects(policy, draft.file.path, (pattern,)) for draft in drafts)
+    ]
+    blanked = {name for draft in drafts for name in draft.file.lineage.blanks}
+    rules = (step for step in policy.forget if isinstance(step, Where))
+    notes += [
+        f"Earlier runs took values of `{name}`, and a rule can't match a row by a value that is gone."
+        for name in sorted({name.lower() for rule in rules for name in rule.named_columns()} & blanked)
+    ]
+    if policy.action == "delete" and any(state.archived()):
+        notes.append(
+            "`action: delete` acts on the source. What earlier runs archived is not searched: "
+            "restore it first, or let `delete_after` expire it."
+        )
+    if policy.when and policy.source.is_s3:
+        notes.append("`when` has no effect here: a bucket never fills.")
+    return notes
