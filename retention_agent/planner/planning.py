@@ -37,7 +37,7 @@ from retention_agent.stores.base import StoreError
 def make_plan(workspace: Workspace, state: State) -> Plan:
     started, now, policy = time.monotonic(), datetime.now(UTC), workspace.policy
     inventory = take_inventory(workspace, state)
-    _check_source(workspace, inventory)
+    _check_source(workspace, state, inventory)
     drafts, skips = _open_drafts(workspace, inventory, now)
     types = column_types(draft.file for draft in drafts)
     _check_columns(workspace, state, drafts, list(types))
@@ -82,9 +82,9 @@ def make_plan(workspace: Workspace, state: State) -> Plan:
     )
 
 
-def _check_source(workspace: Workspace, inventory: Inventory) -> None:
+def _check_source(workspace: Workspace, state: State, inventory: Inventory) -> None:
     policy = workspace.policy
-    if inventory.empty and inventory.detached:
+    if inventory.empty and inventory.detached and state.hot_bytes != 0:
         raise StoreError(
             f"the source {policy.source.path} is empty, but the ledger knows {len(inventory.detached)} "
             "files in it. Is its disk mounted? Nothing was changed, and nothing expires until it is back"

@@ -65,6 +65,8 @@ class Selector(Step):
     lossless: ClassVar[bool] = False
     """It compares values, so estimators give it a code for each distinct value in place of a float32."""
 
+    reads_features: ClassVar[bool] = True
+
     axis: Literal["rows", "columns", "both"] = "rows"
     """What to forget."""
     fraction: Fraction | None = None

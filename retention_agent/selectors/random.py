@@ -2,7 +2,7 @@
 
 import zlib
 from functools import partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from retention_agent.selectors.decide import rank_within
 
 class Random(Selector):
     """Forgets the same share of every class, or of every tenth of a numeric target."""
+
+    reads_features: ClassVar[bool] = False
 
     selector: Literal["random"] = "random"
     axis: Literal["rows"] = "rows"

@@ -114,7 +114,7 @@ class Chain:
         step = problem.steps[position]
         rows = np.flatnonzero(sample.hot & reaching(taken_by, position) & (self.open | ~self.hidden))
         columns = problem.columns_but({*gone, *problem.blanks, *sample.ordered_columns})
-        if not problem.names and step.selector != "random":
+        if not problem.names and step.reads_features:
             raise UsageError(
                 "no column can be an input: all are ignored, identifiers, free text or nested values. "
                 "Use a rule or `duplicates`"
@@ -126,7 +126,7 @@ class Chain:
         y = None if problem.y is None else problem.y.rows(rows[fitted])
         unlabelled = step.needs_target() and y is not None and not y.known.any()
         idle = step.axis == "rows" and not open_rows.any()
-        if fitted.sum() < 2 or not columns.any() or unlabelled or idle:
+        if fitted.sum() < 2 or (step.reads_features and not columns.any()) or unlabelled or idle:
             return None
         context = Context(policy.seed, memory=policy.limits.memory // 4, staying=~open_rows[fitted])
         x = problem.x.rows(rows[fitted])

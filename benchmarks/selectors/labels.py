@@ -8,7 +8,8 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 
-from benchmarks.selectors_trial import arrays, page, table
+from benchmarks.pages import page, table
+from benchmarks.selectors.trial import arrays
 from retention_agent import make_selector
 
 TITLE = "Few labels"

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
-from benchmarks.selectors_trial import Fold, folds, page, table
+from benchmarks.pages import page, table
+from benchmarks.selectors.trial import Fold, folds
 
 TITLE = "Speed beside pymoo and a DataLoader loop"
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.selectors_trial import Fold, folds, mean_of, page, step_name, table
+from benchmarks.pages import page, table
+from benchmarks.selectors.trial import Fold, folds, mean_of, step_name
 
 TITLE = "Every selector"
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from benchmarks.selectors_trial import folds, mean_of, page, table
+from benchmarks.pages import page, table
+from benchmarks.selectors.trial import folds, mean_of
 
 TITLE = "Condensing the KEEL tables"
 

@@ -5,7 +5,8 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
-from benchmarks.selectors_trial import Fold, folds, page, table
+from benchmarks.pages import page, table
+from benchmarks.selectors.trial import Fold, folds
 
 TITLE = "Digital Data Forgetting"
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from benchmarks.selectors_trial import Fold, folds, page, table
+from benchmarks.pages import page, table
+from benchmarks.selectors.trial import Fold, folds
 
 TITLE = "The Pareto front for regression"
 

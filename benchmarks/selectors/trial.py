@@ -1,10 +1,10 @@
-"""What the selector experiments share: folds, one trial beside random sampling, and Markdown."""
+"""What the selector experiments share: folds, and one trial beside random sampling."""
 
-import textwrap
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -98,18 +98,9 @@ def mean_of(results: Iterable[dict[str, float]]) -> dict[str, float]:
     return pd.DataFrame(results).mean().to_dict()
 
 
-def table(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    lines = [head, ["---", *["---:"] * (len(head) - 1)], *rows]
-    cells = ([f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in line] for line in lines)
-    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
-
-
-def page(*parts: str) -> str:
-    """Paragraphs are wrapped; tables are left as they are."""
-    return "\n\n".join(
-        part if part.startswith("|") else textwrap.fill(part, 100, break_on_hyphens=False) for part in parts
-    )
-
-
 def step_name(name: str, options: dict[str, Any]) -> str:
     return ", ".join([f"`{name}`", *(f"{key} {value}" for key, value in options.items() if key != "axis")])
+
+
+def measure(section: str) -> tuple[str, str]:
+    return section, import_module(f"benchmarks.selectors.{section}").measure()
