@@ -15,10 +15,10 @@ from retention_agent.insight.comparison import Comparison, Trial
 from retention_agent.insight.glance import Glance, bytes_of, draft_policy, draw_rows, glance, trial_workspace
 from retention_agent.insight.sizes import recompression, written_size
 from retention_agent.ledger.results import listed
+from retention_agent.planner.learning import layout as learning
 from retention_agent.planner.learning.budget import Budget
 from retention_agent.planner.learning.exam import Exam
 from retention_agent.planner.learning.guarded import budget_for
-from retention_agent.planner.learning.layout import lay_out
 from retention_agent.planner.learning.memory import Memory
 from retention_agent.planner.learning.problem import Problem
 from retention_agent.planner.learning.search import open_ended, search
@@ -117,13 +117,23 @@ class _Bench:
         return replace(problem, sample=replace(problem.sample, taken_by=taken_by))
 
 
+def _one_round(layout: learning.Layout) -> learning.Layout:
+    """The guard repeats cross-validation on small tables. For a first look, each row is tested once."""
+    if layout.truth is None:
+        return layout
+    tests = np.concatenate([fold.test for fold in layout.folds])
+    count = len(np.unique(tests))
+    folds = int(np.searchsorted(np.cumsum([len(fold.test) for fold in layout.folds]), count)) + 1
+    return replace(layout, folds=layout.folds[:folds], truth=layout.truth.rows(np.arange(len(tests)) < count))
+
+
 def _exam(policy: Policy, stretches: list[Stretch]) -> tuple[Exam, list[str]]:
     """The sample stands in for the whole source."""
     try:
         problem = Problem.of(policy, as_sample(policy, stretches, 1), Memory(policy.seed))
     except UsageError as error:
         raise UsageError(str(error).removeprefix(f"{policy.where('target')}: ")) from None
-    layout = lay_out(problem)
+    layout = _one_round(learning.lay_out(problem))
     if layout.truth is None or not problem.names:
         lack = (
             "too few different rows have a value of it"
