@@ -47,12 +47,10 @@ def cross_folds(testable: Mask, usable: Mask, keys: Keys, times: Floats | None, 
         splits = [(test, np.isin(keys, keys[test])) for test in tests]
     else:
         timed = testable & ~np.isnan(times)
-        starts = (
-            np.unique(np.quantile(times[timed], [0.4, 0.55, 0.7, 0.85], method="higher"))
-            if timed.any()
-            else []
-        )
-        periods = zip(starts, [*starts[1:], np.inf], strict=False)
+        if not timed.any():
+            return []
+        starts = np.unique(np.quantile(times[timed], [0.4, 0.55, 0.7, 0.85], method="higher"))
+        periods = zip(starts, [*starts[1:], np.inf], strict=True)
         splits = [(timed & (times >= start) & (times < end), times >= start) for start, end in periods]
     folds = []
     for number, (test, hidden) in enumerate(splits):

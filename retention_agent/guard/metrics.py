@@ -80,7 +80,7 @@ def from_sums(metric: Metric, sums: Floats) -> Floats:
         return _ratio(sums[0], sums[1])[..., 0]
     present = sums[1] > 0
     if metric == "auc":
-        each = _ratio(sums[0], sums[1]) + _ratio(sums[2], sums[3])
+        each: Floats = _ratio(sums[0], sums[1]) + _ratio(sums[2], sums[3])
     else:
         each = class_f1(sums) if metric == "f1_macro" else _ratio(sums[0], sums[1])
     return _ratio((each * present).sum(axis=-1), present.sum(axis=-1))

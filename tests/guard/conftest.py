@@ -16,7 +16,7 @@ class Known:
     def predict_proba(self, x):
         luck = np.random.default_rng(np.packbits(x[:, 0] > 0)).random(len(x))
         wrong = luck < 0.0111 if self.thinned else luck > 0.999
-        return np.eye(2)[(x[:, 0] > 0) ^ wrong]
+        return np.eye(2)[((x[:, 0] > 0) ^ wrong).astype(int)]
 
 
 def known(task, seed):

@@ -64,7 +64,8 @@ def _curve(budget: Budget, found: Search, model: str) -> tuple[CurvePoint, ...]:
     exam, chosen = budget.exam, found.chosen
     whole = exam.score(exam.guess(model, exam.everything))
     affordable = _EXTRA_ROWS / sum(rows.sum() for rows in exam.everything.rows)
-    count = 4 if exam.layout.certified else 2
+    # After the first run every fit includes all the earlier survivors, and the points lie close together.
+    count = 0 if exam.problem.forgotten else 4 if exam.layout.certified else 2
     verdicts = {
         verdict.kept.key: verdict for verdict in (*found.tried, *_further(budget, found, count, affordable))
     }
@@ -89,7 +90,8 @@ def _curve(budget: Budget, found: Search, model: str) -> tuple[CurvePoint, ...]:
 def _further(budget: Budget, found: Search, count: int, affordable: float) -> list[Verdict]:
     """Other sizes of the last step, away from those that the search tried. They decide nothing."""
     exam, problem = budget.exam, budget.exam.problem
-    if not problem.steps or (len(found.tried) == 1 and found.chosen.kept.key == exam.after_rules.key):
+    idle = len(found.tried) == 1 and found.chosen.kept.key == exam.after_rules.key
+    if idle or not count or not problem.steps:
         return []
     position, step = list(problem.steps.items())[-1]
     if step.axis == "columns" and remembered(problem, step) is not None:

@@ -69,11 +69,11 @@ def _shares(budget: Budget, position: int, start: Verdict) -> list[float]:
     if budget.certificate is not None:
         # Each of these fits includes all the earlier survivors, so there are fewer.
         usual = min(budget.certificate.kept / max(budget.share_kept(start.kept), 1e-9), ROWS_KEPT[0])
-        safer = [share for share in ROWS_KEPT[::2] if share > 1.2 * usual]
+        safer = [share for share in ROWS_KEPT[::3] if share > 1.2 * usual]
         return [
             *safer,
             usual,
-            *(usual * part for part in (0.7, 0.4, 0.2, 0.08) if usual * part >= ROWS_KEPT[-1]),
+            *(usual * part for part in (0.6, 0.3, 0.1) if usual * part >= ROWS_KEPT[-1]),
         ]
     if not exam.layout.certified or exam.everything.rows[0].sum() < _MANY_ROWS or _limited(budget):
         return list(ROWS_KEPT)
