@@ -1,6 +1,7 @@
 """A look at some files of a source that has no policy yet. It leaves nothing behind."""
 
 import json
+import math
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -37,7 +38,7 @@ class Glance:
     listing: pa.Table
     """Every file that a policy would look at."""
     drafts: list[Draft]
-    """The tables that were opened and have rows."""
+    """The tables that were opened and have rows. None counts as too young."""
     skips: list[Skip]
 
     @property
@@ -100,7 +101,7 @@ def glance(workspace: Workspace, most_files: int) -> Glance:
             lineage = Lineage(entry.key, entry.key, record.content, entry.mtime_ns, record.survey.rows)
             file = SourceFile(entry, lineage, record=record)
             file = replace(file, partitions=partitions[entry.key.rpartition("/")[0]])
-            drafts.append(Draft(file, open=True, eligible=lineage.ids))
+            drafts.append(Draft(file, open=True, age=math.inf, eligible=lineage.ids))
     return Glance(listing, drafts, skips)
 
 

@@ -89,4 +89,4 @@ def test_the_command_writes_the_page(site):
     file = site.root / "pages/report.html"
     assert site("report", "--html", file)["html"] == str(file)
     text = Page(file.read_text("utf-8")).text
-    assert run in text and "100 → 60" in text and "restored" in text
+    assert run in text and "100 →\u00a060" in text and "restored" in text
