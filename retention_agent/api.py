@@ -14,7 +14,7 @@ from retention_agent.catalog.state_folder import known_policies, state_root
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import RetentionError
 from retention_agent.ledger.plan import Plan
-from retention_agent.planner.validation import load_policy
+from retention_agent.planner.validation import load_outline, load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.policy.units import parse_duration
 from retention_agent.progress import Progress, silent
@@ -161,7 +161,7 @@ def status(policy: PolicyLike, *, state: Folder = None) -> PolicyStatus:
     """Where a policy stands. It answers while a run is writing."""
     from retention_agent.report.status import policy_status
 
-    with open_workspace(policy, state) as workspace:
+    with Workspace(policy if isinstance(policy, Policy) else load_outline(policy), state) as workspace:
         return policy_status(workspace)
 
 

@@ -1,5 +1,6 @@
 """The `retention-agent` command."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -68,4 +69,9 @@ for _command in (
 
 
 def main() -> None:
-    cli(prog_name="retention-agent", obj=_OWN_PROCESS)
+    # Collecting garbage among freshly imported modules, and again at exit, is a fifth of a short command.
+    gc.set_threshold(100_000)
+    try:
+        cli(prog_name="retention-agent", obj=_OWN_PROCESS)
+    finally:
+        gc.freeze()

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from pydantic import ConfigDict
+
 from retention_agent.guard.registry import model_names
 from retention_agent.policy.load import Registry, parse_policy
 from retention_agent.policy.mistakes import Mistake, PolicyError, suggest
@@ -40,6 +42,18 @@ def read_policy(file: Path) -> tuple[Policy, list[Mistake]]:
 def load_policy(path: Path | str) -> Policy:
     """Read a policy file, or raise `PolicyError` with every mistake in it."""
     policy, mistakes = read_policy(Path(path))
+    if mistakes:
+        raise PolicyError(mistakes)
+    return policy
+
+
+class _UnreadStep(Step):
+    model_config = ConfigDict(extra="ignore")
+
+
+def load_outline(path: Path | str) -> Policy:
+    """For looking at a policy's standing only: its steps, which are slow to load, go unchecked."""
+    policy, mistakes = parse_policy(Path(path), Registry(list, lambda name: _UnreadStep, model_names))
     if mistakes:
         raise PolicyError(mistakes)
     return policy
