@@ -84,3 +84,11 @@ def test_the_text_holds_no_extreme_value_of_a_column():
     x, y = table(300, 2)
     x.values[0, 0] = 987654321
     assert "987654321" not in boost(x, y, growth=QUICK).to_text()
+
+
+def test_rows_in_one_leaf_get_one_prediction():
+    x, y = table(300, 0)
+    model = boost(x, y, growth=Growth(rounds=1, leaves=4))
+    leaves = model.leaves(x, rounds=5)
+    assert leaves.shape == (300, 1)
+    assert len(set(zip(leaves[:, 0], model.predict(x), strict=True))) == 4
