@@ -144,8 +144,8 @@ def _fit_category(name: str, column: Column) -> _Coding | None:
         return None
     common = np.flatnonzero(counts > (distinct > _FEW))
     common = common[np.argsort(-counts[common], kind="stable")[:MOST_LEVELS]]
-    ranked = sorted((-counts[i], stable_hash(found.distinct[int(i)].as_py())) for i in common)
-    vocabulary = tuple(word for _, word in ranked)
+    # In the order of their text, as pandas and scikit-learn code them, so our trees split as users' do.
+    vocabulary = tuple(stable_hash(word) for word in sorted(found.distinct[int(i)].as_py() for i in common))
     prose = np.average(lengths(found.distinct), weights=counts) > 50
     forgettable = not prose and distinct <= MOST_LEVELS
     return _Coding(

@@ -40,7 +40,7 @@ def judge_rows(
     places = [(stretch.draft, stretch.ids) for stretch in stretches]
     del stretches
     workspace.progress("Fitting selectors and measuring accuracy", 0, 0)
-    decision = learn(policy, sample, state.baseline and read_own(workspace.tiers, state.baseline))
+    decision = learn(policy, sample, read_own(workspace.tiers, state.baseline) if state.baseline else None)
     if decision.refusal and share < 1:
         return decision, skips
 

@@ -13,7 +13,7 @@ from retention_agent.guard.keys import uniform
 from retention_agent.planner.learning.judge import Stage, reaching
 from retention_agent.planner.learning.memory import digest
 from retention_agent.planner.learning.problem import Problem, blaming
-from retention_agent.planner.learning.ranking import Ranking
+from retention_agent.planner.learning.ranking import Ranking, prefers_fitted
 from retention_agent.planner.sample import KEPT, Steps
 from retention_agent.selectors.base import Context, Fit, Selector
 from retention_agent.selectors.decide import decide_columns, rank_columns
@@ -130,7 +130,11 @@ class Chain:
             return None
         context = Context(policy.seed, memory=policy.limits.memory // 4, staying=~open_rows[fitted])
         x = problem.x.rows(rows[fitted])
-        fit = step.fit(x if columns.all() else x.columns(columns), y, context)
+        asked = step
+        if prefers_fitted(problem, step) and isinstance(step.fraction, float):
+            kept = (1 - step.fraction) * open_rows.sum() / max((open_rows & fitted).sum(), 1)
+            asked = step.model_copy(update={"fraction": max(0.0, 1 - float(kept))})
+        fit = asked.fit(x if columns.all() else x.columns(columns), y, context)
         if step.axis == "columns":
             return _Fitted(fit, columns, None)
         ranking = Ranking.of(problem, step, fit, rows, columns, open_rows, fitted, self.spared)

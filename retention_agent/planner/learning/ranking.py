@@ -15,6 +15,8 @@ from retention_agent.selectors.decide import Threshold, decide_rows, rank_rows, 
 FILE_FLOOR = 1 / 3
 """Under `max`, every file keeps at least this part of the share that all files keep together."""
 _BATCH = 100_000
+_FITTED_UNTIL, _EVEN_FROM = 0.15, 0.45
+"""A coreset smaller than the first share has no reserve rows, and one larger than the second has its due."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,11 @@ class Ranking:
         for where, part in parts:
             values[where] = part.values
             rejected[where] = False if part.rejected is None else part.rejected
+        if prefers_fitted(problem, step):
+            values[~fitted] = np.interp(values[~fitted], (0, _EVEN_FROM, 1), (_FITTED_UNTIL, _EVEN_FROM, 1))
         scores = replace(fit.rows, values=values, rejected=None if fit.rows.rejected is None else rejected)
         comparable = not step.model_copy(update={"fraction": None}).needs_target()
+        comparable |= prefers_fitted(problem, step)
         files = np.unique(problem.sample.file[rows], return_inverse=True)[1]
         at_max = spared if step.fraction == "max" else None
         return cls(rows, open_rows, fitted, y, files, scores, comparable, at_max, problem.policy.seed)
@@ -102,6 +107,15 @@ class Ranking:
         """Set on rows that the fit has not seen, like those that it will be applied to."""
         found = decide_rows(self.scores, self.y, fraction, self._input & ~self.fitted, self.seed).threshold
         return replace(found, spared=tuple({*found.spared, *(self.spared or ())}))
+
+
+def prefers_fitted(problem: Problem, step: Selector) -> bool:
+    """A small coreset's rows are chosen to suit each other, and are worth more than any of the reserve.
+
+    In a large one the reserve keeps its share: no model here trains on it, so its loss would not show.
+    """
+    split = problem.policy.guard.split
+    return step.selector == "coreset" and problem.sample.share == 1 and not (split.time or split.group)
 
 
 def _percentiles(values: Floats, seed: int) -> Floats:
