@@ -34,7 +34,7 @@ def main() -> None:
             places = [
                 Prefix(server, f"{attempt}/{name}", bucket) for name in ("hot", "cold") if store == "s3"
             ]
-            scene = Scene(Site(Path(work, str(attempt)), *places), operation, rows=2000)
+            scene = Scene(Site(Path(work, str(attempt)), *places), operation, rows=2000, turn=attempt)
             delay, start = draw.uniform(0, durations[case]) if case in durations else None, time.monotonic()
             if interrupt(scene.site, scene.command, after_seconds=delay) == KILLED:
                 kills[case] += 1

@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-from tests.site import Prefix, Site
+pytest.register_assert_rewrite("tests.site", "tests.engine.scenes")
+
+from tests.site import Prefix, Site  # noqa: E402
 
 pytest_plugins = ["tests.servers"]
 

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from retention_agent.catalog.record import Record
-from retention_agent.catalog.sql import connect, quote_text
+from retention_agent.catalog.sql import quote_text
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.formats.base import Layout
 from retention_agent.ledger.codec import decode, encode
@@ -78,19 +78,25 @@ class Catalog:
         source = workspace.policy.source
         self._basis = short_digest(_VERSION, json.dumps(source.csv.model_dump()), source.time)
 
-    def _open(self) -> duckdb.DuckDBPyConnection:
+    @contextmanager
+    def _open(self) -> Iterator[duckdb.DuckDBPyConnection]:
         """With the view `old`: the published rows, or none if they are unreadable or were made otherwise."""
-        connection = connect(self._workspace.policy.limits.memory // 2, self._workspace.scratch)
-        with suppress(duckdb.Error):
-            connection.execute(f"ATTACH {quote_text(self._path)} AS published (READ_ONLY)")
-            if connection.execute("FROM published.about").fetchall() == [(self._basis,)]:
-                return connection.execute("CREATE VIEW old AS FROM published.files")
-        connection.register("old", _SCHEMA.empty_table())
-        return connection
+        with closing(self._workspace.database.cursor()) as connection:
+            connection.register("old", _SCHEMA.empty_table())
+            with suppress(duckdb.Error):
+                connection.execute(f"ATTACH {quote_text(self._path)} AS published (READ_ONLY)")
+                if connection.execute("FROM published.about").fetchall() == [(self._basis,)]:
+                    connection.unregister("old")
+                    connection.execute("CREATE TEMP VIEW old AS FROM published.files")
+            try:
+                yield connection
+            finally:
+                with suppress(duckdb.Error):
+                    connection.execute("DETACH DATABASE IF EXISTS published; DETACH DATABASE IF EXISTS draft")
 
     def join(self, listing: pa.Table) -> tuple[pa.Table, bool]:
         """The listing with what is known of each unchanged file, and whether any row is outdated."""
-        with closing(self._open()) as connection:
+        with self._open() as connection:
             [(known,)] = connection.execute("SELECT count(*) FROM old").fetchall()
             if not known:
                 for name in CATALOG_COLUMNS:
@@ -114,7 +120,7 @@ class Catalog:
         rows = [_row(entry, record) for entry, record in records.items() if record]
         new = pa.table(list(zip(*rows, strict=True)), schema=_SCHEMA) if rows else _SCHEMA.empty_table()
         draft = self._workspace.scratch / "catalog.duckdb"
-        with closing(self._open()) as connection:
+        with self._open() as connection:
             connection.register("new", new)
             connection.register("touched", pa.table({"key": pa.array([e.key for e in records], pa.string())}))
             current = ""

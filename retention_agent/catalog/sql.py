@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 import threading
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_local = threading.local()
+_local, _starting = threading.local(), threading.Lock()
 
 
 def connect(memory: int | None = None, spill: Path | None = None, threads: int = 0) -> DuckDBPyConnection:
@@ -27,7 +29,7 @@ def connect(memory: int | None = None, spill: Path | None = None, threads: int =
     if threads:
         config["threads"] = threads
     connection = duckdb.connect(config=config)
-    connection.execute("SET TimeZone = 'UTC'; SET python_enable_replacements = false")
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL python_enable_replacements = false")
     connection.execute("SET enable_progress_bar = false")
     return connection
 
@@ -37,10 +39,17 @@ def confine(connection: DuckDBPyConnection) -> DuckDBPyConnection:
     return connection
 
 
+@cache
+def _confined(pid: int) -> DuckDBPyConnection:
+    """With no threads of its own, each query runs on the thread that asks."""
+    return confine(connect(threads=1))
+
+
 def sandbox() -> DuckDBPyConnection:
     """This thread's confined connection."""
     if not hasattr(_local, "connection"):
-        _local.connection = confine(connect(threads=1))
+        with _starting:
+            _local.connection = _confined(os.getpid()).cursor()
     connection: DuckDBPyConnection = _local.connection
     return connection
 

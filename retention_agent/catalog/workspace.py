@@ -6,9 +6,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from retention_agent.catalog.sql import connect
 from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.journal import Journal
@@ -19,6 +21,9 @@ from retention_agent.pool import Pool
 from retention_agent.progress import Progress, silent
 from retention_agent.stores.base import Entry, Store, StoreError
 from retention_agent.stores.opening import open_source
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 _DOWNLOAD_BYTES_KEPT = 1_000_000_000
 
@@ -73,6 +78,11 @@ class Workspace:
         if kind is not KeyboardInterrupt:
             self.pool.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+    @cached_property
+    def database(self) -> "DuckDBPyConnection":
+        """For the catalog. Starting DuckDB takes longer than most of what is asked of it."""
+        return connect(self.policy.limits.memory // 2, self.scratch)
 
     def expect(self, source_bytes: int) -> None:
         downloads = self.policy.source.is_s3 and self.job.local_scratch is not None

@@ -71,8 +71,17 @@ class Stager:
         policy = self.job.policy
         expires = None if policy.delete_after is None else self.time + policy.delete_after
         name = short_digest(self.run, file.id, kind)
+        held = policy.source.old_versions == "keep" and self.job.source.versioned()
         return Take(
-            name, self.run, self.time, kind, before, steps, expires=expires, protect=policy.protect.rows
+            name,
+            self.run,
+            self.time,
+            kind,
+            before,
+            steps,
+            held=held,
+            expires=expires,
+            protect=policy.protect.rows,
         )
 
     def _draft_of(self, key: str, work: Path) -> Path:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cached_property, update_wrapper
 from typing import Any, TypeVar, cast
 
+from retention_agent.compiling import compile_cached
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -14,14 +16,8 @@ class _Kernel:
 
     @cached_property
     def compiled(self) -> Any:
-        import numba
-
         # Reordered sums let loops vectorise; NaN and infinity keep their meaning.
-        options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-        try:
-            return numba.njit(self.function, cache=True, **options)
-        except RuntimeError:  # no folder can be written, so each process compiles for itself
-            return numba.njit(self.function, **options)
+        return compile_cached(self.function, error_model="numpy", fastmath={"reassoc", "contract"})
 
     @property
     def _numba_type_(self) -> Any:
@@ -35,8 +31,6 @@ class _Kernel:
 def kernel(function: F) -> F:
     """`numba.njit` that leaves numba unimported until the first call.
 
-    The machine code is cached in `$NUMBA_CACHE_DIR`, beside the source, or in the user's cache
-    folder: the first that can be written. Only an edit of the kernel's own file renews it, so a
-    kernel calls only kernels in the same file.
+    Only an edit of the kernel's own file renews its cache, so it calls only kernels in the same file.
     """
     return cast(F, _Kernel(function))

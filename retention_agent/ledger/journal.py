@@ -65,7 +65,9 @@ class Journal:
     def lock(self) -> Iterator[None]:
         with self.store.lock("ledger/lock"):
             # A run that was killed while writing its first manifest left a draft and no other trace.
-            open_store(self._policy.ledger_place, f"{self._policy.name}/ledger").sweep(new_run_id())
+            place = self._policy.ledger_place
+            drafts = self.store if place.is_s3 else open_store(place, f"{self._policy.name}/ledger")
+            drafts.sweep(new_run_id())
             yield
 
     def head(self) -> int:

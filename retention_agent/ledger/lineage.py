@@ -39,6 +39,8 @@ class Take:
     steps: dict[str, RowSet]
     """The ids of the rows concerned, by the step that chose them."""
     freed: int = 0
+    held: bool = False
+    """An old version of the object stayed, so storage did not shrink by `freed`."""
     columns: tuple[str, ...] = ()
     drop: bool = False
     attributes: dict[str, str] = field(default_factory=dict)

@@ -173,7 +173,7 @@ class Totals:
 
     hot_bytes: int | None = None
     reclaimed_bytes: int = 0
-    """What the source would grow by if nothing had been forgotten."""
+    """What the source would grow by if nothing had been forgotten, but for what old versions hold."""
     archived_rows: int = 0
     deleted_rows: int = 0
     files_thinned: int = 0

@@ -109,7 +109,7 @@ class State:
         takes = [take for file in self.files.values() for take in file.takes]
         return Totals(
             hot_bytes=self.hot_bytes,
-            reclaimed_bytes=sum(take.freed for take in takes),
+            reclaimed_bytes=sum(take.freed for take in takes if not take.held),
             archived_rows=sum(len(take.rows) for take in takes if take.kind != "cells" and take.part),
             deleted_rows=sum(len(take.rows) for take in takes if take.kind != "cells" and not take.part),
             files_thinned=sum(bool(file.takes) for file in self.files.values()),

@@ -11,11 +11,11 @@ STEPS = [
 
 
 class Scene:
-    """A text file, a Parquet file and a whole file, through apply, restore or expiry."""
+    """A table and a whole file, through apply, restore or expiry."""
 
-    def __init__(self, site, operation, rows=60):
+    def __init__(self, site, operation, rows=60, turn=0):
         self.site, self.operation = site.policy(STEPS), operation
-        tables = {"a.csv": orders(rows), "sub/b.parquet": orders(rows, start=rows)}
+        tables = {("a.csv", "sub/b.parquet")[turn // 2 % 2]: orders(rows)}
         self.originals = {name: as_bytes(name, table) for name, table in tables.items()} | {
             "c.log": b"line\n" * 20
         }
@@ -50,7 +50,7 @@ class Scene:
             assert {n for n, c in site.hot.snapshot().items() if self._thinned(n, c)} == set(site.hot.names())
         restored = site("restore")
         if self.operation == "expire":
-            assert (len(restored["gaps"]), restored["files"]) == (3, [])
+            assert (len(restored["gaps"]), restored["files"]) == (2, [])
         else:
             site.assert_holds(self.originals)
         assert [

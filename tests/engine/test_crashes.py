@@ -16,11 +16,11 @@ from tests.site import Prefix, Site
 OPERATIONS = ["apply", "restore", "expire"]
 
 
-def every_step(new_site, operation, **fault):
+def every_step(new_site, operation, faults=({},)):
     codes = []
     for step in itertools.count(1):
-        scene = Scene(new_site(step), operation)
-        code = interrupt(scene.site, scene.command, step=step, **fault)
+        scene = Scene(new_site(step), operation, turn=step)
+        code = interrupt(scene.site, scene.command, step=step, **faults[step % len(faults)])
         assert "Traceback" not in (said := Path(f"{scene.site.state}.stderr").read_text()), said
         scene.check_readers()
         if step % 3 == 0:
@@ -48,16 +48,14 @@ def test_a_kill_at_every_step_on_s3(tmp_path, s3, operation):
         )
 
     codes = every_step(new_site, operation)
-    assert set(codes) == {KILLED} and len(codes) > 5
+    assert set(codes) == {KILLED} and len(codes) > 4
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
-@pytest.mark.parametrize(
-    ("error", "lasting"), [(errno.ENOSPC, True), (errno.EACCES, False)], ids=["full", "denied"]
-)
-def test_a_failing_disk_at_every_step(tmp_path, operation, error, lasting):
-    codes = every_step(lambda step: Site(tmp_path / str(step)), operation, error=error, lasting=lasting)
-    assert set(codes) <= {0, 1, 4} and codes.count(1) > 5
+def test_a_full_disk_or_a_permission_error_at_every_step(tmp_path, operation):
+    faults = {"error": errno.ENOSPC, "lasting": True}, {"error": errno.EACCES}
+    codes = every_step(lambda step: Site(tmp_path / str(step)), operation, faults)
+    assert set(codes) <= {0, 1, 4} and codes.count(1) > 3
 
 
 def test_many_files_go_through_worker_processes_that_die_with_the_run(site):

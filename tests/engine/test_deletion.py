@@ -98,6 +98,7 @@ def versions(prefix):
 def test_old_versions_are_pending_and_never_counted_as_reclaimed(versioned):
     result = versioned.policy("id % 5 = 0")("run")["bytes"]
     assert (result["reclaimed"], result["pending"]) == (0, result["before"])
+    assert versioned("status")["reclaimed_bytes"] == 0
     assert "old_versions: purge" in versioned.policy("id % 5 = 0", action="delete")("run", code=2)["error"]
     versioned.policy("false", source={"old_versions": "purge"}, delete_after="0s")("run")
     assert traces(versions(versioned.hot) | versions(versioned.cold)) == []

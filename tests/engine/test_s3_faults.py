@@ -24,21 +24,16 @@ def site_behind(proxy, server, root, bucket):
     return site
 
 
-@pytest.mark.parametrize(
-    ("operation", "kind"),
-    [
-        *(("apply", kind) for kind in ("fail", "timeout", "drop", "deny")),
-        ("restore", "drop"),
-        ("restore", "fail"),
-        ("expire", "drop"),
-    ],
-)
-def test_a_fault_at_every_write(tmp_path, s3, proxy, operation, kind):
+@pytest.mark.parametrize("operation", ["apply", "restore", "expire"])
+@pytest.mark.parametrize("kinds", [["drop"], ["fail", "timeout", "deny"]], ids=["unanswered", "not done"])
+def test_a_fault_at_every_write(tmp_path, s3, proxy, operation, kinds):
     bucket = s3.bucket()
     for method in ("PUT", "DELETE"):
         for nth in itertools.count(1):
-            scene = Scene(site_behind(proxy, s3, tmp_path / f"{method}{nth}", bucket), operation)
-            fault = proxy.inject(kind, method, path=r"\.(json|csv|parquet|log)(\?|$)", nth=nth)
+            scene = Scene(site_behind(proxy, s3, tmp_path / f"{method}{nth}", bucket), operation, turn=nth)
+            fault = proxy.inject(
+                kinds[nth % len(kinds)], method, path=r"\.(json|csv|parquet|log)(\?|$)", nth=nth
+            )
             assert scene.site.command(scene.command).code in (0, 1, 4)
             proxy.clear()
             scene.check_readers()

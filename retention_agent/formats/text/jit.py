@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from retention_agent.compiling import compile_cached
+
 Buffer = Any
 """An array when compiled, a memoryview when interpreted."""
 
@@ -35,13 +37,11 @@ def run(kernel: Callable[..., Any], steps: int, *args: Any) -> Any:
 
 @cache
 def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    from numba import njit
-
     for name, helper in kernel.__globals__.items():
         if name.startswith("_") and isfunction(helper):
             _register(helper)
     # Without numba's runtime, no reference is counted each time an array is handed to a helper.
-    return njit(cache=True, nogil=True, _nrt=False)(kernel)
+    return compile_cached(kernel, _nrt=False)
 
 
 @cache
