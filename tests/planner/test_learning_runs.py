@@ -134,6 +134,16 @@ def test_a_changed_question_is_said_and_still_guarded(change):
     assert said(decision, "The policy has changed") and decision.impact.kind == "certified"
 
 
+def test_a_refused_edit_leaves_the_baseline_as_it_was():
+    lake = Lake(waves(3000))
+    before = Memory.from_bytes(lake.run(policy(random(0.1), guard=KNN)).memory)
+    lake.add(waves(500, 1))
+    assert lake.run(policy(random(0.1), guard=KNN, target="c")).refusal is not None
+    after = Memory.from_bytes(lake.memory)
+    assert after.certificate == before.certificate is not None
+    assert (after.arrays["keys"] == before.arrays["keys"]).all()
+
+
 def test_memory_holds_no_text_or_value_of_a_row():
     table = waves(3000)
     towns = np.where(table["a"].to_numpy() > 0, "Secretville", "Hiddenham")

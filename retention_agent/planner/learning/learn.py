@@ -11,7 +11,7 @@ from retention_agent.planner.learning.baseline import with_baselines
 from retention_agent.planner.learning.chain import Chain, Fractions, Selection, remembered, step_key
 from retention_agent.planner.learning.exam import applied_chain
 from retention_agent.planner.learning.findings import find
-from retention_agent.planner.learning.guarded import Ruling, rule
+from retention_agent.planner.learning.guarded import rule
 from retention_agent.planner.learning.impact import describe
 from retention_agent.planner.learning.judge import OutsideJudge
 from retention_agent.planner.learning.layout import Layout, lay_out
@@ -42,7 +42,7 @@ def learn(policy: Policy, sample: Sample, memory: bytes | None) -> Decision:
         judge = OutsideJudge(problem.encoder, None, (), final=False)
         nothing = np.zeros_like(sample.hot)
         return Decision(sample.taken_by, nothing, sample.reserve, judge, notes=tuple(notes), memory=memory)
-    decision = _unguarded(problem, layout) if layout.truth is None else _guarded(rule(problem, layout))
+    decision = _unguarded(problem, layout) if layout.truth is None else _guarded(problem, layout)
     return replace(decision, notes=(*notes, *decision.notes))
 
 
@@ -66,23 +66,25 @@ def _unguarded(problem: Problem, layout: Layout) -> Decision:
     return replace(decision, notes=tuple(notes), memory=memory.to_bytes())
 
 
-def _guarded(ruling: Ruling) -> Decision:
+def _guarded(given: Problem, layout: Layout) -> Decision:
+    ruling = rule(given, layout)
     budget, chosen = ruling.budget, ruling.found.chosen
     exam, problem = budget.exam, budget.exam.problem
     sample, selecting = problem.sample, chosen.kept.key != exam.after_rules.key
     # Where `max` found nothing safe, the rows get another chance once there are more of them.
     final = ruling.refusal is None and (not ruling.stalled or _learned_anything(exam.chain))
-    decision, memory = _carry_out(exam.chain, exam.layout, chosen.fractions, final)
+    decision, memory = _carry_out(exam.chain, layout, chosen.fractions, final)
     left = sample.hot & (decision.taken_by == KEPT)
     impact = describe(budget, ruling.found, left)
-    if ruling.refusal is not None:
-        memory = replace(problem.memory, hot=problem.count())
+    if ruling.refusal is not None or not (decision.columns or (decision.taken_by != KEPT).any()):
+        # An edit that changed nothing must not cost the baseline, since it may well be taken back.
+        memory = replace(given.memory, hot=problem.count())
     elif selecting or exam.after_rules.key != exam.everything.key:
         if selecting:
             memory = replace(memory, spent=impact.loss_bound, slopes=budget.slopes)
-        if exam.layout.certified and memory.spent is not None:
+        if layout.certified and memory.spent is not None:
             memory = with_baselines(memory, exam, budget.baselines)
-        if exam.layout.certified and selecting and chosen.failure is None and not chosen.precedented:
+        if layout.certified and selecting and chosen.failure is None and not chosen.precedented:
             kept = 1 - sum(memory.forgotten.values()) / max(memory.judged, 1)
             if budget.certificate is None or kept < budget.certificate.kept:
                 memory = replace(memory, certificate=Certificate(budget.terms, kept, impact.loss_bound))
@@ -94,7 +96,7 @@ def _guarded(ruling: Ruling) -> Decision:
     return replace(
         decision,
         impact=impact,
-        vouched=exam.layout.certified and budget.guard.enforce and passed and ruling.refusal is None,
+        vouched=layout.certified and budget.guard.enforce and passed and ruling.refusal is None,
         refusal=ruling.refusal,
         notes=ruling.notes,
         memory=replace(memory, attempt=attempt).to_bytes(),
