@@ -238,7 +238,7 @@ def test_rows_without_a_label_stay():
 def test_a_policy_that_cannot_work_says_where(keys, where):
     table = with_column(with_column(waves(100), "one", ["x"] * 100), "none", [None] * 100)
     with pytest.raises(UsageError, match=f"policy.yaml:1: {where}: "):
-        Lake(table).run(policy(random(0.5), **keys))
+        Lake(table).run(policy({"selector": "coreset", "fraction": 0.5}, **keys))
 
 
 @pytest.mark.parametrize("rows", [3, 8, 30])

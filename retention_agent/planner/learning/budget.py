@@ -157,7 +157,7 @@ class Budget:
         if harmed is not None:
             assert exam.problem.target is not None
             return (
-                f"with {model}, the F1 of class {exam.problem.target.names[harmed[0]]!r} would fall by "
+                f"with {model}, the F1 of class {exam.problem.class_names[harmed[0]]!r} would fall by "
                 f"{points(harmed[1])}, and the limit is {points(MOST_F1_LOSS)}"
             )
         recent = exam.recent[exam.test]

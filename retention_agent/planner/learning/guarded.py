@@ -133,7 +133,7 @@ def _remarks(budget: Budget, found: Search, at_max: bool) -> list[str]:
             "`max` stops short of half, as the guard can't vouch for it: raise `limits.max_fraction`."
         )
     if at_max and exam.chain.spared:
-        rare = [problem.target.names[code] for code in exam.chain.spared]
+        rare = [problem.class_names[code] for code in exam.chain.spared]
         notes.append(f"Classes too rare to measure are kept whole: {_listed(rare)}.")
     if not exam.layout.certified:
         notes.append(

@@ -44,6 +44,7 @@ def describe(budget: Budget, found: Search, left: Mask) -> Impact:
         confidence=guard.confidence,
         reserve_rows=len(np.unique(exam.test)),
         sampled=exam.problem.sample.share < 1,
+        unlabelled=exam.problem.count(left & ~exam.y.known) / max(exam.problem.count(), 1),
         curve=_curve(budget, found, model),
         models=(*guarded, *_other_models(exam, chosen.kept)),
         classes=() if exam.y.regression else _classes(exam, before, after, left),
@@ -143,5 +144,5 @@ def _classes(exam: Exam, before: Floats, after: Floats, left: Mask) -> tuple[Cla
     tested = np.bincount(exam.truth.y.values, minlength=y.classes) > 0
     return tuple(
         ClassScore(name, shares[0][i], shares[1][i], *((f1[0][i], f1[1][i]) if tested[i] else (None, None)))
-        for i, name in enumerate(problem.target.names)
+        for i, name in enumerate(problem.class_names)
     )

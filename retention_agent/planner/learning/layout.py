@@ -44,7 +44,9 @@ def lay_out(problem: Problem) -> Layout:
     rows, held, weights = chosen.rows, chosen.held, chosen.weights
     if not certified:
         # Survivors of earlier runs are a biased sample: they may train a model but not test it.
-        fair = y.known & (~sample.seen | sample.eligible | rows if problem.forgotten else sample.hot)
+        # A rule's effect is only reported, and for that they are better than no figure.
+        strict = problem.forgotten and problem.steps and sample.eligible.any()
+        fair = y.known & (~sample.seen | sample.eligible | rows if strict else sample.hot)
         folds, weights = cross_folds(fair, usable, keys, times, problem.memory.salt), np.ones(len(keys))
         if not sample.seen.any():
             rows = held = np.zeros(len(keys), bool)

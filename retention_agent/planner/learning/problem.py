@@ -84,6 +84,15 @@ class Problem:
     def names(self) -> list[str]:
         return [feature.name for feature in self.x.features]
 
+    @cached_property
+    def class_names(self) -> tuple[str, ...]:
+        """Results are kept for good, so a policy that deletes rows names no label but true and false."""
+        names = tuple(self.target.names) if self.target else ()
+        deletes = self.policy.action == "delete" or self.policy.delete_after is not None
+        if deletes and not {name.lower() for name in names} <= {"true", "false", "0", "1"}:
+            return tuple(f"class {number}" for number in range(1, len(names) + 1))
+        return names
+
     def columns_but(self, left_out: Collection[str] = ()) -> Mask:
         return np.array([name not in left_out and name not in self.giveaways for name in self.names], bool)
 

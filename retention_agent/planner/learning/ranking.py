@@ -63,7 +63,10 @@ class Ranking:
             values[where] = part.values
             rejected[where] = False if part.rejected is None else part.rejected
         if prefers_fitted(problem, step):
-            values[~fitted] = np.interp(values[~fitted], (0, _EVEN_FROM, 1), (_FITTED_UNTIL, _EVEN_FROM, 1))
+            # By rank, or the reserve's labels would move the cut among the rows that models train on.
+            scored = ~fitted & ~np.isnan(values)
+            ranks = _percentiles(values[scored], problem.policy.seed)
+            values[scored] = np.interp(ranks, (0, _EVEN_FROM, 1), (_FITTED_UNTIL, _EVEN_FROM, 1))
         scores = replace(fit.rows, values=values, rejected=None if fit.rows.rejected is None else rejected)
         comparable = not step.model_copy(update={"fraction": None}).needs_target()
         comparable |= prefers_fitted(problem, step)
