@@ -16,7 +16,7 @@ from retention_agent.report.layout import Screen, heading, text, verbatim
 from retention_agent.report.terminal import render
 
 _MONTHS = 4
-_ROWS_A_MONTH = 15_000
+_ROWS_A_MONTH = 7_500
 _MARK = "# Made by `retention-agent demo`. The data is made up: no real machine is behind it.\n"
 _POLICY = """\
 version: 1

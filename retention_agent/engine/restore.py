@@ -23,7 +23,7 @@ from retention_agent.ledger.state import State
 from retention_agent.policy.globs import below, matcher
 from retention_agent.stores.base import ChangedError, ColdError
 
-DETACHED = "its owner has rewritten or deleted it; `restore --to DIR` writes its archived rows elsewhere"
+DETACHED = "it has been rewritten or deleted since; `restore --to DIR` writes its archived rows elsewhere"
 
 
 @dataclass(frozen=True)

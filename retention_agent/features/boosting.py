@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Examples = tuple[Matrix, Labels]
 
+_LEAST_GAIN = 5e-5
+"""On separable classes the loss creeps down for ever. A gain below this is no reason to go on."""
 _COLUMN_RANGES = re.compile(r"^feature_infos=(.*)$", re.MULTILINE)
 
 
@@ -115,7 +117,8 @@ def boost(
     checks = []
     if stop is not None and stop[1].known.any():
         checks = [_dataset(stop[0].rows(stop[1].known), stop[1].rows(stop[1].known), base, reference=train)]
-    callbacks: list[Any] = [lightgbm.early_stopping(growth.patience, verbose=False)] if checks else []
+    stopping = lightgbm.early_stopping(growth.patience, verbose=False, min_delta=_LEAST_GAIN)
+    callbacks: list[Any] = [stopping] if checks else []
     trees = lightgbm.train(options, train, growth.rounds, valid_sets=checks, callbacks=callbacks)
     return Boosted(base.classes, base.offset, base.scale, (*base.stages, trees))
 

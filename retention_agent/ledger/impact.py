@@ -54,6 +54,8 @@ class Impact:
     reserve_rows: int = 0
     sampled: bool = False
     """The models were fitted on a sample of the source."""
+    unlabelled: float = 0.0
+    """The share of rows that stay without a label, and that no point of the curve counts."""
     curve: tuple[CurvePoint, ...] = ()
     models: tuple[ModelScore, ...] = ()
     classes: tuple[ClassScore, ...] = ()

@@ -63,9 +63,9 @@ def summarise(policy: Policy, state: State, run: str, proposal: Proposal) -> Run
 
 
 def _with_bytes(impact: Impact, size: int) -> Impact:
-    return replace(
-        impact, curve=tuple(replace(point, bytes=round(size * point.kept)) for point in impact.curve)
-    )
+    labelled = size * (1 - impact.unlabelled)
+    curve = (replace(point, bytes=round(size - labelled * (1 - point.kept))) for point in impact.curve)
+    return replace(impact, curve=tuple(curve))
 
 
 def spared(policy: Policy, decision: Decision | None) -> bool:

@@ -109,3 +109,10 @@ def test_deleting_in_a_versioned_bucket_purges_the_old_version(versioned):
     left = versions(versioned.hot)
     assert (result["pending"], result["reclaimed"]) == (0, result["before"] - sum(map(len, left.values())))
     assert traces(left | versions(versioned.cold) | on_disk(versioned)) == []
+
+
+def test_a_deleted_class_leaves_no_label(site):
+    table = orders(600)
+    site.hot.write("a.csv", table.append_column("kind", pa.array([SECRET, "a", "b"] * 200)))
+    result = site.policy("id % 3 = 0", target="kind", action="delete")("run")
+    assert (len(result["impact"]["classes"]), traces(on_disk(site))) == (3, [])

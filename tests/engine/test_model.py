@@ -25,7 +25,8 @@ class World:
         self.site, self.random, self.next_id, self.log = site, random.Random(seed), 0, []
         self.files = {}
         """By path, the rows that a restore must give."""
-        self.detached = False
+        self.detached, self.removed = False, set()
+        """What was archived from a file that is since rewritten or deleted is restored only elsewhere."""
         self.edit_policy()
         self.create()
 
@@ -91,7 +92,7 @@ class World:
             if self.keys["protect"]:
                 assert all(left.get(id, "gone") == noise for id, noise in rows if id % 10 == 0)
             if self.keys["action"] == "delete":
-                self.detached |= name not in after
+                self.removed |= {name} - after.keys()
                 gone = {id for id, _ in rows} - left.keys()
                 blanked = {id for id, noise in rows if noise is not None and left.get(id) is None}
                 self.files[name] = [
@@ -112,11 +113,10 @@ class World:
         runs = [past["run"] for past in self.site("report")["history"]]
         some = ["--run", self.random.choice(runs)] if runs and self.random.random() < 0.5 else []
         answer = self.site.command("restore", "--hold", "0s", *some, "--json")
-        assert answer.code == 0 or (answer.code == 4 and self.detached), answer.out
+        assert answer.code == 0 or (answer.code == 4 and (self.detached or self.removed)), answer.out
         if not some:
-            assert self.hot() == {
-                name: rows for name, rows in self.files.items() if rows or name in self.hot()
-            }
+            in_place = {name: rows for name, rows in self.files.items() if name not in self.removed}
+            assert self.hot() == {name: rows for name, rows in in_place.items() if rows or name in self.hot()}
 
     def lose_state(self):
         self.site.lose_state()
