@@ -5,9 +5,7 @@ LightGBM is imported on first use and takes its thread count from `OMP_NUM_THREA
 
 from __future__ import annotations
 
-import json
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +19,6 @@ Examples = tuple[Matrix, Labels]
 
 _LEAST_GAIN = 5e-5
 """On separable classes the loss creeps down for ever. A gain below this is no reason to go on."""
-_COLUMN_RANGES = re.compile(r"^feature_infos=(.*)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -42,23 +39,19 @@ class Growth:
 
 @dataclass(frozen=True, eq=False)
 class Boosted:
-    """A fitted model: a constant, plus the trees of each fit that continued from it."""
+    """A fitted model: a constant, plus trees unless there was nothing to learn from."""
 
     classes: int
     """0 for regression."""
     offset: tuple[float, ...]
     scale: float = 1.0
-    stages: tuple[lightgbm.Booster, ...] = ()
-
-    @property
-    def rounds(self) -> int:
-        return sum(stage.current_iteration() for stage in self.stages)
+    trees: lightgbm.Booster | None = None
 
     def margins(self, x: Matrix) -> Floats:
         """Values or log odds, in one column for regression and two classes, else one a class."""
         total = np.tile(np.array(self.offset), (len(x), 1))
-        for stage in self.stages if len(x) else ():
-            total += self.scale * np.reshape(stage.predict(x.values, raw_score=True), total.shape)
+        if self.trees is not None and len(x):
+            total += self.scale * np.reshape(self.trees.predict(x.values, raw_score=True), total.shape)
         return total
 
     def predict(self, x: Matrix) -> Floats:
@@ -73,24 +66,10 @@ class Boosted:
 
     def leaves(self, x: Matrix, rounds: int) -> Ints:
         """The leaf that each row reaches in each tree of the first rounds: (rows, trees)."""
-        if not self.stages or not len(x):
+        if self.trees is None or not len(x):
             return np.zeros((len(x), 0), np.intp)
-        found = self.stages[0].predict(x.values, pred_leaf=True, num_iteration=rounds)
+        found = self.trees.predict(x.values, pred_leaf=True, num_iteration=rounds)
         return np.reshape(found, (len(x), -1))
-
-    def to_text(self) -> str:
-        stages = [_without_ranges(stage.model_to_string()) for stage in self.stages]
-        return json.dumps(
-            {"classes": self.classes, "offset": self.offset, "scale": self.scale, "stages": stages}
-        )
-
-    @classmethod
-    def from_text(cls, text: str) -> Boosted:
-        import lightgbm
-
-        saved = json.loads(text)
-        stages = tuple(lightgbm.Booster(model_str=stage) for stage in saved["stages"])
-        return cls(saved["classes"], tuple(saved["offset"]), saved["scale"], stages)
 
 
 def boost(
@@ -99,38 +78,36 @@ def boost(
     *,
     stop: Examples | None = None,
     seed: int = 0,
-    start: Boosted | None = None,
     growth: Growth = Growth(),
-    weights: Floats | None = None,
 ) -> Boosted:
-    """Fit on the labelled rows, adding trees to `start` until the loss on `stop` no longer falls."""
+    """Fit on the labelled rows, adding trees until the loss on `stop` no longer falls."""
     import lightgbm
 
     known = y.known
     if not known.all():
-        x, y, weights = x.rows(known), y.rows(known), None if weights is None else weights[known]
-    base = start or _constant(y, weights)
+        x, y = x.rows(known), y.rows(known)
+    base = _constant(y)
     if len(x) < 2 or not x.features or y.classes == 1:
         return base
     options = _options(y, growth, seed)
-    train = _dataset(x, y, base, weight=weights, params=options)
+    train = _dataset(x, y, base, params=options)
     checks = []
     if stop is not None and stop[1].known.any():
         checks = [_dataset(stop[0].rows(stop[1].known), stop[1].rows(stop[1].known), base, reference=train)]
     stopping = lightgbm.early_stopping(growth.patience, verbose=False, min_delta=_LEAST_GAIN)
     callbacks: list[Any] = [stopping] if checks else []
     trees = lightgbm.train(options, train, growth.rounds, valid_sets=checks, callbacks=callbacks)
-    return Boosted(base.classes, base.offset, base.scale, (*base.stages, trees))
+    return replace(base, trees=trees)
 
 
-def _constant(y: Labels, weights: Floats | None) -> Boosted:
+def _constant(y: Labels) -> Boosted:
     if y.regression:
         if not len(y.values):
             return Boosted(0, (0.0,))
         values = y.values.astype(np.float64)
-        return Boosted(0, (float(np.average(values, weights=weights)),), float(values.std()) or 1.0)
+        return Boosted(0, (float(values.mean()),), float(values.std()) or 1.0)
     # Half a row for each class keeps an absent one finite, and with it the log loss.
-    counts = np.bincount(y.values, weights, minlength=y.classes) + 0.5
+    counts = np.bincount(y.values, minlength=y.classes) + 0.5
     prior = np.log(counts[1:] / counts[0] if y.classes == 2 else counts / counts.sum())
     return Boosted(y.classes, tuple(prior.tolist()))
 
@@ -168,8 +145,3 @@ def _options(y: Labels, growth: Growth, seed: int) -> dict[str, Any]:
     # A tiny class has almost no curvature, and an unbounded Newton step on it wrecks the model.
     options |= {"objective": "binary", "max_delta_step": 2.0}
     return options if y.classes == 2 else options | {"objective": "multiclass", "num_class": y.classes}
-
-
-def _without_ranges(model: str) -> str:
-    """Drop each column's least and greatest value: they are values of rows that may be deleted."""
-    return _COLUMN_RANGES.sub(lambda line: "feature_infos=" + re.sub(r"\S+", "none", line[1]), model, count=1)

@@ -1,11 +1,10 @@
-"""Tables to matrices. An encoder is fitted on a sample, stored as JSON, and applied to any later rows."""
+"""Tables to matrices. An encoder is fitted on a sample and applied to any later rows."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ from blake3 import blake3
 
 from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import LIMIT, Feature, Floats, Matrix
-from retention_agent.features.values import Column, lengths, numbers, reading, stable_hash, words
+from retention_agent.features.values import Column, lengths, numbers, reading, words
 
 __all__ = ["Encoder", "LabelEncoder"]
 
@@ -39,7 +38,7 @@ class _Coding:
                 return np.clip((numbers(column) - self.origin) / self.unit, -LIMIT, LIMIT)
         found = words(column)
         code = {word: position for position, word in enumerate(self.vocabulary)}
-        codes = [code.get(stable_hash(word), len(code)) for word in found.distinct.to_pylist()]
+        codes = [code.get(word, len(code)) for word in found.distinct.to_pylist()]
         return found.spread(np.array(codes, float), np.nan)
 
 
@@ -80,18 +79,6 @@ class Encoder:
             values[:, start : start + 16] = block.T
         return Matrix(values, self.features)
 
-    def to_json(self) -> str:
-        return json.dumps([asdict(coding) for coding in self.codings])
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Encoder:
-        return cls(
-            tuple(
-                _Coding(Feature(**item["feature"]), tuple(item["vocabulary"]), item["origin"], item["unit"])
-                for item in json.loads(text)
-            )
-        )
-
 
 def _fit_column(name: str, column: Column) -> _Coding | None:
     if pa.types.is_null(column.type):
@@ -123,7 +110,7 @@ def _is_key(finite: Floats) -> bool:
 
 
 def _origin_and_unit(finite: Floats) -> tuple[float, float]:
-    """0 and 1, unless float32 would blur or overflow the values. Both are round, so neither is a row's."""
+    """0 and 1, unless float32 would blur or overflow the values."""
     some = finite[:: max(1, len(finite) // 10_000)]
     if not some.any():
         return 0.0, 1.0
@@ -145,7 +132,7 @@ def _fit_category(name: str, column: Column) -> _Coding | None:
     common = np.flatnonzero(counts > (distinct > _FEW))
     common = common[np.argsort(-counts[common], kind="stable")[:MOST_LEVELS]]
     # In the order of their text, as pandas and scikit-learn code them, so our trees split as users' do.
-    vocabulary = tuple(stable_hash(word) for word in sorted(found.distinct[int(i)].as_py() for i in common))
+    vocabulary = tuple(sorted(found.distinct[int(i)].as_py() for i in common))
     prose = np.average(lengths(found.distinct), weights=counts) > 50
     forgettable = not prose and distinct <= MOST_LEVELS
     return _Coding(

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,9 +19,13 @@ _MOST_NUMBERED_CLASSES = 30
 class LabelEncoder:
     task: Task
     reading: Reading
-    hashes: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
-    """The classes in the order of their codes. They are not stored: see `named`."""
+    """The classes in the order of their codes."""
+
+    @property
+    def hashes(self) -> tuple[str, ...]:
+        """What stands for the classes in the guard's record, which holds no row's text."""
+        return tuple(map(stable_hash, self.names))
 
     @classmethod
     def fit(cls, column: Column, task: Task | None = None) -> LabelEncoder:
@@ -44,8 +47,7 @@ class LabelEncoder:
             raise UsageError(
                 f"the target has {len(used):,} classes, above the limit of {MOST_CLASSES:,}: {advice}"
             )
-        ordered = tuple(sorted(used) if kind == "text" else used)
-        return cls(task, kind, tuple(map(stable_hash, ordered)), ordered)
+        return cls(task, kind, tuple(sorted(used) if kind == "text" else used))
 
     def transform(self, column: Column) -> Labels:
         """A class that the fit did not see counts as no label, so its rows stay."""
@@ -53,23 +55,9 @@ class LabelEncoder:
             values = numbers(column)
             return Labels(np.where(np.isfinite(values), values, np.nan))
         codes, names = _classes(column, self.reading)
-        code = {word: position for position, word in enumerate(self.hashes)}
-        known = np.array([*(code.get(stable_hash(name), -1) for name in names), -1], np.int32)
+        code = {word: position for position, word in enumerate(self.names)}
+        known = np.array([*(code.get(name, -1) for name in names), -1], np.int32)
         return Labels(known[codes], max(1, len(code)))
-
-    def named(self, column: Column) -> LabelEncoder:
-        """A stored encoder, with the names of those of its classes that occur in `column`."""
-        found = {stable_hash(name): name for name in _classes(column, self.reading)[1]} if self.hashes else {}
-        return replace(self, names=tuple(map(found.get, self.hashes, self.names)))
-
-    def to_json(self) -> str:
-        return json.dumps({"task": self.task, "reading": self.reading, "hashes": self.hashes})
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> LabelEncoder:
-        stored = json.loads(text)
-        names = tuple(f"class {code}" for code in range(len(stored["hashes"])))
-        return cls(stored["task"], stored["reading"], tuple(stored["hashes"]), names)
 
 
 def _infer_task(column: Column, kind: Reading) -> Task:

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from retention_agent.features.boosting import Boosted, Growth, boost
+from retention_agent.features.boosting import Growth, boost
 from retention_agent.features.matrix import Feature, Labels, Matrix
 
 QUICK = Growth(rounds=30, leaves=15, rate=0.3)
@@ -33,22 +33,13 @@ def test_it_learns_a_target_that_float32_would_flatten():
 def test_it_stops_early_on_noise():
     x, y = table(600, 2)
     noise = Labels(np.random.default_rng(5).permutation(y.values), 2)
-    assert boost(x, noise, stop=table(300, 2, seed=1)).rounds < 20
+    assert boost(x, noise, stop=table(300, 2, seed=1)).trees.current_iteration() < 20
 
 
 def test_an_absent_class_is_unlikely_but_possible():
     x, y = table(600, 3)
     absent = boost(x.rows(y.values < 2), y.rows(y.values < 2), growth=QUICK).predict(x)[:, 2]
     assert 0 < absent.min() <= absent.max() < 0.01
-
-
-@pytest.mark.parametrize("classes", [0, 2, 3])
-def test_continuing_equals_one_longer_fit(classes):
-    x, y = table(600, classes)
-    half = Growth(rounds=3, leaves=7)
-    twice = boost(x, y, start=boost(x, y, growth=half), growth=half)
-    assert twice.rounds == 6
-    assert np.allclose(twice.predict(x), boost(x, y, growth=Growth(rounds=6, leaves=7)).predict(x), atol=1e-2)
 
 
 @pytest.mark.parametrize("classes", [0, 1, 2, 3])
@@ -69,21 +60,15 @@ def test_rows_without_a_label_are_left_out():
     x, y = table(300, 2)
     partly = Labels(np.where(np.arange(300) < 200, y.values, -1), 2)
     same = boost(x.rows(slice(200)), y.rows(slice(200)), growth=QUICK)
-    assert boost(x, partly, growth=QUICK).to_text() == same.to_text()
+    model = boost(x, partly, growth=QUICK)
+    assert (model.offset, model.trees.model_to_string()) == (same.offset, same.trees.model_to_string())
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
-def test_text_and_pickle_keep_the_predictions(classes):
+def test_pickle_keeps_the_predictions(classes):
     x, y = table(300, classes)
-    model = boost(x, y, start=boost(x, y, growth=QUICK), stop=table(100, classes, seed=1), growth=QUICK)
-    for copy in Boosted.from_text(model.to_text()), pickle.loads(pickle.dumps(model)):
-        assert np.array_equal(copy.predict(x), model.predict(x))
-
-
-def test_the_text_holds_no_extreme_value_of_a_column():
-    x, y = table(300, 2)
-    x.values[0, 0] = 987654321
-    assert "987654321" not in boost(x, y, growth=QUICK).to_text()
+    model = boost(x, y, stop=table(100, classes, seed=1), growth=QUICK)
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(x), model.predict(x))
 
 
 def test_rows_in_one_leaf_get_one_prediction():

@@ -80,12 +80,8 @@ def test_unseen_categories_absent_columns_and_empty_tables():
     assert len(Encoder.fit(messy().slice(0, 0)).transform(messy())) == 400
 
 
-def test_stored_encoders_hold_no_text():
-    table = messy()
-    fitted, labels = Encoder.fit(table), LabelEncoder.fit(table["label"])
-    assert not any(word in fitted.to_json() + labels.to_json() for word in ("green", "town 1", "rare"))
-    assert Encoder.from_json(fitted.to_json()) == fitted
-    assert LabelEncoder.from_json(labels.to_json()).named(table["label"]) == labels
+def test_an_unseen_class_is_no_label():
+    labels = LabelEncoder.fit(messy()["label"])
     assert labels.transform(pa.array(["up", "new", None])).values.tolist() == [3, -1, -1]
 
 
