@@ -1,5 +1,6 @@
 """Each command's result as terminal text."""
 
+from datetime import UTC, datetime
 from functools import singledispatch
 
 from retention_agent.ledger.impact import Impact
@@ -107,7 +108,8 @@ def _impact(impact: Impact | None) -> list[tuple[str, object]]:
 
 @render.register
 def _restore(result: RestoreResult) -> Screen:
-    what = f"{plural(sum(file.rows for file in result.files), 'row')} in {plural(len(result.files), 'file')}"
+    count, files = sum(file.rows for file in result.files), plural(len(result.files), "file")
+    what = f"{plural(count, 'row')} in {files}" if count else files
     where = f" under {result.to}" if result.to else ""
     said = {
         "restored": f"Restored {what}{where}.",
@@ -119,22 +121,26 @@ def _restore(result: RestoreResult) -> Screen:
         f"{result.policy}: {said[result.status]}", "bold green" if result.status == "restored" else "bold"
     )
     if result.files:
+        headers = ["File", "Rows", "To read" if result.status == "planned" else "Size"]
+        headers += ["Columns"] if any(file.columns for file in result.files) else []
         rows = [
-            (f.path, f"{f.rows:,}", size(f.bytes), ", ".join(f.columns)) for f in result.files[:_ROWS_SHOWN]
+            (f.path, f"{f.rows:,}" if f.rows else None, size(f.bytes), ", ".join(f.columns))[: len(headers)]
+            for f in result.files[:_ROWS_SHOWN]
         ]
-        columns = "Columns" if any(file.columns for file in result.files) else ""
-        yield table(
-            ("File", "Rows", "To read" if result.status == "planned" else "Size", columns),
-            rows,
-            numeric=(1, 2),
-        )
+        yield table(headers, rows, numeric=(1, 2))
     if len(result.files) > _ROWS_SHOWN:
         yield text(f"  and {len(result.files) - _ROWS_SHOWN:,} more; --json lists them", "dim")
     if result.files and result.hold_until and result.status != "planned":
-        until = "for good" if result.hold_until.year == 9999 else f"until {moment(result.hold_until)}"
-        yield text(f"They are on hold {until}: no run takes from them.")
+        yield text(_hold(result.hold_until))
     yield from skipped(result.gaps, title="Gaps")
     yield from skipped(result.skipped)
+
+
+def _hold(until: datetime) -> str:
+    if until <= datetime.now(UTC):
+        return "Nothing is on hold: the next run may take the same data again."
+    end = "for good" if until.year == 9999 else f"until {moment(until)}"
+    return f"Restored files are on hold {end}, so runs skip them."
 
 
 @render.register

@@ -130,15 +130,15 @@ def _remarks(budget: Budget, found: Search, at_max: bool) -> list[str]:
         notes.append(f"`max` {verb}: if {fraction:.1%} were forgotten, {found.stopped_by.failure}.")
     if found.capped:
         notes.append(
-            "`max` stops short of half, as the guard can't vouch for it: raise `limits.max_fraction`."
+            "`max` stops short of half, as the guard can't vouch for more. Raise `limits.max_fraction`."
         )
     if at_max and exam.chain.spared:
         rare = [problem.class_names[code] for code in exam.chain.spared]
         notes.append(f"Classes too rare to measure are kept whole: {_listed(rare)}.")
     if not exam.layout.certified:
         notes.append(
-            "The loss is an estimate by cross-validation. A bound takes a reserve of at least "
-            f"{rows_to_certify(budget.guard.max_loss):,} different rows, a fifth of the new ones."
+            "The loss is an estimate by cross-validation. To certify a bound, the guard sets a fifth of the "
+            f"new rows aside, and needs {rows_to_certify(budget.guard.max_loss):,} different ones there."
         )
     if problem.sample.share < 1:
         notes.append(
