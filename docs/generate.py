@@ -185,7 +185,8 @@ def _steps(names: typing.Iterable[str], schema: dict[str, Any]) -> Lines:
         yield from (f"### `{name}`", "", *_paragraphs(step.__doc__))
         if issubclass(step, Selector):
             plain = step.model_construct(selector=name)
-            needs = ["`target`"] * plain.needs_target() + ["`fraction`"] * (not plain.has_rule())
+            undecided = plain.fraction is None and not plain.has_rule()
+            needs = ["`target`"] * plain.needs_target() + ["`fraction`"] * undecided
             yield from (f"Needs {' and '.join(needs)}.", "") if needs else ()
         yield from _keys(step, schema, leave=("selector", "fraction"))
 

@@ -1,4 +1,4 @@
-"""AnchorGraph label inference (Liu, He and Chang 2010): rows learn their labels through a few anchors."""
+"""AnchorGraph label inference (Liu et al. 2010): rows learn their labels through a few anchors."""
 
 from __future__ import annotations
 

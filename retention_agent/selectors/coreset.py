@@ -31,6 +31,7 @@ class Coreset(Selector):
 
     A student model is refitted on a growing set of rows, and each round adds those on which a
     cross-fitted teacher does better. A row's score is the share of rows drawn before it.
+    `fraction` defaults to `max`.
     """
 
     supervised: ClassVar[bool] = True

@@ -1,4 +1,4 @@
-"""Selection inside a neural network as it trains, after Kordos 2016."""
+"""Selection inside a neural network as it trains."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal

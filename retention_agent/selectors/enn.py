@@ -31,7 +31,7 @@ class Enn(Selector):
     attribute_weights: bool = False
     """Stretch each column by how much it says about the target, so that useless ones count for little."""
     exact: bool = False
-    """Find the true neighbours in large tables too. By default the search settles for about 99% of them."""
+    """Find the true neighbours in large tables too. By default the search settles for about 99.5% of them."""
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         y = self.labelled(y)

@@ -1,4 +1,4 @@
-"""Evolutionary selection of rows and columns, after Kordos and Łapa 2018, and García et al. 2008."""
+"""Evolutionary selection of rows and columns."""
 
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal, Self

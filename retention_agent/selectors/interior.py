@@ -29,7 +29,7 @@ class Interior(Selector):
     spare: Share = 0.1
     """The share of interior rows that stay, at random, so that no region is left empty."""
     exact: bool = False
-    """Find the true neighbours in large tables too. By default the search settles for about 99% of them."""
+    """Find the true neighbours in large tables too. By default the search settles for about 99.5% of them."""
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         y = self.labelled(y)

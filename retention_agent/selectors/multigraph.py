@@ -1,4 +1,4 @@
-"""Random Multi-Graphs (Zhang et al. 2017): semi-supervised voting for wide data with few labels."""
+"""Random Multi-Graphs: semi-supervised voting for wide data with few labels."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
