@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from retention_agent.features.boosting import Examples, boost
+from retention_agent.features.boosting import Examples, Growth, boost
 from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Labels, Matrix
 from retention_agent.features.neighbours import Neighbours
@@ -23,7 +23,9 @@ def fit_predict(model: str, train: Examples, tuning: Examples, test: Matrix, see
     if len(x) < 2 or not x.features or y.values.min() == y.values.max():
         return np.repeat(constant_guess(y)[None], len(test), axis=0)
     if model == "gbm":
-        return boost(x, y, stop=tuning, seed=seed).predict(test)
+        # A table too small to spare rows to stop on gets LightGBM's usual number of rounds.
+        growth = Growth() if len(tuning[0]) else Growth(rounds=100)
+        return boost(x, y, stop=tuning, seed=seed, growth=growth).predict(test)
     dense = Dense.fit(x)
     points, queries = dense.transform(x), dense.transform(test)
     if model == "knn":

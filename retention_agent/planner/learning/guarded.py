@@ -40,7 +40,9 @@ def rule(problem: Problem, layout: Layout) -> Ruling:
             "or use rules"
         )
     elif found.chosen.failure is not None:
-        objection = f"{found.chosen.failure}. Forget less, use `fraction: max`, or raise `guard.max_loss`"
+        # The limit on a class's F1 is not a setting.
+        way = "set `guard.enforce: false`" if "F1" in found.chosen.failure else "raise `guard.max_loss`"
+        objection = f"{found.chosen.failure}. Forget less, use `fraction: max`, or {way}"
     if waiting is not None:
         wait = (
             "this policy failed on nearly the same data before, and repeated tries would pass by luck. "
