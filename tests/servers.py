@@ -22,6 +22,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import psutil
 import pytest
 
 HOST = "127.0.0.1"
@@ -109,6 +110,11 @@ def _becomes_ready(process, server, port):
     return False
 
 
+def _spins(name, process):
+    """Now and then SeaweedFS starts with a thread in a busy loop, which takes a core from the tests."""
+    return name == "seaweedfs" and psutil.Process(process.pid).cpu_percent(interval=1) > 35
+
+
 @contextmanager
 def running(name):
     """Start `seaweedfs`, `minio` or `moto`, and put dummy keys into the environment."""
@@ -116,7 +122,7 @@ def running(name):
     for variable in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
         os.environ.pop(variable, None)
     # Another process can take a port between the choice and the start.
-    for _ in range(3):
+    for tries_left in (2, 1, 0):
         with tempfile.TemporaryDirectory(prefix=f"{name}-", ignore_cleanup_errors=True) as folder:
             ports, log = _free_ports(4), Path(folder, "log")
             with log.open("wb") as output:
@@ -129,7 +135,7 @@ def running(name):
                 )
             try:
                 server = Server(name, f"http://{HOST}:{ports[0]}")
-                if _becomes_ready(process, server, ports[0]):
+                if _becomes_ready(process, server, ports[0]) and not (tries_left and _spins(name, process)):
                     yield server
                     return
                 tail = log.read_text(errors="replace")[-2000:]
