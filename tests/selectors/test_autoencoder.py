@@ -67,7 +67,7 @@ def test_forms_without_a_rule_ask_for_a_fraction(options):
 @pytest.mark.parametrize("name", ["autoencoder", "embedded"])
 def test_without_torch_it_says_what_to_install(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(UsageError, match=r"retention-agent\[neural\]"):
+    with pytest.raises(UsageError, match="the extra `neural`"):
         fit(name, *ring(20)[:2])
 
 

@@ -26,7 +26,7 @@ def import_torch(selector: str) -> Any:
     except ImportError as error:
         raise UsageError(
             f"the selector {selector} needs PyTorch ({error}): install the extra `neural`, "
-            "as in pip install 'retention-agent[neural]'"
+            "or run: pip install torch"
         ) from error
     return torch
 
