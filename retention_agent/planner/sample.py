@@ -46,7 +46,7 @@ class Sample:
 
 
 Judge = Callable[[pa.Table, Steps, int], tuple[Steps, Mask]]
-"""Eligible rows outside the sample, their `taken_by` so far and a seed -> `taken_by`, and which are judged."""
+"""From unsampled rows, their `taken_by` so far and a seed: their `taken_by`, and which are judged."""
 
 
 @dataclass(frozen=True)
