@@ -62,10 +62,12 @@ def test_it_draws_what_the_staying_rows_do_not_teach():
     x, _, clean = table(2)
     left = x.values[:, 0] < 0
     staying = left & (np.arange(ROWS) % 3 > 0)
-    scores = Coreset(fraction=0.92).fit(x, Labels(clean, 2), Context(staying=staying)).rows.values
-    assert (scores[staying] == 0).all()
-    drawn = ~staying & (scores < 0.05)
-    assert left[drawn].mean() < 0.7 * left[~staying].mean()
+    shares = []
+    for seed in range(4):
+        scores = Coreset(fraction=0.92).fit(x, Labels(clean, 2), Context(seed, staying=staying)).rows.values
+        assert (scores[staying] == 0).all()
+        shares.append(left[~staying & (scores < 0.05)].mean())
+    assert np.mean(shares) < 0.7 * left[~staying].mean()
 
 
 def test_a_rare_class_is_among_the_first_rows():

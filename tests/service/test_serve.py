@@ -110,6 +110,8 @@ def test_arriving_files_are_indexed_and_own_writes_are_not(served):
     until(finished, "the run")
     assert (1, 7) in priorities
     assert site.hot.names() == [f"day={i}/a.csv" for i in range(4)]
+    # watchdog holds a move back for half a second, and would date the run's own by the writes below.
+    time.sleep(2)
     for name in (".hidden.csv", "_SUCCESS"):
         site.hot.write(name, b"")
     time.sleep(3)
