@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 
 Examples = tuple[Matrix, Labels]
 
-_LEAST_GAIN = 5e-5
-"""On separable classes the loss creeps down for ever. A gain below this is no reason to go on."""
-
 
 @dataclass(frozen=True)
 class Growth:
@@ -28,6 +25,8 @@ class Growth:
     rounds: int = 600
     """The most boosting rounds; all of them are used when there are no rows to stop on."""
     patience: int = 20
+    least_gain: float = 5e-5
+    """On separable classes the loss creeps down for ever. A gain below this is no reason to go on."""
     leaves: int = 63
     rate: float = 0.1
     leaf_rows: int = 20
@@ -94,7 +93,7 @@ def boost(
     checks = []
     if stop is not None and stop[1].known.any():
         checks = [_dataset(stop[0].rows(stop[1].known), stop[1].rows(stop[1].known), base, reference=train)]
-    stopping = lightgbm.early_stopping(growth.patience, verbose=False, min_delta=_LEAST_GAIN)
+    stopping = lightgbm.early_stopping(growth.patience, verbose=False, min_delta=growth.least_gain)
     callbacks: list[Any] = [stopping] if checks else []
     trees = lightgbm.train(options, train, growth.rounds, valid_sets=checks, callbacks=callbacks)
     return replace(base, trees=trees)

@@ -1,6 +1,6 @@
 """The coreset's rounds: fit a student on the rows drawn so far, then draw what it has yet to learn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from retention_agent.selectors.decide import rank_within
 from retention_agent.selectors.teaching import opinions
 
 _STUDENT = Growth(rounds=200, rate=0.2, patience=8)
+_MANY_STAYING = 0.05
 _STOP_ROWS = 2_000
 _LEAST_STEP = 10
 _FINE_UNTIL = 0.12
@@ -40,13 +41,15 @@ class Drawing:
         goal = int(np.ceil(last * total))
         stop = subsample(len(kept), _STOP_ROWS, self.seed)
         order = self._lucky(kept, opening(total))
+        # Where many rows stay, most of the loss is gone at the start, and all that is left is small gains.
+        growth = replace(_STUDENT, least_gain=0.0) if staying.mean() > _MANY_STAYING else _STUDENT
         witness = None
         while True:
             kept[order] = True
             done = len(order) >= goal or (witness is not None and kept.sum() > self.most_rows)
             if done and witness is not None and len(order) > _FINE_UNTIL * total:
                 return order, witness
-            student = self._student(np.flatnonzero(kept), stop)
+            student = self._student(np.flatnonzero(kept), stop, growth)
             if witness is None or len(order) <= _WITNESS_AT * total:
                 witness = student
             if done:
@@ -72,10 +75,10 @@ class Drawing:
         rows = np.flatnonzero(~kept & (self.luck <= share))
         return rows[np.argsort(self.luck[rows], kind="stable")]
 
-    def _student(self, rows: Ints, stop: Ints) -> Boosted:
+    def _student(self, rows: Ints, stop: Ints, growth: Growth) -> Boosted:
         x, y, rows = self.x, self.y, rows[subsample(len(rows), self.most_rows, self.seed)]
         return boost(
-            x.rows(rows), y.rows(rows), stop=(x.rows(stop), y.rows(stop)), seed=self.seed, growth=_STUDENT
+            x.rows(rows), y.rows(rows), stop=(x.rows(stop), y.rows(stop)), seed=self.seed, growth=growth
         )
 
     def _worthiest(self, student: Boosted, kept: Mask, count: int, random: np.random.Generator) -> Ints:
