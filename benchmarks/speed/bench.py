@@ -68,12 +68,18 @@ def _flights() -> pa.Table:
 
 
 def flights_batch(number: int, rows: int) -> pa.Table:
-    """Real flights, with each copy a year later and its departures jittered, so that rows don't repeat."""
+    """Real flights, with each copy a year later and its departures jittered, so that rows don't repeat.
+
+    Flights of one day with a similar delay swap labels, or a model would learn a label from its copies.
+    """
     table, random = _flights().slice(0, rows), np.random.default_rng(number)
     jitter = random.integers(-2, 3, len(table))
     changed = {name: table[name].to_numpy() + jitter for name in ("dep_time", "dep_delay")}
     changed["year"] = table["year"].to_numpy() + number
     changed["time_hour"] = table["time_hour"].to_numpy() + np.timedelta64(365 * number, "D")
+    alike = (table["dep_delay"].to_numpy() // 5, table["day"].to_numpy(), table["month"].to_numpy())
+    changed["late"] = late = table["late"].to_numpy().copy()
+    late[np.lexsort(alike)] = late[np.lexsort((random.random(len(table)), *alike))]
     for name, values in changed.items():
         column = pa.array(values, table[name].type, from_pandas=True)
         table = table.set_column(table.column_names.index(name), name, column)

@@ -10,6 +10,7 @@ from pyroaring import BitMap
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.workspace import Job
 from retention_agent.formats import rowset
+from retention_agent.formats.base import BATCH_BYTES
 from retention_agent.formats.registry import get_format
 from retention_agent.stores.base import ChangedError
 
@@ -56,3 +57,28 @@ def read_rows(
             if position >= file.rows:
                 return
     raise ChangedError("changed while it was being read")
+
+
+def regrouped(batches: Iterator[tuple[Ids, pa.Table]], rows: int) -> Iterator[tuple[Ids, pa.Table]]:
+    """The same rows in batches of this many, or fewer where their values are long."""
+    held: list[tuple[Ids, pa.Table]] = []
+    count = size = 0
+    for ids, table in batches:
+        row_bytes = table.nbytes // len(ids)
+        while len(ids):
+            room = min(rows - count, len(ids))
+            held.append((ids[:room], table.slice(0, room)))
+            ids, table, count, size = ids[room:], table.slice(room), count + room, size + room * row_bytes
+            if count == rows or size >= 2 * BATCH_BYTES:
+                yield _joined(held)
+                held, count, size = [], 0, 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: list[tuple[Ids, pa.Table]]) -> tuple[Ids, pa.Table]:
+    if len(batches) == 1:
+        return batches[0]
+    ids, table = np.concatenate([ids for ids, _ in batches]), pa.concat_tables(table for _, table in batches)
+    # Without columns, a joined table would forget its length.
+    return ids, table if table.num_columns else pa.table({"": pa.nulls(len(ids))}).select([])

@@ -1,13 +1,14 @@
 """The `retention-agent` command."""
 
 import gc
-import sys
+import os
 from pathlib import Path
 
 import click
 
 from retention_agent.cli import insight, looks, runs, serve
 from retention_agent.cli.shell import state_option
+from retention_agent.tuning import keep_pandas_from_arrow, tune_process
 
 _OWN_PROCESS = object()
 
@@ -23,28 +24,13 @@ class _InOrder(click.Group):
 @click.pass_context
 def cli(context: click.Context, state: Path | None) -> None:
     """Archive or delete the data that teaches a model nothing, and measure what that costs in accuracy."""
-    if context.obj is _OWN_PROCESS and context.invoked_subcommand not in (
-        "validate",
-        "status",
-        "report",
-        "serve",
-    ):
-        _keep_pandas_from_arrow()
-
-
-class _NoPandas:
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
-def _keep_pandas_from_arrow() -> None:
-    """Where pandas is installed, Arrow's first array imports it, which takes longer than a small run."""
-    import pyarrow
-
-    sys.meta_path.insert(0, finder := _NoPandas())
-    pyarrow.array([])
-    sys.meta_path.remove(finder)
+    if context.obj is not _OWN_PROCESS:
+        return
+    if context.invoked_subcommand == "validate":
+        # A selector's module imports NumPy, which would start a thread for each core.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    elif context.invoked_subcommand not in ("status", "report", "serve"):
+        keep_pandas_from_arrow()
 
 
 for _command in (
@@ -69,8 +55,7 @@ for _command in (
 
 
 def main() -> None:
-    # Collecting garbage among freshly imported modules, and again at exit, is a fifth of a short command.
-    gc.set_threshold(100_000)
+    tune_process()
     try:
         cli(prog_name="retention-agent", obj=_OWN_PROCESS)
     finally:

@@ -84,6 +84,9 @@ def _print_result(result: Any, as_json: bool) -> None:
         from retention_agent.ledger.codec import plain
 
         click.echo(json.dumps(plain(result), indent=2))
+    elif callable(getattr(result, "lines", None)):
+        for line, colour in result.lines():
+            click.secho(line, fg=None if "NO_COLOR" in os.environ else colour)
     else:
         from retention_agent.report.terminal import render
 

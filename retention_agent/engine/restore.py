@@ -11,6 +11,7 @@ from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.engine.batches import swap_all
 from retention_agent.engine.moving import move_parts
 from retention_agent.engine.rebuilding import Rebuild, takes_to_restore, write_rebuilt
+from retention_agent.engine.staging import flushing
 from retention_agent.engine.transaction import Transaction, begin
 from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.content import content_of
@@ -124,8 +125,9 @@ def _stage(job: Job, run: str, hold_until: datetime | None, rebuild: Rebuild) ->
         raise ChangedError("changed during the restore; run it again")
     out = source.staging_path(file.path, run, job.scratch)
     try:
-        layout = write_rebuilt(job, rebuild, out)
-        content = content_of(out)
+        with flushing(job, rebuild.takes[0].before.size, out):
+            layout = write_rebuilt(job, rebuild, out)
+            content = content_of(out)
         like = entry or (rebuild.whole.attributes if rebuild.whole else {})
         staged = source.stage(file.path, out, run, like, remote=job.local_scratch is None)
     except BaseException:

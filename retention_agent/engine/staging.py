@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -23,8 +23,10 @@ from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.plan import FilePlan
 from retention_agent.ledger.tiers import new_key
 from retention_agent.stores.base import ChangedError, Entry
+from retention_agent.stores.local.writeback import writing_back
 
 CHANGED = "changed since the plan was made; the next run looks at it again"
+_LARGE = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Prepared:
 def work_folder(job: Job) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=job.scratch, prefix="retention-agent-") as name:
         yield Path(name)
+
+
+def flushing(job: Job, size: int, *paths: Path) -> AbstractContextManager[None]:
+    """For large files that are written where they will stay."""
+    return writing_back([path for path in paths if size >= _LARGE and not path.is_relative_to(job.scratch)])
 
 
 @dataclass(frozen=True)
@@ -132,8 +139,9 @@ class Stager:
         hot = job.source.staging_path(file.path, self.run, job.scratch)
         try:
             outputs = Outputs(hot, drafts.get("rows", work / "rows"), drafts.get("cells", work / "cells"))
-            layout = get_format(layout.format).split(path, layout, cut, outputs)
-            after = content_of(hot)
+            with flushing(job, before.size, hot, *drafts.values()):
+                layout = get_format(layout.format).split(path, layout, cut, outputs)
+                after = content_of(hot)
             judged = replace(file.bare(), judged=file.judged | item.judged)
             if after.size >= before.size and not item.ordered:
                 hot.unlink()

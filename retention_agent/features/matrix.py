@@ -48,11 +48,16 @@ class Matrix:
         return len(self.values)
 
     def rows(self, which: Ints | Mask | slice) -> Matrix:
-        return Matrix(self.values[which], self.features)
+        if isinstance(which, slice):
+            return Matrix(self.values[which], self.features)
+        positions = np.flatnonzero(which) if which.dtype == bool else which
+        return Matrix(self.values.take(positions, axis=0), self.features)
 
     def columns(self, which: Ints | Mask) -> Matrix:
         index = np.arange(len(self.features))[which]
-        return Matrix(self.values[:, index], tuple(self.features[i] for i in index))
+        if np.array_equal(index, np.arange(len(self.features))):
+            return self
+        return Matrix(self.values.take(index, axis=1), tuple(self.features[i] for i in index))
 
 
 @dataclass(frozen=True)

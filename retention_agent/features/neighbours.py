@@ -2,31 +2,38 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
+from retention_agent.allowance import cores
 from retention_agent.features import leaves
 from retention_agent.features.matrix import Floats, Ints, subsample
 
 _SMALL = 3000
+_MANY_QUERIES = 15_000
 _RECALL = 0.995
 _MOST_SCANNED = 16_000
 _SCAN_SPEEDUP = 2.5
 """How many times faster matrix products compare wide points than a tree's leaves do."""
 _BLOCK_VALUES = 1_000_000
+_choosing = Lock()
 
 
 class Neighbours:
     """Euclidean neighbours among `points`, nearest first, as (distances, positions).
 
     Unless `exact`, a large search skips as much as still finds 99.5% of a sample's true neighbours,
-    and more if that leaves over 16,000 points to scan for each query. Pickling keeps only the points.
+    and more if that leaves over 16,000 points to scan for each query. Pickling leaves the tree out.
     """
 
     def __init__(self, points: Floats, exact: bool = False) -> None:
         self.points = _prepared(points)
         self.exact = exact
+        self._purpose: tuple[int, int] | None = None
+        """The first query's `k` and size. The search is made for it, in every process alike."""
         self._search: _Narrow | _Scan | _Rotated | None = None
 
     def __len__(self) -> int:
@@ -41,12 +48,13 @@ class Neighbours:
         distances, found = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int32)
         if not found.size:
             return distances, found
-        if self._search is None:
-            self._search = self._choose(k)
+        with _choosing if self._search is None else nullcontext():
+            self._purpose = self._purpose or (k, len(queries))
+            search = self._search = self._search or self._choose(*self._purpose)
         step = max(4096, _BLOCK_VALUES // self.points.shape[1])
         for start in range(0, len(queries), step):
             block = slice(start, start + step)
-            distances[block], found[block] = self._search.query(_prepared(queries[block]), k)
+            distances[block], found[block] = search.query(_prepared(queries[block]), k)
         return distances, found
 
     def own(self, k: int, rows: slice = slice(None)) -> tuple[Floats, Ints]:
@@ -60,10 +68,17 @@ class Neighbours:
         shape = len(found), found.shape[1] - 1
         return distances[~own].reshape(shape), found[~own].reshape(shape)
 
-    def _choose(self, k: int) -> "_Narrow | _Scan | _Rotated":
+    def _choose(self, k: int, queries: int) -> "_Narrow | _Scan | _Rotated":
         count, width = self.points.shape
-        if width <= 3 or (count <= _SMALL and width <= 32):
+        if width <= 3:
             return _Narrow(self.points)
+        if count <= _SMALL and width <= 32:
+            # Loading compiled code takes longer than a few queries do.
+            return (
+                _Rotated(self.points, k, True)
+                if queries >= _MANY_QUERIES and count > 1
+                else _Narrow(self.points)
+            )
         if count <= _SMALL or count < 10 * width:
             return _Scan(self.points)
         tree = _Rotated(self.points, k, self.exact)
@@ -144,4 +159,4 @@ class _Rotated:
 def _threads() -> int:
     """As many as the OpenMP libraries beside it use."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return int(limit) if limit.isdigit() and int(limit) else os.cpu_count() or 1
+    return int(limit) if limit.isdigit() and int(limit) else cores()

@@ -95,7 +95,7 @@ def words(column: Column) -> Words:
     return Words(codes, encoded.dictionary)
 
 
-def lengths(text: pa.Array) -> Ints:
+def lengths(text: Column) -> Ints:
     return _to_numpy(pc.binary_length(text).cast(pa.int64()), np.int64, 0)
 
 

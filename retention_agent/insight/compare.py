@@ -15,6 +15,7 @@ from retention_agent.insight.comparison import Comparison, Trial
 from retention_agent.insight.glance import Glance, bytes_of, draft_policy, draw_rows, glance, trial_workspace
 from retention_agent.insight.sizes import recompression, written_size
 from retention_agent.ledger.results import listed
+from retention_agent.planner.gathering import Stretch
 from retention_agent.planner.learning import layout as learning
 from retention_agent.planner.learning.budget import Budget
 from retention_agent.planner.learning.exam import Exam
@@ -24,7 +25,7 @@ from retention_agent.planner.learning.problem import Problem
 from retention_agent.planner.learning.search import open_ended, search
 from retention_agent.planner.orders import finds_repeats, take_repeats
 from retention_agent.planner.sample import KEPT
-from retention_agent.planner.sampling import Stretch, as_sample, steps_of
+from retention_agent.planner.sampling import as_sample, steps_of
 from retention_agent.policy.model import Policy
 from retention_agent.progress import Progress
 from retention_agent.selectors.base import Selector

@@ -24,7 +24,7 @@ from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.results import Skip
 from retention_agent.planner.draft import Draft
-from retention_agent.planner.sampling import Stretch, gather, sample_share
+from retention_agent.planner.gathering import Stretch, gather
 from retention_agent.planner.validation import load_policy, unknown_columns
 from retention_agent.policy.mistakes import PolicyError
 from retention_agent.policy.model import Policy
@@ -107,12 +107,11 @@ def glance(workspace: Workspace, most_files: int) -> Glance:
 
 def draw_rows(workspace: Workspace, seen: Glance, most_rows: int) -> list[Stretch]:
     """A uniform sample of the opened files, after checking that they have the target."""
-    files = [draft.file for draft in seen.drafts]
-    if not files:
+    if not seen.drafts:
         causes = "".join(f"; {skip.path}: {skip.reason}" for skip in seen.skips[:3])
         raise UsageError(f"{workspace.policy.source.path} has no rows of Parquet, CSV or JSON Lines{causes}")
-    share = min(sample_share(workspace.policy, files), most_rows / sum(file.rows for file in files))
-    stretches, skips = gather(workspace, seen.drafts, {}, share)
+    gathered = gather(workspace, seen.drafts, {}, most_rows)
+    stretches, skips = gathered.stretches, gathered.skips
     seen.skips.extend(skips)
     if not stretches:
         raise UsageError("; ".join(f"{skip.path}: {skip.reason}" for skip in skips[:3]) or "too few rows")

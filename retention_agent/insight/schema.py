@@ -1,12 +1,17 @@
 """The JSON Schema of a policy, for editors. It is made from the models that read policies."""
 
+import ast
+import inspect
+from contextlib import suppress
+from itertools import pairwise
+from textwrap import dedent
 from typing import Any
 
 from pydantic import AliasChoices, BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from retention_agent.planner.validation import step_class, step_names
-from retention_agent.policy.model import Policy
+from retention_agent.policy.model import Policy, Section
 
 Schema = dict[str, Any]
 _TEXT = {"type": "string"}
@@ -34,6 +39,31 @@ class _AsWritten(GenerateJsonSchema):
         return found
 
 
+def _attribute_docstrings(kind: type) -> dict[str, str]:
+    found = {}
+    with suppress(OSError, TypeError):  # a plug-in may come without its source
+        statements = ast.iter_child_nodes(ast.parse(dedent(inspect.getsource(kind))).body[0])
+        for pair in pairwise(statements):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(words))):
+                    found[name] = inspect.cleandoc(words)
+    return found
+
+
+def _describe(section: type[Section]) -> None:
+    """Give the keys of a section, and of all its kinds, their docstrings as descriptions.
+
+    pydantic can do so as each class is made, but that would add a tenth to the time of a quick command.
+    """
+    for kind in section.__mro__:
+        for name, words in _attribute_docstrings(kind).items() if issubclass(kind, Section) else ():
+            if field := section.model_fields.get(name):
+                field.description = field.description or words
+    section.model_rebuild(force=True)
+    for narrower in section.__subclasses__():
+        _describe(narrower)
+
+
 def _or(schema: Schema, *others: Schema) -> Schema:
     about = {key: schema[key] for key in ("description", "default") if key in schema}
     rest = {key: value for key, value in schema.items() if key not in about}
@@ -55,6 +85,9 @@ def policy_schema() -> Schema:
     """With the steps of the plug-ins that are installed."""
     steps = {name: step_class(name) for name in step_names()}
     every: list[type[BaseModel]] = [Policy, *steps.values()]
+    # A section takes in the schemas of those within it, which the first round may have described after it.
+    _describe(Section)
+    _describe(Section)
     references, top = models_json_schema(
         [(model, "validation") for model in every], schema_generator=_AsWritten
     )

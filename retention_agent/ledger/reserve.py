@@ -49,8 +49,9 @@ def reserve_rows(lineage: str, ids: np.ndarray, values: pa.Table | None) -> pa.T
 def read_own(tiers: Tiers, part: Part) -> bytes:
     """The reserve or the baseline, checked."""
     try:
-        tiers.check(part)
-        return b"".join(tiers.chunks(part))
+        data = b"".join(tiers.chunks(part))
+        tiers.check(part, [data])
+        return data
     except FileError as error:
         raise RetentionError(
             f"the guard's record can't be read: {error}; put it back from a backup"

@@ -62,7 +62,7 @@ class Tiers:
         length = None if part.offset is None else part.content.size
         return iter(()) if length == 0 else self.home(part).chunks(part.key, part.offset or 0, length)
 
-    def check(self, part: Part, data: Path | None = None) -> None:
+    def check(self, part: Part, data: Path | list[bytes] | None = None) -> None:
         if content_of(data or self.chunks(part)) != part.content:
             raise DamagedError(f"the part {part.key} in {part.tier} is damaged: its checksum differs")
 

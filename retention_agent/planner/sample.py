@@ -1,7 +1,7 @@
 """What the learned steps are given, and what they decide."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -45,8 +45,23 @@ class Sample:
     """Columns that a `columns` rule takes in this run."""
 
 
-Judge = Callable[[pa.Table, Steps, int], tuple[Steps, Mask]]
-"""From unsampled rows, their `taken_by` so far and a seed: their `taken_by`, and which are judged."""
+class Judge(Protocol):
+    """A decision in a form that applies to the rows outside the sample. It can be pickled."""
+
+    @property
+    def final(self) -> bool:
+        """Whether those rows count as judged."""
+
+    @property
+    def scores_rows(self) -> bool:
+        """False if it would leave every row as it is, so that none need be read."""
+
+    @property
+    def columns(self) -> frozenset[str]:
+        """Those that it reads."""
+
+    def __call__(self, table: pa.Table, taken_by: Steps, seed: int) -> tuple[Steps, Mask]:
+        """The rows' new `taken_by`, and which of them are judged."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +74,7 @@ class Decision:
     reserve: Mask
     """The whole reserve from now on."""
     judge: Judge | None = None
-    """Can be pickled. Needed only when `Sample.share` is below 1."""
+    """Needed only when `Sample.share` is below 1."""
     columns: dict[str, int] = field(default_factory=dict)
     """The columns that selectors forget, each with its step."""
     impact: Impact | None = None

@@ -50,13 +50,7 @@ def _random_split(value: object) -> object:
 class Section(BaseModel):
     """A mapping in a policy: frozen, and strict about unknown keys."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        use_attribute_docstrings=True,
-        coerce_numbers_to_str=True,
-        defer_build=True,
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
 
 class Step(Section):

@@ -18,7 +18,6 @@ from retention_agent.report.layout import (
     verbatim,
 )
 from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
-from retention_agent.report.validation import Validation
 from retention_agent.report.wording import (
     bound,
     metric_name,
@@ -259,9 +258,3 @@ def _report(report: Report) -> Screen:
         yield table(("Run", "Status", "Rows taken", "Reclaimed", "Loss bound"), rows, numeric=(2, 3, 4))
     if report.html:
         yield from ("", text(f"Wrote {report.html}"))
-
-
-@render.register
-def _validation(validation: Validation) -> Screen:
-    yield from (text(f"{file}: valid", "green") for file in validation.policies)
-    yield from (text(note, "dim") for note in validation.notes)

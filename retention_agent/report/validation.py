@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retention_agent.errors import RetentionError
-from retention_agent.ledger.journal import Journal
 from retention_agent.planner.validation import named_columns, read_policy, unknown_columns
 from retention_agent.policy.mistakes import Mistake, PolicyError
 from retention_agent.policy.model import Policy
+from retention_agent.report.wording import printable
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,11 @@ class Validation:
     notes: tuple[str, ...]
 
     exit_code = 0
+
+    def lines(self) -> list[tuple[str, str | None]]:
+        """With their colours. Loading what draws the other results would add a fifth to the command."""
+        valid = [(f"{printable(file)}: valid", "green") for file in self.policies]
+        return [*valid, *((printable(note), None) for note in self.notes)]
 
 
 def validate_policies(files: Sequence[Path]) -> Validation:
@@ -53,6 +58,8 @@ def _columns(policy: Policy, sound: bool) -> set[str]:
     with suppress(RetentionError):
         columns = peek_columns(policy, {name.lower() for _, name in named_columns(policy)})
         if columns and sound and unknown_columns(policy, columns):
+            from retention_agent.ledger.journal import Journal
+
             files = Journal(policy).replay().files.values()
             columns |= {name for file in files for take in file.takes for name in take.columns}
         return columns

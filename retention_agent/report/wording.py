@@ -1,12 +1,16 @@
 """Numbers and verdicts in words, shared by the terminal and the HTML report."""
 
+from __future__ import annotations
+
 import unicodedata
 from collections.abc import Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from retention_agent.ledger.impact import Impact
-from retention_agent.ledger.results import RunResult
-from retention_agent.report.savings import Saving
+if TYPE_CHECKING:
+    from retention_agent.ledger.impact import Impact
+    from retention_agent.ledger.results import RunResult
+    from retention_agent.report.savings import Saving
 
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 

@@ -8,13 +8,15 @@ import pyarrow.compute as pc
 from pyroaring import BitMap
 
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.reading import Ids, read_rows
+from retention_agent.catalog.reading import Ids, read_rows, regrouped
 from retention_agent.catalog.workspace import Job
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
+from retention_agent.overlap import in_order
 from retention_agent.rules.condition import Condition
 
 PROTECT = "protect.rows"
+_BATCH_ROWS = 500_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Conditions:
             raise type(error)(f"{key}: {error}") from None
         if answer.null_count:
             answer = pc.fill_null(answer, key == PROTECT)
-        return rowset.from_ids(ids[answer.to_numpy()])
+        return rowset.from_ids(ids.compress(answer.to_numpy()))
 
 
 def scan(job: Job, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
@@ -60,12 +62,16 @@ def scan(job: Job, conditions: Conditions, file: SourceFile) -> dict[str, BitMap
         if name in ordered or "source.csv" in str(doubt):
             raise doubt
     found = {key: BitMap() for key in conditions.by_key}
-    for ids, table in read_rows(job, file, needed):
-        for key in found:
-            try:
-                found[key] |= conditions.matches(key, ids, table)
-            except FileError as error:
-                raise next(iter(doubts.values()), error) from None
+
+    def evaluate(batch: tuple[Ids, pa.Table]) -> list[BitMap]:
+        try:
+            return [conditions.matches(key, *batch) for key in found]
+        except FileError as error:
+            raise next(iter(doubts.values()), error) from None
+
+    for matches in in_order(evaluate, regrouped(read_rows(job, file, needed), _BATCH_ROWS)):
+        for rows, more in zip(found.values(), matches, strict=True):
+            rows |= more
     for key, condition in conditions.by_key.items():
         # The agent's own blanks are not data. Where one could have decided the answer, the row stays.
         blanks = BitMap().union(*(file.lineage.blanks.get(name, BitMap()) for name in condition.null_aware))

@@ -72,14 +72,6 @@ class Selector(Step):
     fraction: Fraction | None = None
     """The share of the step's input to forget, worst first; `max` is as much as the guard allows."""
 
-    @classmethod
-    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        """An option that a selector only narrows, such as `axis`, keeps its description."""
-        super().__pydantic_init_subclass__(**kwargs)
-        for name, inherited in getattr(cls.__base__, "model_fields", {}).items():
-            own = cls.model_fields[name]
-            own.description = own.description or inherited.description
-
     def needs_target(self) -> bool:
         return self.supervised or self.fraction == "max"
 

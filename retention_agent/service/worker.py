@@ -16,6 +16,7 @@ from retention_agent.planner.validation import load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.report.wording import plural, verdict
 from retention_agent.service.orders import Answer, Order, Outcome, Reading
+from retention_agent.tuning import keep_pandas_from_arrow, tune_process
 
 
 def _read(file: Path) -> Reading:
@@ -116,6 +117,8 @@ def main() -> None:
     if order.nice:
         _give_way(order.nice)
     threading.Thread(target=_die_with_the_service, daemon=True).start()
+    tune_process()
+    keep_pandas_from_arrow()
     with answers:
         pickle.dump(obey(order), answers)
 

@@ -39,11 +39,11 @@ def on(cluster):
 
 
 def test_the_plan_equals_the_local_one_and_no_data_passes_the_coordinator(lake, cluster, monkeypatch):
-    from retention_agent.planner import sampling
+    from retention_agent.planner import gathering
     from retention_agent.stores.s3.store import S3Store
 
     # A sample smaller than the source, so that the workers score the rest.
-    monkeypatch.setattr(sampling, "_MOST_ROWS", 6000)
+    monkeypatch.setattr(gathering, "_MOST_ROWS", 6000)
     steps = [{"selector": "where", "sql": "batch = 3"}, {"selector": "enn"}]
     keys = {"target": "late", "ignore": ["id"], "guard": {"enforce": False}}
     local = retention_agent.plan(lake.policy(steps, **keys).policy_file, state=lake.root / "local")

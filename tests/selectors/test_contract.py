@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder, LabelEncoder
 from retention_agent.features.matrix import Labels, Matrix
+from retention_agent.insight.schema import policy_schema
 from retention_agent.selectors.base import Context
 from retention_agent.selectors.decide import CLASS_FLOOR, decide_columns, decide_rows
 from retention_agent.selectors.registry import selector_class, selector_names
@@ -155,12 +156,18 @@ def test_memory_stays_within_the_allowance(name):
         tracemalloc.stop()
 
 
+@pytest.fixture(scope="module")
+def documented():
+    return policy_schema()
+
+
 @pytest.mark.parametrize("name", selector_names())
-def test_every_option_is_documented(name):
+def test_every_option_is_documented(name, documented):
     kind = selector_class(name)
     assert kind.__doc__
-    assert [key for key, field in kind.model_fields.items() if not field.description] == []
-    assert kind.model_json_schema()["additionalProperties"] is False
+    schema = documented["$defs"][kind.__name__]
+    assert [key for key, option in schema["properties"].items() if not option.get("description")] == []
+    assert schema["additionalProperties"] is False
 
 
 def test_no_module_imports_a_learning_library_before_a_fit():

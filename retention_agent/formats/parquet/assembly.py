@@ -1,11 +1,11 @@
 """Putting a file together from row groups that were encoded elsewhere."""
 
 import os
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+from zlib_ng import zlib_ng
 
 from retention_agent.errors import FileError
 from retention_agent.formats.parquet import encoder, footer, thrift
@@ -15,7 +15,7 @@ from retention_agent.formats.parquet.thrift import Struct
 
 MISMATCH = "what was written did not read back the same, so the file was left as it is; check the disk"
 
-_BLOCK = 1 << 22
+_BLOCK, _SMALL_CHUNK = 1 << 20, 1 << 16
 _INDEXES = ((Chunk.COLUMN_INDEX, Chunk.COLUMN_INDEX_LENGTH), (Chunk.OFFSET_INDEX, Chunk.OFFSET_INDEX_LENGTH))
 
 
@@ -33,7 +33,7 @@ class Assembly:
         self._form = form
         self._out = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self.path = path
-        self._size = self._checksum = self.rows = 0
+        self.size = self._checksum = self.rows = 0
         self._groups: list[_Placed] = []
 
     def add(self, origin: pa.NativeFile, group: Struct) -> bytes:
@@ -41,8 +41,8 @@ class Assembly:
 
         Changes `group` to say where it now lies, and returns it encoded.
         """
-        pending = bytearray(b"" if self._size else MAGIC)
-        start = self._size + len(pending)
+        pending = bytearray(b"" if self.size else MAGIC)
+        start = self.size + len(pending)
         indexes: list[tuple[int, int, bytes]] = []
         for number, (leaf, chunk) in enumerate(
             zip(self._form.schema.leaves, group[Group.CHUNKS], strict=True)
@@ -83,8 +83,8 @@ class Assembly:
         self._write(footer.frame(ending | footer.metadata_field(form.metadata)))
         checksum = 0
         with self.path.open("rb", buffering=0) as file:
-            while block := file.read(min(_BLOCK, self._size)):
-                checksum = zlib.crc32(block, checksum)
+            while block := file.read(min(_BLOCK, self.size)):
+                checksum = zlib_ng.crc32(block, checksum)
         if checksum != self._checksum:
             raise FileError(MISMATCH)
 
@@ -97,24 +97,27 @@ class Assembly:
         group = thrift.decode(placed.encoded, {Group.CHUNKS: {}})[0]
         pending = bytearray()
         for number, key, index in sorted(placed.indexes, key=lambda entry: -entry[1]):
-            group[Group.CHUNKS][number] |= {key: self._size + len(pending), dict(_INDEXES)[key]: len(index)}
+            group[Group.CHUNKS][number] |= {key: self.size + len(pending), dict(_INDEXES)[key]: len(index)}
             pending += index
         self._write(pending)
         return thrift.encode(group)
 
     def _copy(self, origin: pa.NativeFile, start: int, length: int, pending: bytearray) -> int:
-        """Append a range of `origin` by way of `pending`, and return where it lies."""
-        place = self._size + len(pending)
-        for at in range(start, start + length, _BLOCK):
-            pending += origin.read_at(min(_BLOCK, start + length - at), at)
-            if len(pending) >= _BLOCK:
-                self._write(pending)
-                pending.clear()
+        """Append a range of `origin`, and return where it lies. Small ones are joined in `pending`."""
+        place = self.size + len(pending)
+        if length < _SMALL_CHUNK and len(pending) < _BLOCK:
+            pending += origin.read_at(length, start)
+            return place
+        self._write(pending)
+        pending.clear()
+        stream = origin.get_stream(start, length)
+        while block := stream.read_buffer(_BLOCK):
+            self._write(memoryview(block))
         return place
 
-    def _write(self, data: bytes | bytearray) -> None:
-        self._checksum = zlib.crc32(data, self._checksum)
-        self._size += len(data)
+    def _write(self, data: bytes | bytearray | memoryview) -> None:
+        self._checksum = zlib_ng.crc32(data, self._checksum)
+        self.size += len(data)
         written = 0
         while written < len(data):
             written += os.write(self._out, data[written:] if written else data)

@@ -19,6 +19,8 @@ SIGNATURE = b"(build retention-agent)"
 
 _PAGE_ROWS = 1 << 17
 """Statistics cost by the page. With a page index pages keep pyarrow's smaller size, to be worth skipping."""
+_BATCH_VALUES, _PAGE_BYTES = 1 << 15, 1 << 19
+"""A page can end only between batches of values, and each batch has a cost of its own."""
 _BLOOM_FALSE_POSITIVES = 0.01
 _BLOOM_BITS_A_VALUE = 11
 _LEVELS = {"ZSTD": 1, "GZIP": 6}
@@ -45,7 +47,7 @@ def prepare(table: pa.Table, categories: Mapping[str, pa.Array]) -> pa.Table:
 def encode(table: pa.Table, form: Form) -> pa.Buffer:
     """A whole Parquet file, with `table` as its only row group."""
     sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, table.schema, **_options(form, len(table))) as writer:
+    with pq.ParquetWriter(sink, table.schema, **_options(form, table)) as writer:
         writer.write_table(table, row_group_size=max(len(table), 1))
     return sink.getvalue()
 
@@ -79,8 +81,9 @@ def _storage(column: pq.ColumnSchema) -> tuple[str, int, int, int]:
     return column.physical_type, length, column.max_definition_level, column.max_repetition_level
 
 
-def _options(form: Form, rows: int) -> dict[str, Any]:
-    settings, leaves = form.settings, form.schema.leaves
+def _options(form: Form, table: pa.Table) -> dict[str, Any]:
+    settings, leaves, rows = form.settings, form.schema.leaves, len(table)
+    widest = max(column.get_total_buffer_size() for column in table.columns) // max(rows, 1)
     paths = _written_paths(form.schema)
     each = {path: settings.leaf(leaf.path) for path, leaf in zip(paths, leaves, strict=True)}
     comparable = {path for path, leaf in zip(paths, leaves, strict=True) if leaf.comparable}
@@ -107,6 +110,7 @@ def _options(form: Form, rows: int) -> dict[str, Any]:
         "column_encoding": encodings or None,
         "write_statistics": [path for path, one in each.items() if one.statistics and path in comparable],
         "bloom_filter_options": blooms or None,
+        "write_batch_size": max(1, min(_BATCH_VALUES, _PAGE_BYTES // max(widest, 1))),
         "max_rows_per_page": None if settings.page_index else _PAGE_ROWS,
         "write_page_index": settings.page_index,
         "write_page_checksum": settings.checksums,

@@ -20,12 +20,18 @@ from retention_agent.formats.parquet.form import GEO, Form
 from retention_agent.formats.parquet.schema import parse, reshape
 from retention_agent.formats.parquet.settings import LeafSettings, Settings
 from retention_agent.formats.parquet.source import Source
-from retention_agent.formats.parquet.spec import File
+from retention_agent.formats.parquet.spec import File, Physical
 
 KEY = b"retention_agent.part"
 VERSION = 1
 
 _ID_FIELD = pa.field(ROW_ID, pa.int64(), nullable=False)
+_IN_PLACE_OF_PLAIN = {
+    Physical.INT64: "DELTA_BINARY_PACKED",
+    Physical.FLOAT: "BYTE_STREAM_SPLIT",
+    Physical.DOUBLE: "BYTE_STREAM_SPLIT",
+}
+"""Under zstd these are quicker, and mostly smaller."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +48,11 @@ def part_form(origin: Origin, kind: str, names: Collection[str]) -> Form:
     """The form of a part that holds these columns."""
     form = origin.form
     schema = reshape(form.schema, tuple(name for name in form.names if name in names), ROW_ID)
-    leaves = {
-        leaf.path: LeafSettings("ZSTD", form.settings.leaf(leaf.path).encoding) for leaf in schema.leaves
-    }
-    leaves[(ROW_ID,)] = LeafSettings("ZSTD", "DELTA_BINARY_PACKED")
+    leaves = {}
+    for leaf in schema.leaves:
+        encoding = form.settings.leaf(leaf.path).encoding
+        better = _IN_PLACE_OF_PLAIN.get(leaf.physical) if encoding == "PLAIN" and leaf.flat else None
+        leaves[leaf.path] = LeafSettings("ZSTD", better or encoding)
     part = Form(schema, (), 2, Settings(leaves, checksums=True))
     if kind == "rows":
         # Without it DuckDB would give a geometry another type here than in the hot file.

@@ -12,14 +12,16 @@ import pyarrow as pa
 from retention_agent.errors import FileError
 from retention_agent.formats.parquet import spec, thrift
 from retention_agent.formats.parquet.footer import first_page
-from retention_agent.formats.parquet.schema import Schema
-from retention_agent.formats.parquet.spec import Chunk, Group, Meta, Page, Sorting
+from retention_agent.formats.parquet.schema import Leaf, Schema
+from retention_agent.formats.parquet.spec import Chunk, Group, Meta, Page, Physical, Sorting
 from retention_agent.formats.parquet.thrift import Struct
 
 DICTIONARY = "DICTIONARY"
 LeafPath = tuple[str, ...]
 
 _UNSTATED_BLOOM_BYTES = 1 << 20
+_MANY_ROWS = 200_000
+_NUMBER_WIDTHS = {Physical.INT32: 4, Physical.INT64: 8, Physical.FLOAT: 4, Physical.DOUBLE: 8}
 
 
 class LeafSettings(NamedTuple):
@@ -58,6 +60,7 @@ def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Se
     leaves: dict[LeafPath, LeafSettings] = {}
     sortings: set[bytes | None] = set()
     sizes: list[int] = []
+    stored_bytes = [0] * len(schema.leaves)
     pages = None
     page_index = old_dictionaries = False
     for group in groups:
@@ -67,13 +70,17 @@ def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Se
             leaves, sortings, sizes = {}, set(), []
         sizes.append(group[Group.ROWS])
         sortings.add(group.get(Group.SORTING))
-        for leaf, chunk in zip(schema.leaves, group[Group.CHUNKS], strict=True):
+        for number, (leaf, chunk) in enumerate(zip(schema.leaves, group[Group.CHUNKS], strict=True)):
             meta = chunk[Chunk.META]
+            stored_bytes[number] += meta[Meta.BYTES]
             leaves[leaf.path] = _leaf_settings(meta, leaves.get(leaf.path), leaf.path[0])
             page_index |= Chunk.OFFSET_INDEX in chunk
             old_dictionaries |= spec.PLAIN_DICTIONARY in _encodings(meta[Meta.ENCODINGS])
             if pages is None and group[Group.ROWS]:
                 pages = _first_data_page(file, meta)
+    for leaf, size in zip(schema.leaves, stored_bytes, strict=True):
+        if leaves and leaves[leaf.path].encoding == DICTIONARY and _saves_nothing(leaf, size, sum(sizes)):
+            leaves[leaf.path] = leaves[leaf.path]._replace(encoding="PLAIN")
     keys = thrift.decode_list(sorted_by)[0] if len(sortings) == 1 and (sorted_by := sortings.pop()) else []
     return Settings(
         leaves,
@@ -87,6 +94,12 @@ def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Se
             for key in keys
         ),
     )
+
+
+def _saves_nothing(leaf: Leaf, size: int, rows: int) -> bool:
+    """pyarrow tries a dictionary on every column. On numbers that seldom repeat it triples the work."""
+    width = _NUMBER_WIDTHS.get(leaf.physical)
+    return width is not None and leaf.flat and rows >= _MANY_ROWS and size >= width * rows
 
 
 def is_dictionary_encoded(meta: Struct) -> bool:

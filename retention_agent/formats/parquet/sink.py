@@ -15,8 +15,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from retention_agent.allowance import Allowance, allowance
 from retention_agent.errors import FileError
-from retention_agent.formats.base import BATCH_BYTES
 from retention_agent.formats.parquet import arrays, encoder, footer, thrift
 from retention_agent.formats.parquet.assembly import MISMATCH, Assembly
 from retention_agent.formats.parquet.form import Form
@@ -24,11 +24,11 @@ from retention_agent.formats.parquet.source import Source
 from retention_agent.formats.parquet.spec import File, Group
 from retention_agent.formats.parquet.thrift import Struct
 
-GROUP_BYTES = 4 * BATCH_BYTES
-"""The most decoded data in one row group. Memory holds one for each sink and each thread."""
-
+_GROUP_BYTES, _CHUNK_BYTES, _LEAST_GROUP_BYTES = 24_000_000, 64_000, 8_000_000
+"""Decoded. A row group ends at the first, or for many columns at the second for each, if memory allows."""
 _GROUP_ROWS = 1 << 20
-_THREADS = 2
+_GROUPS_HELD, _GROUPS_A_THREAD = 5, 5
+"""In row groups' worth of memory: the reader with its sinks, and what encoding and checking one takes."""
 _SMALL_BYTES = 1_000_000
 
 
@@ -47,8 +47,9 @@ class _Turn(NamedTuple):
 class Workshop:
     """The sinks of one operation, and the threads that encode and check their row groups."""
 
-    def __init__(self, pool: ThreadPoolExecutor, cleanup: ExitStack) -> None:
-        self._pool, self._cleanup = pool, cleanup
+    def __init__(self, pool: ThreadPoolExecutor, cleanup: ExitStack, share: Allowance) -> None:
+        self._pool, self._cleanup, self._threads = pool, cleanup, share.threads
+        self._room = share.memory // (_GROUPS_HELD + _GROUPS_A_THREAD * share.threads)
         self._running: deque[Future[None]] = deque()
         self.sinks: list[Sink] = []
 
@@ -59,11 +60,15 @@ class Workshop:
         self.sinks.append(Sink(self, assembly, form, rows, categories))
         return self.sinks[-1]
 
+    def group_bytes(self, form: Form) -> int:
+        wanted = max(_GROUP_BYTES, _CHUNK_BYTES * len(form.schema.leaves))
+        return max(_LEAST_GROUP_BYTES, min(wanted, self._room))
+
     def run(self, task: Callable[[], None], size: int) -> None:
         if size < _SMALL_BYTES and not self._running:
             task()
             return
-        self.wait(_THREADS - 1)
+        self.wait(self._threads - 1)
         self._running.append(self._pool.submit(task))
 
     def wait(self, running: int = 0) -> None:
@@ -74,14 +79,16 @@ class Workshop:
 @contextmanager
 def workshop() -> Iterator[Workshop]:
     """On leaving, every sink's file is complete and has been checked."""
-    with ExitStack() as cleanup, ThreadPoolExecutor(_THREADS) as pool:
-        shop = Workshop(pool, cleanup)
+    share = allowance()
+    with ExitStack() as cleanup, ThreadPoolExecutor(share.threads) as pool:
+        shop = Workshop(pool, cleanup, share)
         yield shop
         for sink in shop.sinks:
             sink.end_group(last=True)
         shop.wait()
         for sink in shop.sinks:
-            sink.finish()
+            shop.run(sink.finish, sink.size)
+        shop.wait()
 
 
 class Sink:
@@ -91,19 +98,24 @@ class Sink:
         self._shop, self._assembly, self._form = shop, assembly, form
         self._expected, self._categories = rows, categories
         self._most_rows = form.settings.group_rows or _GROUP_ROWS
+        self._most_bytes = shop.group_bytes(form)
         self._held: list[pa.Table] = []
         self._held_rows = self._held_bytes = 0
         self._turn: _Turn | None = None
 
+    @property
+    def size(self) -> int:
+        return self._assembly.size
+
     def write(self, table: pa.Table) -> None:
         row_bytes = table.nbytes / max(len(table), 1)
-        while len(table):
+        while table is not None and len(table):
             room = self._most_rows - self._held_rows
-            head, table = table.slice(0, room), table.slice(min(room, len(table)))
+            head, table = (table, None) if len(table) <= room else (table.slice(0, room), table.slice(room))
             self._held.append(head)
             self._held_rows += len(head)
             self._held_bytes += int(row_bytes * len(head))
-            if self._held_rows == self._most_rows or self._held_bytes >= GROUP_BYTES - BATCH_BYTES // 2:
+            if self._held_rows == self._most_rows or self._held_bytes >= self._most_bytes:
                 self.end_group()
 
     def end_group(self, last: bool = False) -> None:

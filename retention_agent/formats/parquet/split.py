@@ -138,8 +138,8 @@ def _route(
     """Send each value to one place: a mask and its complement decide."""
     leaving = rowset.member(ids, cut.rows)
     if rows and leaving.any():
-        rows.write(with_ids(arrays.pick(table, leaving), ids[leaving]))
-        table, ids = arrays.pick(table, ~leaving), ids[~leaving]
+        rows.write(with_ids(arrays.pick(table, leaving), ids.compress(leaving)))
+        table, ids = arrays.pick(table, ~leaving), ids.compress(~leaving)
     if cells:
         names = [name for name in table.column_names if name in cut.columns]
         leaving = rowset.member(ids, cut.cells)

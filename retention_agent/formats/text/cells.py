@@ -33,7 +33,7 @@ class Cells:
     @cached_property
     def seen(self) -> Ints:
         """By slot: all the tags of its cells, combined."""
-        return np.bitwise_or.reduce(self.tags, axis=0)
+        return np.bitwise_or.reduce(np.ascontiguousarray(self.tags.T), axis=1)
 
     def classify(self, names: Sequence[str]) -> "Shapes":
         return Shapes.of(self.block.data, self.spans, [self.slots[name] for name in names])

@@ -16,8 +16,8 @@ from retention_agent.formats.text.arrays import from_numpy, joined
 from retention_agent.formats.text.cells import Syntax
 from retention_agent.formats.text.records import find_rows, reading
 from retention_agent.formats.text.survey import Surveyor
-from retention_agent.formats.text.threads import each_in_order
 from retention_agent.formats.text.values import read_block
+from retention_agent.overlap import each_in_order
 from retention_agent.policy.model import CsvOptions
 
 

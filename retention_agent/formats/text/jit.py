@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from retention_agent.compiling import compile_cached
+from retention_agent.formats.text.seeking import teach_numba
 
 Buffer = Any
 """An array when compiled, a memoryview when interpreted."""
@@ -37,6 +38,7 @@ def run(kernel: Callable[..., Any], steps: int, *args: Any) -> Any:
 
 @cache
 def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    teach_numba()
     for name, helper in kernel.__globals__.items():
         if name.startswith("_") and isfunction(helper):
             _register(helper)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from retention_agent.errors import FileError
 from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout
 from retention_agent.formats.text.arrays import Ints, Mask, from_numpy, to_numpy
-from retention_agent.formats.text.threads import behind
+from retention_agent.overlap import behind
 
 VERSION = 1
 RECORD = "record"

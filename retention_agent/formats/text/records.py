@@ -66,25 +66,16 @@ def dialect_of(layout: Layout) -> Dialect:
     return layout.dialect or Dialect()
 
 
-def _line_ends(data: bytes, final: bool) -> Ints:
-    view = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(view == scan.LF) + 1
-    if b"\r" in data:
-        returns = np.flatnonzero(view[:-1] == scan.CR) + 1
-        ends = np.sort(np.concatenate([ends, returns[view[returns] != scan.LF]]), kind="stable")
-    return np.append(ends, len(data)) if final and not data.endswith(b"\n") else ends
-
-
 def find_rows(data: bytes, layout: Layout, final: bool, position: int = 0) -> tuple[Block, int]:
     """The whole records at the start of `data`, and the first with broken quotes, or -1."""
-    lines = _line_ends(data, final)
-    firsts, offsets = np.empty(len(lines), np.int32), np.zeros(len(lines) + 1, np.int32)
+    # A row takes at least two bytes. The room that no row fills is never touched, and costs nothing.
+    firsts, offsets = np.empty((2, len(data) // 2 + 2), np.int32)
+    offsets[0] = 0
     delimiter = ord(dialect_of(layout).delimiter) if layout.format == "csv" else scan.SPACE
-    if layout.format == "csv" and b'"' in data:
-        count, broken = run(scan.quoted_rows, len(data), data, final, delimiter, firsts, offsets[1:])
-    else:
-        count, broken = run(scan.plain_rows, 4 * len(lines), data, lines, delimiter, firsts, offsets[1:]), -1
-    return Block(data, offsets[: count + 1], firsts[:count], position), broken
+    quoted = layout.format == "csv" and b'"' in data
+    kernel, steps = (scan.quoted_rows, len(data)) if quoted else (scan.plain_rows, len(data) // 8)
+    count, broken = run(kernel, steps, data, final, delimiter, firsts, offsets[1:])
+    return Block(data, offsets[: count + 1].copy(), firsts[:count].copy(), position), broken
 
 
 class Reader:

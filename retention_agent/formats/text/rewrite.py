@@ -22,7 +22,7 @@ from retention_agent.formats.text.merge import merge, numbered
 from retention_agent.formats.text.parts import About, Chunk, about_part, writing
 from retention_agent.formats.text.records import Block, Reader, dialect_of, find_rows, reading
 from retention_agent.formats.text.streams import Write, create_text
-from retention_agent.formats.text.threads import behind, in_order
+from retention_agent.overlap import behind, in_order
 
 _UNFAITHFUL = "what was written did not read back as the original, so the file is left as it is"
 

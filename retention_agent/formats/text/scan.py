@@ -1,6 +1,7 @@
 """The record splitter: kernels that find rows, and the cells in them. See jit.py for how they run."""
 
 from retention_agent.formats.text.jit import Buffer
+from retention_agent.formats.text.seeking import seek, unchecked
 
 TAB, LF, CR, SPACE, QUOTE, COMMA, COLON, BACKSLASH = b'\t\n\r ",:\\'
 OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
@@ -29,8 +30,7 @@ def _field(data: Buffer, at: int, stop: int, delimiter: int) -> tuple[int, int, 
         start = at = at + 1
         tag |= QUOTED
         while True:
-            while at < stop and data[at] != QUOTE:
-                at += 1
+            at = seek(data, at, stop, QUOTE, QUOTE, QUOTE)
             if at + 1 >= stop or data[at + 1] != QUOTE:
                 break
             tag |= ESCAPED
@@ -46,32 +46,42 @@ def _field(data: Buffer, at: int, stop: int, delimiter: int) -> tuple[int, int, 
         while start < end and _is_pad(data[start]):
             start += 1
     else:
-        while at < stop and not _ends_field(data[at], delimiter):
-            at += 1
-        end = at
+        end = at = seek(data, at, stop, delimiter, LF, CR)
     while end > start and _is_pad(data[end - 1]):
         end -= 1
     return start, end, at, tag | (FILLED if end > start else 0)
 
 
-def plain_rows(data: Buffer, lines: Buffer, delimiter: int, firsts: Buffer, ends: Buffer) -> int:
-    """Rows of text in which no field is quoted: the lines with more than padding and delimiters."""
-    count = first = 0
-    for line in range(len(lines)):
-        at, end = first, lines[line]
-        while at < end and (_is_pad(data[at]) or _ends_field(data[at], delimiter)):
+def _next_line(data: Buffer, at: int, stop: int, final: bool) -> int:
+    """What follows the line end at `at`, or -1 if more data could still belong to the line."""
+    if not final and (at == stop or (at + 1 == stop and data[at] == CR)):
+        return -1
+    if at == stop:
+        return stop
+    return at + (2 if data[at] == CR and at + 1 < stop and data[at + 1] == LF else 1)
+
+
+def plain_rows(text: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: Buffer) -> tuple[int, int]:
+    """As `quoted_rows` where no field is quoted: the lines with more than padding and delimiters."""
+    count = at = 0
+    data, stop = unchecked(text), len(text)
+    while at < stop:
+        first, end = at, seek(data, at, stop, LF, CR, CR)
+        while at < end and (_is_pad(data[at]) or data[at] == delimiter):
             at += 1
-        if at < end:
-            firsts[count], ends[count] = first, end
+        filled, at = at < end, _next_line(data, end, stop, final)
+        if at < 0:
+            break
+        if filled:
+            firsts[count], ends[count] = first, at
             count += 1
-        first = end
-    return count
+    return count, -1
 
 
-def quoted_rows(data: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: Buffer) -> tuple[int, int]:
+def quoted_rows(text: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: Buffer) -> tuple[int, int]:
     """The number of whole rows, and the first of them whose quotes are broken, or -1."""
     count = at = 0
-    broken, stop = -1, len(data)
+    data, stop, broken = unchecked(text), len(text), -1
     while at < stop:
         first = at
         fields = quoted = tags = 0
@@ -83,10 +93,9 @@ def quoted_rows(data: Buffer, final: bool, delimiter: int, firsts: Buffer, ends:
             if at == stop or data[at] != delimiter:
                 break
             at += 1
-        if not final and (at == stop or (at + 1 == stop and data[at] == CR)):
+        at = _next_line(data, at, stop, final)
+        if at < 0:
             break
-        if at < stop:
-            at += 2 if data[at] == CR and at + 1 < stop and data[at + 1] == LF else 1
         # `""` and `"",,` are rows of NULLs. `,,` and `"","",""` are how spreadsheets save an empty line.
         if tags & FILLED or (quoted > 0 and (fields == 1 or quoted < fields)):
             if tags & BROKEN and broken < 0:
@@ -97,9 +106,10 @@ def quoted_rows(data: Buffer, final: bool, delimiter: int, firsts: Buffer, ends:
 
 
 def delimited_cells(
-    data: Buffer, firsts: Buffer, ends: Buffer, delimiter: int, outer: bool, spans: Buffer, tags: Buffer
+    text: Buffer, firsts: Buffer, ends: Buffer, delimiter: int, outer: bool, spans: Buffer, tags: Buffer
 ) -> None:
     """Fill in as many fields of each row as `tags` has room for. `outer` spans hold quotes and padding."""
+    data = unchecked(text)
     for row in range(len(firsts)):
         at, stop = int(firsts[row]), int(ends[row])
         for slot in range(tags.shape[1]):
@@ -121,11 +131,10 @@ def _skip_space(data: Buffer, at: int, stop: int) -> int:
 def _string(data: Buffer, at: int, stop: int) -> tuple[int, int]:
     """Where the closing quote is, at or past `stop` if there is none, and the string's tag."""
     tag = PRESENT | QUOTED
+    at = seek(data, at, stop, QUOTE, BACKSLASH, BACKSLASH)
     while at < stop and data[at] != QUOTE:
-        if data[at] == BACKSLASH:
-            tag |= ESCAPED
-            at += 1
-        at += 1
+        tag |= ESCAPED
+        at = seek(data, at + 2, stop, QUOTE, BACKSLASH, BACKSLASH)
     return at, tag
 
 
@@ -135,9 +144,7 @@ def _value(data: Buffer, at: int, stop: int) -> tuple[int, int]:
         at, tag = _string(data, at + 1, stop)
         return at + 1, tag
     if data[at] != OPEN_OBJECT and data[at] != OPEN_LIST:
-        while at < stop and (data[at] > SPACE) & (data[at] != COMMA) & (data[at] != CLOSE_OBJECT):
-            at += 1
-        return at, PRESENT
+        return seek(data, at, stop, COMMA, CLOSE_OBJECT, SPACE, SPACE), PRESENT
     depth = 0
     while at < stop:
         byte = data[at]
@@ -170,13 +177,13 @@ def _slot(data: Buffer, at: int, stop: int, keys: Buffer, known: int, guess: int
 
 
 def object_cells(
-    data: Buffer, firsts: Buffer, ends: Buffer, keys: Buffer, outer: bool, spans: Buffer, tags: Buffer
+    text: Buffer, firsts: Buffer, ends: Buffer, keys: Buffer, outer: bool, spans: Buffer, tags: Buffer
 ) -> tuple[int, int]:
     """Give each key a slot, noting its start and size in `keys`. `outer` spans hold the key as well.
 
     Returns DONE and the number of keys, or what stopped it and in which row.
     """
-    known = 0
+    data, known = unchecked(text), 0
     for row in range(len(firsts)):
         stop = int(ends[row])
         at = _skip_space(data, int(firsts[row]), stop)

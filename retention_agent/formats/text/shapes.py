@@ -3,6 +3,7 @@
 from math import nan
 
 from retention_agent.formats.text.jit import Buffer
+from retention_agent.formats.text.seeking import seek, unchecked
 
 EMPTY, MISSING, BOOLEAN, INTEGER, LONG, DECIMAL, THREE_PLACES, DIGITS, WORDS, DATE, TIME, ZONED = range(12)
 """LONG fits int64 but not float64. THREE_PLACES is like 1.234, which may be a thousand and more.
@@ -60,29 +61,34 @@ def _exponent(data: Buffer, at: int, end: int) -> int:
     return DECIMAL if first < at == end and power <= limit else DIGITS
 
 
+def _significant(data: Buffer, start: int, end: int, whole: int) -> int:
+    """The digits that count, of a number with `whole` of them before these places."""
+    while end > start and data[end - 1] == ZERO:
+        end -= 1
+    while not whole and start < end and data[start] == ZERO:
+        start += 1
+    return whole + end - start
+
+
 def _fraction(data: Buffer, at: int, end: int, whole: int, value: int) -> tuple[int, float]:
     """The rest of a number, after `whole` digits that come to `value`."""
-    places, digits, scale = 0, value, 1.0
-    significant = seen = whole if value else 0
+    first = at
     if data[at] == POINT:
-        at += 1
-        while at < end and _is_digit(data[at]):
-            if seen or data[at] != ZERO:
-                seen += 1
-                significant = seen if data[at] != ZERO else significant
-            places += 1
-            if whole + places <= EXACT_DIGITS:
-                digits, scale = digits * 10 + data[at] - ZERO, scale * 10
-            at += 1
+        first = at + 1
+        at = seek(data, first, end, POINT, POINT, POINT, ZERO, NINE)
+    places = at - first
     if whole + places == 0:
         return DIGITS, nan
     if at < end:
         return _exponent(data, at + 1, end) if data[at] | LOWER_CASE == LETTER_E else DIGITS, nan
-    if significant > 17 or value > (EXACT_FLOAT if value & 1 else 2 * EXACT_FLOAT):
-        return DIGITS, nan
-    shape = THREE_PLACES if places == 3 and 0 < value < 1000 else DECIMAL
+    if whole + places > EXACT_DIGITS:
+        large = value > (EXACT_FLOAT if value & 1 else 2 * EXACT_FLOAT)
+        return DIGITS if large or _significant(data, first, at, whole if value else 0) > 17 else DECIMAL, nan
+    digits, scale = value, 1.0
+    for place in range(first, at):
+        digits, scale = digits * 10 + data[place] - ZERO, scale * 10
     # Both sides of this division are exact, so it rounds as a full parser does.
-    return shape, digits / scale if whole + places <= EXACT_DIGITS else nan
+    return THREE_PLACES if places == 3 and 0 < value < 1000 else DECIMAL, digits / scale
 
 
 def _shape(data: Buffer, start: int, end: int) -> tuple[int, float]:
@@ -109,12 +115,13 @@ def _shape(data: Buffer, start: int, end: int) -> tuple[int, float]:
 
 
 def classify(
-    data: Buffer, spans: Buffer, slots: Buffer, shapes: Buffer, values: Buffer, counts: Buffer
+    text: Buffer, spans: Buffer, slots: Buffer, shapes: Buffer, values: Buffer, counts: Buffer
 ) -> None:
     """For each of `slots`: the shape of its cell in every row, and how many there are of each shape.
 
     `values` gets the short numbers and the truth values, which come at little cost, and otherwise NaN.
     """
+    data = unchecked(text)
     for row in range(spans.shape[0]):
         for index in range(len(slots)):
             start, end = int(spans[row, slots[index], 0]), int(spans[row, slots[index], 1])

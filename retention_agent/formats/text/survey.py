@@ -14,7 +14,7 @@ from retention_agent.formats.text.judge import Judge
 from retention_agent.formats.text.records import BadRecordError, Block, dialect_of, reading
 from retention_agent.formats.text.scan import NESTED
 from retention_agent.formats.text.shapes import MISSING
-from retention_agent.formats.text.threads import each_in_order
+from retention_agent.overlap import each_in_order
 from retention_agent.policy.model import CsvOptions
 
 

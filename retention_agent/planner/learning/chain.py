@@ -128,13 +128,16 @@ class Chain:
         idle = step.axis == "rows" and not open_rows.any()
         if fitted.sum() < 2 or (step.reads_features and not columns.any()) or unlabelled or idle:
             return None
-        context = Context(policy.seed, memory=policy.limits.memory // 4, staying=~open_rows[fitted])
-        x = problem.x.rows(rows[fitted])
+        # Every row step's scorer is held to the end, so they share the memory.
+        holders = max(1, sum(other.axis != "columns" for other in problem.steps.values()))
+        context = Context(
+            policy.seed, memory=policy.limits.memory // 4 // holders, staying=~open_rows[fitted]
+        )
         asked = step
         if prefers_fitted(problem, step) and isinstance(step.fraction, float):
             kept = (1 - step.fraction) * open_rows.sum() / max((open_rows & fitted).sum(), 1)
             asked = step.model_copy(update={"fraction": max(0.0, 1 - float(kept))})
-        fit = asked.fit(x if columns.all() else x.columns(columns), y, context)
+        fit = asked.fit(problem.x.rows(rows[fitted]).columns(columns), y, context)
         if step.axis == "columns":
             return _Fitted(fit, columns, None)
         ranking = Ranking.of(problem, step, fit, rows, columns, open_rows, fitted, self.spared)

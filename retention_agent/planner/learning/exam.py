@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from blake3 import blake3
 
-from retention_agent.features.matrix import Floats, Ints, Mask, Matrix
+from retention_agent.features.matrix import Floats, Ints, Mask
 from retention_agent.guard.checks import too_rare
 from retention_agent.guard.keys import uniform
 from retention_agent.guard.metrics import score
@@ -117,17 +117,13 @@ class Exam:
         return guess
 
     def _fit(self, model: str, kept: Kept, tests: list[Ints]) -> Floats:
-        policy, y, guesses = self.problem.policy, self.y, []
+        policy, x, y, guesses = self.problem.policy, self.problem.x, self.y, []
         for fold, test, rows, columns in zip(self.layout.folds, tests, kept.rows, kept.columns, strict=True):
-            train, tuning, queries = (self._inputs(part, columns) for part in (rows, fold.tuning, test))
+            train, tuning, queries = (x.rows(part).columns(columns) for part in (rows, fold.tuning, test))
             with blaming(policy, "guard.models"):
                 examples = (train, y.rows(rows)), (tuning, y.rows(fold.tuning))
                 guesses.append(fit_predict(model, *examples, queries, policy.seed))
         return np.concatenate(guesses)
-
-    def _inputs(self, rows: Mask | Ints, columns: Mask) -> Matrix:
-        x = self.problem.x.rows(rows)
-        return x if columns.all() else x.columns(columns)
 
 
 def _as_many(whole: Mask, left: Mask, free: Mask, seed: int) -> Mask:

@@ -35,12 +35,18 @@ class OutsideJudge:
     target: tuple[str, LabelEncoder] | None
     stages: tuple[Stage, ...]
     final: bool
-    """Whether the rows count as judged."""
+
+    @property
+    def scores_rows(self) -> bool:
+        return bool(self.stages)
+
+    @property
+    def columns(self) -> frozenset[str]:
+        inputs = (feature.name for feature in self.encoder.features)
+        return frozenset([*inputs, *(self.target[:1] if self.target else ())])
 
     def __call__(self, table: pa.Table, taken_by: Steps, seed: int) -> tuple[Steps, Mask]:
-        judged = np.full(table.num_rows, self.final)
-        if not self.stages:
-            return taken_by, judged
+        judged = np.full(len(taken_by), self.final)
         x, y, taken_by = self.encoder.transform(table), None, taken_by.copy()
         if self.target is not None:
             name, labels = self.target

@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from itertools import chain, count, islice
 from typing import TypeVar
 
-import pyarrow as pa
+from retention_agent.allowance import allowance
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-_MOST_WORKERS = 4
 _ON_THE_SPOT = 4
 
 
@@ -23,7 +22,7 @@ def in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     if len(first) < 3:
         yield from map(work, first)
         return
-    workers = min(pa.cpu_count(), _MOST_WORKERS)
+    workers = allowance().threads
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[U]] = deque()
         for item in chain(first, items):

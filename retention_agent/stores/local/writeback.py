@@ -1,0 +1,33 @@
+"""Sending a large file to the disk while it is still being written, so that its last sync has little left."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_EVERY_S = 0.1
+
+
+@contextmanager
+def writing_back(paths: Sequence[Path]) -> Iterator[None]:
+    """The paths need not exist yet. A failure is raised at the end, since the kernel reports it only once."""
+    if not paths:
+        yield
+        return
+    done = threading.Event()
+
+    def keep_up() -> None:
+        while not done.wait(_EVERY_S):
+            for path in paths:
+                with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+                    os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(1) as thread:
+        syncing = thread.submit(keep_up)
+        try:
+            yield
+        finally:
+            done.set()
+    syncing.result()

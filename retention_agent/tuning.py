@@ -1,0 +1,40 @@
+"""Keeping a process quick to start and small."""
+
+import gc
+import os
+import sys
+
+
+def tune_process() -> None:
+    """Only for a process that is the agent's own, and before its heavy imports."""
+    # Collecting garbage among freshly imported modules, and again at exit, is a fifth of a short command.
+    gc.set_threshold(100_000)
+    # Looking for pydantic's plug-ins reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def keep_pandas_from_arrow() -> None:
+    """Where pandas is installed, Arrow's first array imports it, which takes longer than a small run."""
+    import pyarrow
+
+    sys.meta_path.insert(0, finder := _NoPandas())
+    pyarrow.array([])
+    sys.meta_path.remove(finder)
+
+
+def release_memory() -> None:
+    """Arrow's allocator and the C library's each keep what is freed, and neither can use the other's."""
+    import ctypes
+
+    import pyarrow
+
+    gc.collect(1)
+    pyarrow.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
