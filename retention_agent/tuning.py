@@ -11,6 +11,8 @@ def tune_process() -> None:
     gc.set_threshold(100_000)
     # Looking for pydantic's plug-ins reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # By default OpenBLAS's idle threads spin for a tenth of a second, on cores that have other work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 
 class _NoPandas:

@@ -32,7 +32,8 @@ _SCHEMA = pa.schema(
         ("record", pa.string()),
     ]
 )
-CATALOG_COLUMNS = ("rows", "error", "layout", "record")
+_JOINED = ("rows", "error", "record")
+_CODED = pa.dictionary(pa.int64(), pa.string())
 
 
 @lru_cache(maxsize=1024)
@@ -99,17 +100,25 @@ class Catalog:
         with self._open() as connection:
             [(known,)] = connection.execute("SELECT count(*) FROM old").fetchall()
             if not known:
-                for name in CATALOG_COLUMNS:
+                for name in _JOINED:
                     listing = listing.append_column(name, pa.nulls(len(listing), _SCHEMA.field(name).type))
-                return listing, False
+                return listing.append_column("layout", pa.nulls(len(listing), _CODED)), False
+            # Spelt out for every file, a layout would be most of the listing's size.
+            layouts = connection.sql("SELECT DISTINCT layout FROM old WHERE layout NOT NULL").to_arrow_table()
+            connection.register("layouts", layouts.append_column("code", pa.arange(0, len(layouts))))
             connection.register("listing", listing)
             # A settled row may lack statistics, so under another policy the file is looked at afresh.
             joined = connection.sql(
-                f"""SELECT listing.*, {", ".join(f"old.{name}" for name in CATALOG_COLUMNS)}
+                f"""SELECT listing.*, {", ".join(f"old.{name}" for name in _JOINED)}, old.code
                 FROM listing LEFT JOIN (
-                    FROM old WHERE settled IS NULL OR settled = {quote_text(self._workspace.policy_digest)}
+                    FROM old LEFT JOIN layouts USING (layout)
+                    WHERE settled IS NULL OR settled = {quote_text(self._workspace.policy_digest)}
                 ) old USING (key, token)"""
             ).to_arrow_table()
+        coded = pa.DictionaryArray.from_arrays(
+            joined["code"].combine_chunks(), layouts["layout"].combine_chunks()
+        )
+        joined = joined.drop_columns("code").append_column("layout", coded)
         return joined, len(joined) - joined["record"].null_count < known
 
     def update(self, records: Mapping[Entry, Record | None], listing: pa.Table | None = None) -> None:

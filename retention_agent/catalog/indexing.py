@@ -35,8 +35,10 @@ def entries(listing: pa.Table) -> list[Entry]:
 
 def cached_records(listing: pa.Table) -> dict[str, Record]:
     known = listing.filter(pc.is_valid(listing["record"]))
-    columns = (known[name].to_pylist() for name in ("key", "record", "layout"))
-    return {key: record_from(record, layout) for key, record, layout in zip(*columns, strict=True)}
+    coded = known["layout"].combine_chunks()
+    layouts = dict(enumerate(coded.dictionary.to_pylist()))
+    columns = (column.to_pylist() for column in (known["key"], known["record"], coded.indices))
+    return {key: record_from(record, layouts.get(code)) for key, record, code in zip(*columns, strict=True)}
 
 
 def refresh(workspace: Workspace, state: State) -> Index:
@@ -101,8 +103,9 @@ def _could_be(lost: list[Lineage], listing: pa.Table) -> pa.ChunkedArray:
 
 
 def summarise(workspace: Workspace, index: Index) -> IndexResult:
-    selected = index.listing.filter(index.listing["selected"])
-    tables = selected.filter(selected["tabular"])
+    listing = index.listing
+    sizes = listing["size"].filter(listing["selected"])
+    tables = listing.filter(pc.and_(listing["selected"], listing["tabular"]))
     causes = pc.coalesce(tables["problem"], tables["error"])
     troubled = pc.is_valid(causes)
     errors = dict(
@@ -113,11 +116,11 @@ def summarise(workspace: Workspace, index: Index) -> IndexResult:
     rows = sum(record.survey.rows for record in index.opened.values() if record.survey)
     return IndexResult(
         policy=workspace.policy.name,
-        files=len(selected),
+        files=len(sizes),
         tables=len(tables),
         opened=len(index.opened),
         rows=rows + (pc.sum(unchanged["rows"]).as_py() or 0),
-        bytes=pc.sum(selected["size"]).as_py() or 0,
+        bytes=pc.sum(sizes).as_py() or 0,
         catalog=str(workspace.folder.catalog),
         skipped=listed([Skip(key, cause, failed=True) for key, cause in errors.items()]),
     )

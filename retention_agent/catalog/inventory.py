@@ -1,10 +1,12 @@
 """The source as it is now, file by file, joined with what the ledger knows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from retention_agent.catalog.indexing import cached_records, entries, refresh
+from retention_agent.catalog.indexing import Index, cached_records, entries, refresh
 from retention_agent.catalog.matching import candidates, match
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.record import Record
@@ -57,11 +59,39 @@ class Inventory:
     unreadable: dict[str, str]
     """By lineage id, why the file in its place could not be checked."""
     empty: bool
+    passed_over: pa.Table
+    """The listing of the selected files that `files` leaves out."""
 
 
-def take_inventory(workspace: Workspace, state: State) -> Inventory:
+Wanted = Callable[[pa.Table], pa.ChunkedArray | pa.Array | bool]
+"""Which of a listing's plain files a caller needs. They are no tables, and the ledger knows none of them."""
+
+
+def no_plain_files(plain: pa.Table) -> bool:
+    return False
+
+
+def _divide(index: Index, state: State, wanted: Wanted) -> tuple[pa.Table, pa.Table]:
+    """A source may have millions of plain files, which as objects would cost a run most of its time."""
+    listing = index.listing
+    named = [
+        *index.opened,
+        *index.unopened,
+        *(file.path for file in (*state.files.values(), *candidates(state))),
+    ]
+    notable = pc.or_(pc.is_valid(listing["record"]), pc.is_valid(listing["problem"]))
+    notable = pc.or_(
+        pc.or_(notable, listing["tabular"]), pc.is_in(listing["key"], pa.array(named, pa.string()))
+    )
+    plain = listing.filter(pc.and_not(listing["selected"], notable))
+    needed = pc.and_(plain["selected"], wanted(plain))
+    return pa.concat_tables([listing.filter(notable), plain.filter(needed)]), plain.filter(pc.invert(needed))
+
+
+def take_inventory(workspace: Workspace, state: State, wanted: Wanted = lambda plain: True) -> Inventory:
     index = refresh(workspace, state)
-    listing = index.listing.sort_by("key")
+    listing, passed_over = _divide(index, state, wanted)
+    listing = listing.sort_by("key")
     records = cached_records(listing) | index.opened
     chosen = listing.filter(listing["selected"]) if state.files else listing.slice(0, 0)
     times = dict(zip(chosen["key"].to_pylist(), chosen["mtime_ns"].to_pylist(), strict=True))
@@ -93,7 +123,8 @@ def take_inventory(workspace: Workspace, state: State) -> Inventory:
         files,
         detached=[file for file in absent if file.path not in blocked],
         unreadable={file.id: blocked[file.path] for file in absent if file.path in blocked},
-        empty=not len(listing),
+        empty=not len(index.listing),
+        passed_over=passed_over,
     )
 
 

@@ -18,7 +18,7 @@ from retention_agent.ledger.state import State
 from retention_agent.policy.checks import contains
 from retention_agent.policy.model import Place
 from retention_agent.pool import Pool
-from retention_agent.stores.base import StoreError
+from retention_agent.stores.base import StoreError, scan_schema
 
 EARLIER = "_earlier"
 """Holds `LINEAGE/PATH` for a file whose name a later file has."""
@@ -52,7 +52,7 @@ def _inventory(workspace: Workspace, state: State) -> Inventory:
     try:
         workspace.source.check()
     except StoreError:
-        return Inventory([], [], {}, empty=True)
+        return Inventory([], [], {}, empty=True, passed_over=scan_schema().empty_table())
     return take_inventory(workspace, state)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 
-from retention_agent.catalog.inventory import Inventory, stored, take_inventory
+from retention_agent.catalog.inventory import Inventory, no_plain_files, stored, take_inventory
 from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.engine.batches import swap_all
 from retention_agent.engine.moving import move_parts
@@ -139,7 +139,7 @@ def _stage(job: Job, run: str, hold_until: datetime | None, rebuild: Rebuild) ->
 
 def restore_in_place(workspace: Workspace, state: State, request: Request) -> RestoreResult:
     """Unless it is a dry run, the caller holds the lock."""
-    work = find_work(workspace, state, take_inventory(workspace, state), request)
+    work = find_work(workspace, state, take_inventory(workspace, state, no_plain_files), request)
     work.skips += [Skip(rebuild.file.path, DETACHED, failed=True) for rebuild in work.detached]
     result = RestoreResult(workspace.policy.name, new_run_id(), "restored", hold_until=request.hold_until)
     if request.dry_run:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from retention_agent.catalog.inventory import SourceFile, take_inventory
+from retention_agent.catalog.inventory import SourceFile, no_plain_files, take_inventory
 from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.errors import FileError
 from retention_agent.ledger.content import content_of
@@ -40,7 +40,7 @@ def _problem(path: str, error: FileError, part: Part | None = None) -> Problem:
 
 
 def verify(workspace: Workspace, state: State) -> VerifyResult:
-    inventory = take_inventory(workspace, state)
+    inventory = take_inventory(workspace, state, no_plain_files)
     problems = [Problem("detached", file.path, _DETACHED) for file in inventory.detached if file.archived]
     for lineage, cause in inventory.unreadable.items():
         if state.files[lineage].archived:

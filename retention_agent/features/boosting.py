@@ -6,16 +6,21 @@ LightGBM is imported on first use and takes its thread count from `OMP_NUM_THREA
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from retention_agent.features.forest import Forest
 from retention_agent.features.matrix import Floats, Ints, Labels, Matrix
+from retention_agent.overlap import in_order
 
 if TYPE_CHECKING:
     import lightgbm
 
 Examples = tuple[Matrix, Labels]
+_MANY_ROWS, _MOST_MASKED_COLUMNS = 10_000, 64
+"""Bit masks repay their making on many rows, and cost by the column."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Growth:
     least_gain: float = 5e-5
     """On separable classes the loss creeps down for ever. A gain below this is no reason to go on."""
     leaves: int = 63
+    """At most 64, the bits of a word."""
     rate: float = 0.1
     leaf_rows: int = 20
     """The fewest rows in a leaf. It shrinks on tables so small that it would forbid splitting."""
@@ -50,8 +56,20 @@ class Boosted:
         """Values or log odds, in one column for regression and two classes, else one a class."""
         total = np.tile(np.array(self.offset), (len(x), 1))
         if self.trees is not None and len(x):
-            total += self.scale * np.reshape(self.trees.predict(x.values, raw_score=True), total.shape)
+            total += self.scale * self._sums(self.trees, x.values)
         return total
+
+    def _sums(self, trees: lightgbm.Booster, rows: Floats) -> Floats:
+        outputs = len(self.offset)
+        if len(rows) < _MANY_ROWS or rows.shape[1] > _MOST_MASKED_COLUMNS:
+            return np.reshape(trees.predict(rows, raw_score=True), (len(rows), outputs))
+        parts = np.array_split(np.ascontiguousarray(rows), 1 + len(rows) // _MANY_ROWS // 2)
+        return np.concatenate(list(in_order(partial(self._forest.predict, outputs), parts)))
+
+    @cached_property
+    def _forest(self) -> Forest:
+        assert self.trees is not None
+        return Forest.parse(self.trees.model_to_string())
 
     def predict(self, x: Matrix) -> Floats:
         """Values of shape (rows,) for regression, else probabilities of shape (rows, classes)."""

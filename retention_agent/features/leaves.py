@@ -108,6 +108,21 @@ def _select(values: Floats, rank: int) -> float:
 
 
 @kernel
+def rotate(points: Floats, centre: Floats, axes: Floats) -> Floats:
+    """In float64, so that equal points stay equal. BLAS would leave threads spinning beside the search."""
+    out, sums = np.empty((len(points), axes.shape[1]), np.float32), np.empty(axes.shape[1])
+    for row in range(len(points)):
+        sums[:] = 0
+        for i in range(len(centre)):
+            step = points[row, i] - centre[i]
+            for j in range(len(sums)):
+                sums[j] += step * axes[i, j]
+        for j in range(len(sums)):
+            out[row, j] = sums[j]
+    return out
+
+
+@kernel
 def homes(tree: Tree, queries: Floats) -> Ints:
     """A leaf near each query. Queries in that order find the leaves that they need in the cache."""
     children, low, high = tree.children, tree.low, tree.high

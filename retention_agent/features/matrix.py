@@ -39,9 +39,10 @@ class Matrix:
     def of(cls, numbers: NDArray[Any]) -> Matrix:
         """A 2-D array of numbers, with columns called `x0`, `x1` and so on."""
         with np.errstate(over="ignore"):
-            values = np.array(numbers, np.float32, order="C")
-        if not -LIMIT <= values.min(initial=0) <= values.max(initial=0) <= LIMIT:
-            np.clip(values, -LIMIT, LIMIT, out=values)
+            values = np.ascontiguousarray(numbers, np.float32)
+            # One quick pass, which a NaN fails too.
+            if not np.vdot(values, values) < LIMIT**2:
+                values = np.clip(values, -LIMIT, LIMIT)
         return cls(values, tuple(Feature(f"x{i}", "number") for i in range(values.shape[1])))
 
     def __len__(self) -> int:

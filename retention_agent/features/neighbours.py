@@ -120,7 +120,7 @@ class _Rotated:
         sample = points[subsample(len(points), 5000)].astype(float)
         self.centre = np.median(sample[::10], axis=0)
         axes = np.linalg.eigh(np.cov(sample, rowvar=False))[1][:, ::-1]
-        self.axes = np.pad(axes, ((0, 0), (0, -len(axes) % leaves.STRIDE)))
+        self.axes = np.ascontiguousarray(np.pad(axes, ((0, 0), (0, -len(axes) % leaves.STRIDE))))
         self.tree = leaves.Tree(*leaves.build(self._rotate(points)))
         self.haste = 1.0
         probes = self._rotate(points[subsample(len(points), 256, seed=1)])
@@ -138,11 +138,7 @@ class _Rotated:
         return np.sqrt(squares), found
 
     def _rotate(self, points: Floats) -> Floats:
-        """In float64, so that equal points stay equal."""
-        out = np.empty((len(points), self.axes.shape[1]), np.float32)
-        for start in range(0, len(points), 2048):
-            out[start : start + 2048] = (points[start : start + 2048] - self.centre) @ self.axes
-        return out
+        return leaves.rotate(points, self.centre, self.axes)
 
     def _search(self, queries: Floats, k: int, haste: float) -> tuple[Floats, Ints, float]:
         """Squared distances, positions, and the mean number of points scanned."""

@@ -17,6 +17,7 @@ from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.results import Skip
 from retention_agent.policy.model import Policy
 from retention_agent.stores.base import StoreError
+from retention_agent.stores.layout import may_hide_files
 
 TIME = pa.timestamp("us", "UTC")
 FILES = pa.schema(
@@ -81,7 +82,7 @@ class Holdings:
     def hot_gaps(self) -> Iterator[Skip]:
         for file in self.inventory.files:
             cause = (file.record and file.record.error) or file.problem
-            hides_rows = (file.tabular and file.entry.size) or "folder" in (file.problem or "")
+            hides_rows = (file.tabular and file.entry.size) or may_hide_files(file.problem)
             if cause and hides_rows and not file.survey:
                 yield Skip(file.path, cause, failed=True)
 

@@ -13,6 +13,7 @@ from retention_agent.catalog.reading import read_rows
 from retention_agent.catalog.workspace import Job
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Layout
+from retention_agent.ledger.reserve import UNREAD
 
 _LEVEL = 9
 _FILES_TRIED = 4
@@ -30,7 +31,7 @@ def written_size(table: pa.Table, like: Layout) -> int:
     if like.dialect is None:
         return _as_parquet(table)
     sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(table, sink)
+    pyarrow.csv.write_csv(table.drop_columns([f.name for f in table.schema if f.type == UNREAD]), sink)
     text = sink.getvalue()
     return len(pa.compress(text, "zstd") if like.dialect.compression else text)
 

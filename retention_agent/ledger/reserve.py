@@ -17,6 +17,8 @@ from retention_agent.ledger.tiers import Tiers
 
 LINEAGE = "__lineage"
 COPIED = "__copied"
+UNREAD = pa.list_(pa.bool_())
+"""The type of a column whose values are left out. As plain NULLs it would pass for an empty input."""
 _LONGEST_TEXT = 256
 
 
@@ -32,7 +34,7 @@ def model_view(table: pa.Table) -> pa.Table:
         elif (
             pa.types.is_nested(column.type) or "binary" in str(column.type) or "extension" in str(column.type)
         ):
-            column = pa.nulls(len(table))
+            column = pa.nulls(len(table), UNREAD)
         table = table.set_column(index, table.field(index).name, column)
     return table
 

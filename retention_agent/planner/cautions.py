@@ -1,5 +1,9 @@
 """Where a policy may not do what its author expects."""
 
+from collections.abc import Iterator
+
+import pyarrow as pa
+
 from retention_agent.ledger.state import State
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.standing import protects
@@ -7,11 +11,15 @@ from retention_agent.policy.model import Policy
 from retention_agent.rules.steps import Where
 
 
-def cautions(policy: Policy, state: State, drafts: list[Draft]) -> list[str]:
+def cautions(policy: Policy, state: State, drafts: list[Draft], passed_over: pa.Table) -> list[str]:
+    def paths() -> Iterator[str]:
+        yield from (draft.file.path for draft in drafts)
+        yield from (key for keys in passed_over["key"].chunks for key in keys.to_pylist())
+
     notes = [
         f"`protect.files` has the pattern {pattern}, which matches no file in the source."
         for pattern in policy.protect.files
-        if not any(protects(policy, draft.file.path, (pattern,)) for draft in drafts)
+        if not any(protects(policy, path, (pattern,)) for path in paths())
     ]
     blanked = {name for draft in drafts for name in draft.file.lineage.blanks}
     rules = (step for step in policy.forget if isinstance(step, Where))

@@ -71,7 +71,7 @@ class _Batch:
         texts = (column for column in self.values.columns if "string" in str(column.type))
         text_bytes = sum(int(lengths(column).sum()) for column in texts)
         whole = len(self.ids) * _row_cost(self.values.num_columns) + _COPIES_OF_TEXT * text_bytes
-        return whole * np.count_nonzero(self.luck != _RESERVED) / max(len(self.ids), 1)
+        return whole * int(np.count_nonzero(self.luck != _RESERVED)) / max(len(self.ids), 1)
 
 
 @dataclass

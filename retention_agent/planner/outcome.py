@@ -3,6 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from retention_agent.ledger.impact import Impact
 from retention_agent.ledger.plan import FilePlan, step_totals
 from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, Upkeep, listed
@@ -24,12 +27,15 @@ class Proposal:
     moves: dict[str, int]
     skips: list[Skip]
     notes: list[str]
+    passed_over: pa.Table
+    """The listing of further files that are skipped: no tables, and not for a `files` rule."""
 
 
 def summarise(policy: Policy, state: State, run: str, proposal: Proposal) -> RunResult:
     decision, cutting = proposal.decision, [file for file in proposal.files if file.takes]
     rows = sum(draft.file.rows for draft in proposal.drafts)
     size = sum(draft.file.entry.size for draft in proposal.drafts)
+    size += pc.sum(proposal.passed_over["size"]).as_py() or 0
     freed = sum(file.estimate for file in cutting)
     moving = [part for _, take, part in state.archived() if take.id in proposal.moves]
     expiring = [take.part for take in proposal.expiry.takes if take.part]
@@ -42,7 +48,7 @@ def summarise(policy: Policy, state: State, run: str, proposal: Proposal) -> Run
         columns_forgotten=tuple(dict.fromkeys(name for file in cutting for name in file.columns)),
         impact=_with_bytes(decision.impact, size) if decision and decision.impact else None,
         skipped=listed(proposal.skips),
-        skipped_total=len(proposal.skips),
+        skipped_total=len(proposal.skips) + len(proposal.passed_over),
         notes=(*proposal.notes, *(decision.notes if decision else ())),
         action=policy.action,
         files_changed=len(cutting),
@@ -100,6 +106,8 @@ def _why_nothing(policy: Policy, proposal: Proposal) -> str:
         return "no file matches; see `source.path`, `source.include` and `source.exclude`"
     if not any(draft.open for draft in drafts):
         reasons = Counter(skip.reason for skip in proposal.skips).most_common(3)
+        if more := len(proposal.passed_over):
+            reasons.append(("more that are no tables and match no `files` rule", more))
         return "every file is skipped: " + "; ".join(f"{count} {reason}" for reason, count in reasons)
     if proposal.decision and proposal.decision.notes:
         return " ".join(proposal.decision.notes)

@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from pyroaring import BitMap
 
@@ -28,7 +29,7 @@ from retention_agent.planner.expiry import plan_expiry
 from retention_agent.planner.orders import finds_repeats, follow_rules, take_repeats
 from retention_agent.planner.outcome import Proposal, max_fraction, spared, summarise
 from retention_agent.planner.sample import Decision
-from retention_agent.planner.standing import age_seconds, reason_to_skip
+from retention_agent.planner.standing import age_seconds, reason_to_skip, worth_a_look
 from retention_agent.planner.validation import conditions, unknown_columns
 from retention_agent.policy.mistakes import PolicyError
 from retention_agent.stores.base import StoreError
@@ -36,7 +37,7 @@ from retention_agent.stores.base import StoreError
 
 def make_plan(workspace: Workspace, state: State) -> Plan:
     started, now, policy = time.monotonic(), datetime.now(UTC), workspace.policy
-    inventory = take_inventory(workspace, state)
+    inventory = take_inventory(workspace, state, partial(worth_a_look, policy, now))
     _check_source(workspace, state, inventory)
     drafts, skips = _open_drafts(workspace, inventory, now)
     types = column_types(draft.file for draft in drafts)
@@ -45,11 +46,13 @@ def make_plan(workspace: Workspace, state: State) -> Plan:
     skips += defer_beyond_limit(policy, drafts)
     decision, old_reserve = _select(workspace, state, drafts, skips)
     files, notes = _file_plans(workspace, state, drafts, old_reserve, spared(policy, decision))
-    notes += cautions(policy, state, drafts)
+    notes += cautions(policy, state, drafts, inventory.passed_over)
     expiry = plan_expiry(workspace, state, now)
     expiring = {take.id for take in expiry.takes}
     moves = {take: tier for take, tier in due_moves(policy, state, now).items() if take not in expiring}
-    proposal = Proposal(drafts, files, decision, expiry, moves, skips + expiry.skips, notes)
+    proposal = Proposal(
+        drafts, files, decision, expiry, moves, skips + expiry.skips, notes, inventory.passed_over
+    )
     result = summarise(policy, state, new_run_id(), proposal)
     plan = Plan(
         result.run,

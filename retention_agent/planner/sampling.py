@@ -7,6 +7,7 @@ from pyroaring import BitMap
 from retention_agent.catalog.reading import Ids
 from retention_agent.formats import rowset
 from retention_agent.formats.unify import conform, unified_schema
+from retention_agent.ledger.reserve import UNREAD
 from retention_agent.planner.gathering import Stretch
 from retention_agent.planner.orders import ordered_columns
 from retention_agent.planner.sample import KEPT, Sample, Steps
@@ -24,7 +25,8 @@ def steps_of(taken: dict[int, BitMap], ids: Ids) -> Steps:
 def as_sample(policy: Policy, stretches: list[Stretch], share: float) -> Sample:
     named = list(named_columns(policy))
     spelling = {name.lower(): name for _, name in reversed(named)}
-    schema = unified_schema(stretch.values.schema for stretch in stretches)
+    schemas = dict.fromkeys(stretch.values.schema for stretch in stretches)
+    schema = unified_schema(schemas)
     # Columns go by the policy's spelling, and one that no sampled row has is all NULL.
     schema = unified_schema([schema, pa.schema([(name, pa.null()) for name in spelling.values()])])
     schema = pa.schema([field.with_name(spelling.get(field.name.lower(), field.name)) for field in schema])
@@ -52,6 +54,7 @@ def as_sample(policy: Policy, stretches: list[Stretch], share: float) -> Sample:
     layouts = {draft.file.layout for draft in drafts if draft.file.layout}
     required = {column.name for layout in layouts for column in layout.columns if not column.blankable}
     fixed = {name for key, name in named if not key.startswith("ignore")}
+    fixed |= {field.name for own in schemas for field in own if field.type == UNREAD}
     return Sample(
         table=pa.concat_tables(conform(stretch.values, schema) for stretch in stretches),
         share=share,

@@ -45,7 +45,7 @@ def score_file(job: Job, judge: Judge, schema: pa.Schema, task: Unsampled) -> Ve
     taken: dict[int, BitMap] = {}
     judged = BitMap()
     size = min(_BATCH_ROWS, _BATCH_CELLS // max(len(schema), 1))
-    # Batches seed their own draws, so their bounds must not depend on a file's format or row groups.
+    # Batches seed their own draws, so their bounds must not depend on a file's row groups.
     batches = regrouped(_conformed(job, schema, task), size)
     for found, seen in in_order(partial(_score_batch, judge, task, job.policy.seed), batches):
         judged |= seen

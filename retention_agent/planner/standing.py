@@ -2,12 +2,17 @@
 
 from datetime import datetime
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.partitions import as_time
-from retention_agent.ledger.results import Skip
+from retention_agent.ledger.results import MOST_SKIPS_LISTED, Skip
 from retention_agent.policy.globs import matcher
 from retention_agent.policy.model import Policy
 from retention_agent.rules.steps import Files
+from retention_agent.stores.layout import is_link, may_hide_files
 
 NOT_TABULAR = "not tabular; a `files` rule can take it whole"
 
@@ -40,6 +45,21 @@ def whole_file_step(policy: Policy, file: SourceFile, age: float) -> int | None:
     return next((i for i, rule in rules if rule.matches(file.path, file.entry.size, age)), None)
 
 
+def worth_a_look(policy: Policy, now: datetime, plain: pa.Table) -> pa.Array:
+    """Of files that are no tables: those that a `files` rule may take, and as many more as a result names."""
+    keys, wanted = plain["key"], np.zeros(len(plain), bool)
+    sizes, ages = plain["size"].to_numpy(), now.timestamp() - plain["mtime_ns"].to_numpy() / 1e9
+    if policy.source.time:
+        # A partition may make such a file older than it looks.
+        ages[pc.match_substring(keys, "=").to_numpy()] = np.inf
+    for rule in (step for step in policy.forget if isinstance(step, Files)):
+        fitting = np.flatnonzero(rule.fits(sizes, ages) & ~wanted)
+        wanted[fitting] = list(map(rule.covers, keys.take(fitting).to_pylist()))
+    if len(plain):
+        wanted[pc.bottom_k_unstable(keys, MOST_SKIPS_LISTED).to_numpy()] = True
+    return pa.array(wanted)
+
+
 def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | None:
     rules = [step for step in policy.forget if isinstance(step, Files)]
     covered = any(rule.covers(file.path) for rule in rules)
@@ -51,7 +71,7 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
     if hold and hold > now:
         until = "for good" if hold.year == datetime.max.year else f"until {hold:%Y-%m-%d %H:%M} UTC"
         return Skip(file.path, f"on hold {until} after a restore; `restore --hold 0s` lifts it")
-    if file.problem and "folder" in file.problem and "link" not in file.problem:
+    if file.problem and may_hide_files(file.problem):
         return Skip(file.path, file.problem, failed=True)
     if not file.tabular and not covered:
         return Skip(file.path, NOT_TABULAR if reads_tables else "matches no `files` rule")
@@ -59,7 +79,7 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
         return Skip(file.path, "younger than `source.min_age`")
     if file.problem:
         # A link has no bytes of its own to reclaim, so leaving it is no failure.
-        return Skip(file.path, file.problem, failed=(reads_tables or covered) and "link" not in file.problem)
+        return Skip(file.path, file.problem, failed=(reads_tables or covered) and not is_link(file.problem))
     if age is None:
         return Skip(file.path, error or "has no date or time in `source.time`", failed=bool(error))
     whole = whole_file_step(policy, file, age) is not None

@@ -138,10 +138,13 @@ def key_in_source(workspace: Workspace, path: str) -> str | None:
 def file_status(workspace: Workspace, key: str, shown: str) -> FileStatus:
     import shlex
 
+    import pyarrow.compute as pc
+
     from retention_agent.catalog.inventory import take_inventory
 
     state, policy = workspace.read_ledger(), workspace.policy
-    here = next((file.lineage for file in take_inventory(workspace, state).files if file.path == key), None)
+    files = take_inventory(workspace, state, lambda plain: pc.equal(plain["key"], key)).files
+    here = next((file.lineage for file in files if file.path == key), None)
     earlier = [file for file in state.files.values() if file.path == key and file.takes]
     file = earlier[-1] if earlier and not (here and here.takes) else here
     if file is None:

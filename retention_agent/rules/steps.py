@@ -1,6 +1,6 @@
 """The rules: steps that are orders."""
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, AliasChoices, Field, model_validator
 
@@ -38,9 +38,13 @@ class Files(Step):
     def covers(self, path: str) -> bool:
         return (not self.include or matcher(self.include)(path)) and not matcher(self.exclude)(path)
 
-    def matches(self, path: str, size: int, age_seconds: float) -> bool:
+    def fits(self, size: Any, age_seconds: Any) -> Any:
+        """For one file, or for arrays."""
         old = self.older_than is None or age_seconds > self.older_than.total_seconds()
-        return old and (self.larger_than is None or size > self.larger_than) and self.covers(path)
+        return old & (self.larger_than is None or size > self.larger_than)
+
+    def matches(self, path: str, size: int, age_seconds: float) -> bool:
+        return self.fits(size, age_seconds) and self.covers(path)
 
 
 class Where(Step):

@@ -58,21 +58,25 @@ class Pca(Selector):
     def _columns(self, x: Matrix, dense: Dense, covariance: Floats, weights: Floats) -> Scores:
         """Take the columns by weight, and test each against those before it (a Cholesky factorisation)."""
         weights = np.round(weights / (weights.max(initial=0) or 1), 5)
-        scores, source = 1 - weights, dense.source
-        redundant = np.zeros(len(weights), bool)
-        factor, rank = np.zeros_like(covariance), 0
-        for column in np.lexsort((-weights, np.array([f.forgettable for f in x.features]))):
-            own = np.flatnonzero(source == column)
-            variance = covariance[own, own].sum()
-            explained = (factor[:rank, own] ** 2).sum() / variance if variance > 0 else 1.0
+        scores, redundant = 1 - weights, np.zeros(len(weights), bool)
+        order = np.lexsort((-weights, np.array([f.forgettable for f in x.features])))
+        places = np.argsort(np.argsort(order)[dense.source], kind="stable")
+        ends = np.cumsum(np.bincount(dense.source, minlength=len(order))[order]).tolist()
+        # In that order, a coordinate's row of the factor is needed only from its own place on.
+        ordered = covariance[places][:, places]
+        variances, left = ordered.diagonal().tolist(), ordered.diagonal().copy()
+        factor, rank = np.zeros_like(ordered), 0
+        for column, start, end in zip(order.tolist(), [0, *ends], ends, strict=False):
+            variance = sum(variances[start:end])
+            explained = 1 - sum(left[start:end].tolist()) / variance if variance > 0 else 1.0
             if explained >= self.redundancy - 1e-6 and x.features[column].forgettable:
                 scores[column], redundant[column] = 1 + explained, True
                 continue
-            for i in own:
-                residual = covariance[i] - factor[:rank, i] @ factor[:rank]
-                if residual[i] > 1e-4 * covariance[i, i] > 0:
-                    factor[rank] = residual / np.sqrt(residual[i])
-                    rank += 1
+            for i in range(start, end):
+                if left[i] > 1e-4 * variances[i] > 0:
+                    row = (ordered[i, i:] - factor[:rank, i] @ factor[:rank, i:]) * left[i] ** -0.5
+                    factor[rank, i:], rank = row, rank + 1
+                    left[i:] -= row * row
         # What the sample shows as constant may vary in a few of the other rows.
         for column in np.flatnonzero(dense.per_column(covariance.diagonal()) <= 0):
             redundant[column] &= len(np.unique(x.values[:, column])) <= 1

@@ -15,6 +15,19 @@ QUIET_NS = 3600 * 10**9
 CHUNK = 1 << 20
 CHANGED = "changed by its owner since it was read; the next run looks at it again"
 ODD_KEY = "its path has an empty, '.' or '..' part; rename it"
+SYMBOLIC_LINK = "a symbolic link, which is not followed"
+HARD_LINKED = "has other hard links, so nothing would be reclaimed"
+UNLISTED = "a folder that can't be listed"
+DENIED = "permission denied; give the agent's user access to the file and its folder"
+
+
+def is_link(problem: str | None) -> bool:
+    return problem in (SYMBOLIC_LINK, HARD_LINKED)
+
+
+def may_hide_files(problem: str | None) -> bool:
+    """Whether a key with this problem could be a folder whose files went unseen."""
+    return problem is not None and problem.startswith((UNLISTED, DENIED))
 
 
 def run_prefix(run: str) -> str:

@@ -77,3 +77,20 @@ def test_rows_in_one_leaf_get_one_prediction():
     leaves = model.leaves(x, rounds=5)
     assert leaves.shape == (300, 1)
     assert len(set(zip(leaves[:, 0], model.predict(x), strict=True))) == 4
+
+
+@pytest.mark.parametrize("classes", [0, 2, 5])
+@pytest.mark.parametrize("learnable", [True, False])
+def test_many_rows_get_the_predictions_that_a_few_at_a_time_do(classes, learnable):
+    random = np.random.default_rng(classes)
+    values = random.normal(size=(12_000, 5)).round(2) * learnable
+    signal = values[:, 0] * values[:, 1] + values[:, 2] + random.normal(size=len(values))
+    values[(signal > 1) & (random.random(len(values)) < 0.5) & learnable, 3] = np.nan
+    y = Labels(signal).binned(classes) if classes else Labels(signal)
+    model = boost(Matrix.of(values[:3000]), y.rows(slice(3000)), growth=Growth(rounds=40))
+    # Gaps in columns that had none in training, and values beyond every threshold.
+    values[random.random(values.shape) < 0.05] = np.nan
+    values[random.random(values.shape) < 0.02] *= 1e30
+    x = Matrix.of(values)
+    by_lightgbm = [model.margins(x.rows(slice(start, start + 4000))) for start in range(0, len(x), 4000)]
+    np.testing.assert_allclose(model.margins(x), np.concatenate(by_lightgbm), atol=1e-12)

@@ -15,7 +15,7 @@ import pytest
 from retention_agent.errors import FileError
 from retention_agent.policy.model import Place
 from retention_agent.stores.base import ChangedError, MissingError, OutcomeUnknownError, StoreError
-from retention_agent.stores.local import listing, tree
+from retention_agent.stores.local import scanning, statuses, tree
 from retention_agent.stores.opening import open_source, open_store
 from tests.stores.children import NOBODY, survives, unprivileged
 from tests.stores.sites import RUN
@@ -69,8 +69,12 @@ def test_what_is_not_a_plain_file_is_a_problem(folder):
     assert not list(root.glob(".*"))
 
 
-def test_scan_across_batches_and_with_a_time_beyond_int64(folder, monkeypatch):
-    monkeypatch.setattr(listing, "BATCH", 4)
+@pytest.mark.parametrize("has_statx", [True, False])
+def test_scan_across_batches_and_with_a_time_beyond_int64(folder, monkeypatch, has_statx):
+    monkeypatch.setattr(scanning, "BATCH", 4)
+    monkeypatch.setattr(scanning, "BATCHES_BEFORE_COMPILING", 2)
+    if not has_statx:
+        monkeypatch.setattr(statuses, "_statx", None)
     keys = [f"{number % 2}/{number}" for number in range(21)]
     for key in keys:
         folder.put(key, key.encode())

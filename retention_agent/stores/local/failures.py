@@ -6,13 +6,14 @@ from contextlib import contextmanager
 
 from retention_agent.errors import FileError, RetentionError
 from retention_agent.stores.base import ExistsError, MissingError, StoreError
+from retention_agent.stores.layout import DENIED, SYMBOLIC_LINK
 
 OF_ONE_FILE: dict[int | None, tuple[type[FileError], str]] = {
     errno.ENOENT: (MissingError, "no such file"),
     errno.EEXIST: (ExistsError, "a file of that name exists"),
-    errno.EACCES: (FileError, "permission denied; give the agent's user access to the file and its folder"),
+    errno.EACCES: (FileError, DENIED),
     errno.EPERM: (FileError, "not permitted; it is immutable, or only its owner may replace it"),
-    errno.ELOOP: (FileError, "a symbolic link, which is not followed"),
+    errno.ELOOP: (FileError, SYMBOLIC_LINK),
     errno.ENOTDIR: (FileError, "a part of its path is a symbolic link or a file, not a folder"),
     errno.EISDIR: (FileError, "not a regular file"),
     errno.ENXIO: (FileError, "not a regular file"),

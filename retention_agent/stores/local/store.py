@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retention_agent.errors import FileError, LockedError
-from retention_agent.stores.base import ChangedError, Entry, MissingError, Staged, StoreError, Usage
+from retention_agent.stores.base import (
+    ChangedError,
+    Entry,
+    MissingError,
+    Staged,
+    StoreError,
+    Usage,
+    scan_schema,
+)
 from retention_agent.stores.layout import CHANGED, CHUNK, HIDDEN, key_parts, run_prefix, table_format
 from retention_agent.stores.local import attributes, creating, listing, swapping
 from retention_agent.stores.local.aside import CONTENT, Aside, Look, Note, make_aside
@@ -32,10 +40,12 @@ class LocalStore:
         self.tree.check(create=create)
 
     def scan(self) -> pa.Table:
+        from retention_agent.stores.local.scanning import scan
+
         self.check()
         with suppress(MissingError), self.tree.folder([]) as root:
-            return listing.scan(root, self.only)
-        return listing.scan(None, None)
+            return scan(root, self.only)
+        return scan_schema().empty_table()
 
     def keys(self, prefix: str) -> list[str]:
         parts = key_parts(prefix.rstrip("/")) if prefix else []

@@ -6,18 +6,15 @@ import fcntl
 import os
 import signal
 import stat
-import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import repeat
 from typing import NamedTuple
 
 from retention_agent.errors import FileError
 
 LINUX = sys.platform == "linux"
 NOREPLACE, EXCHANGE = 1, 2
-NOFOLLOW, BASIC_STATS = 0x900, 0x7FF  # AT_SYMLINK_NOFOLLOW with AT_NO_AUTOMOUNT; STATX_BASIC_STATS
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -74,30 +71,6 @@ def rename_unless_taken(source: Name, target: Name) -> None:
     if not renameat2(source, target, NOREPLACE):
         source.link(target)
         source.unlink()
-
-
-class Statuses:
-    """Reads many statuses into one buffer, which spares Python an object for each of their fields."""
-
-    RECORD = struct.Struct("=16xI8xH2xQq48xqI4xqI132x")
-    """Of `struct statx`: links, mode, inode, size, and the seconds and nanoseconds of ctime and mtime."""
-
-    def __init__(self, most: int) -> None:
-        self._buffer = ctypes.create_string_buffer(most * self.RECORD.size)
-        self._slots: list[object] = []
-
-    def read(self, folder: int, names: list[str]) -> bytes:
-        size = self.RECORD.size
-        self._slots += (ctypes.byref(self._buffer, n * size) for n in range(len(self._slots), len(names)))
-        calls = (repeat(folder), map(str.encode, names), repeat(NOFOLLOW), repeat(BASIC_STATS), self._slots)
-        if hasattr(_libc, "statx") and not any(map(_libc.statx, *calls)):
-            return ctypes.string_at(self._buffer, len(names) * size)
-        # `lstat` works everywhere, and raises the error that stopped `statx`.
-        return b"".join(self._pack(os.lstat(name, dir_fd=folder)) for name in names)
-
-    def _pack(self, of: os.stat_result) -> bytes:
-        times = (*divmod(of.st_ctime_ns, 10**9), *divmod(of.st_mtime_ns, 10**9))
-        return self.RECORD.pack(of.st_nlink, of.st_mode, of.st_ino, of.st_size, *times)
 
 
 def take_lease(file: int) -> bool | None:
