@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from importlib import import_module
 from multiprocessing import get_context
 
-SECTIONS = ("overview", "forgetting", "condensing", "front", "labels", "noise", "speed")
+SECTIONS = ("overview", "forgetting", "condensing", "front", "labels", "noise")
 """Each is a module here with a `TITLE`, and a `measure` that returns Markdown."""
 
 _INTRODUCTION = """# Selector benchmarks

@@ -5,23 +5,27 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.pages import DOCS, Page
-from benchmarks.speed import learning, listing, rewriting, scale
+from benchmarks.speed import commands, learning, listing, rewriting, scale, searching
 from benchmarks.speed.bench import Bench
 
 SECTIONS = {
     "rewrite": ("Rewriting a large file", rewriting.measure),
     "shapes": ("Other shapes", rewriting.measure_shapes),
     "index": ("Indexing", listing.measure),
-    "start": ("Quick commands", listing.measure_start),
-    "selectors": ("Selectors", learning.measure),
+    "start": ("Quick commands", commands.measure_start),
+    "commands": ("Every command", commands.measure),
+    "selectors": ("Selectors beside imbalanced-learn and scikit-learn", learning.measure),
+    "searches": ("Selectors beside pymoo and a DataLoader loop", searching.measure),
     "auto": ("Planning with `auto`", learning.measure_auto),
     "scale": ("Memory and scale", scale.measure),
-    "fits": ("Every selector on a full sample", scale.measure_selectors),
+    "many": ("Every selector on many rows", scale.measure_many),
+    "huge": ("Every selector on one huge file", scale.measure_huge),
 }
 _INTRODUCTION = """# Speed
 
 `python -m benchmarks.speed` writes this page. Name sections to measure only those, and run nothing
-else beside it. It builds its inputs from public tables, and needs about 15 GB in `--work DIR`.
+else beside it. It builds its inputs from public tables, needs about 15 GB in `--work DIR`, and takes
+an hour and a half on two cores. The first use of a kernel compiles it, for some seconds that are left out.
 
 Seconds are wall-clock time, for commands from start to exit. A speed-up below 1x means that the peer
 is faster. Single runs vary by a tenth or more. See also [what 100 TB would take](scale.md)."""

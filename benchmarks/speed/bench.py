@@ -1,4 +1,4 @@
-"""What the sections share: made-to-size tables, the installed command, and the clock."""
+"""What the sections share: a work folder, the installed command, and the clock."""
 
 import json
 import os
@@ -8,16 +8,8 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
-
-import duckdb
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from benchmarks.tables import load
 
 COMMAND = str(Path(sys.executable).with_name("retention-agent"))
 
@@ -60,47 +52,6 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     answer = work()
     return time.perf_counter() - start, answer
-
-
-@cache
-def _flights() -> pa.Table:
-    return pa.Table.from_pandas(load("flights")[0], preserve_index=False).replace_schema_metadata()
-
-
-def flights_batch(number: int, rows: int) -> pa.Table:
-    """Real flights, with each copy a year later and its departures jittered, so that rows don't repeat.
-
-    Flights of one day with a similar delay swap labels, or a model would learn a label from its copies.
-    """
-    table, random = _flights().slice(0, rows), np.random.default_rng(number)
-    jitter = random.integers(-2, 3, len(table))
-    changed = {name: table[name].to_numpy() + jitter for name in ("dep_time", "dep_delay")}
-    changed["year"] = table["year"].to_numpy() + number
-    changed["time_hour"] = table["time_hour"].to_numpy() + np.timedelta64(365 * number, "D")
-    alike = (table["dep_delay"].to_numpy() // 5, table["day"].to_numpy(), table["month"].to_numpy())
-    changed["late"] = late = table["late"].to_numpy().copy()
-    late[np.lexsort(alike)] = late[np.lexsort((random.random(len(table)), *alike))]
-    for name, values in changed.items():
-        column = pa.array(values, table[name].type, from_pandas=True)
-        table = table.set_column(table.column_names.index(name), name, column)
-    return table
-
-
-def write_flights(path: Path, rows: int, first: int = 0) -> Path:
-    """In the format that the name says."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    size = len(_flights())
-    batches = (flights_batch(first + i, rows - start) for i, start in enumerate(range(0, rows, size)))
-    if path.suffix == ".parquet":
-        with pq.ParquetWriter(path, _flights().schema) as writer:
-            for table in batches:
-                writer.write_table(table)
-    else:
-        stream = (batch for table in batches for batch in table.to_batches())
-        with duckdb.connect() as connection:
-            connection.register("flights", pa.RecordBatchReader.from_batches(_flights().schema, stream))
-            connection.execute(f"COPY flights TO '{path}'")
-    return path
 
 
 @dataclass(frozen=True)

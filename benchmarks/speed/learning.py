@@ -6,23 +6,26 @@ import numpy as np
 import pyarrow.parquet as pq
 from imblearn.under_sampling import CondensedNearestNeighbour, EditedNearestNeighbours
 from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.pages import page, table
-from benchmarks.speed.bench import COLUMNS, Bench, against, timed, write_flights
+from benchmarks.speed import made
+from benchmarks.speed.bench import COLUMNS, Bench, against, timed
 from benchmarks.tables import load
 from retention_agent import make_selector
 from retention_agent.features.boosting import boost
 from retention_agent.features.encoder import Encoder, LabelEncoder
 
 
-def _arrays(name: str, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Standardised numbers, with categories as codes. A little noise breaks ties between distances."""
+def _arrays(name: str, most: int, noise: float = 1e-3) -> tuple[np.ndarray, np.ndarray]:
+    """Standardised numbers, with categories as codes. The noise breaks ties between distances."""
     frame, target = load(name)
     frame = frame.dropna().sample(frac=1, random_state=0)[:most]
     y = frame.pop(target).factorize()[0]
     x = np.column_stack([c if c.dtype.kind in "if" else c.factorize(sort=True)[0] for _, c in frame.items()])
     x = (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-9)
-    return (x + np.random.default_rng(0).normal(0, 1e-3, x.shape)).astype(np.float32), y
+    return np.ascontiguousarray(x + np.random.default_rng(0).normal(0, noise, x.shape), np.float32), y
 
 
 def _kept(selector: object, x: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
@@ -34,7 +37,7 @@ def measure(bench: Bench) -> str:
     lines, ratios, agreements = [], [], []
     for name, most in (("letter", 20_000), ("shuttle", 58_000), ("fars", 101_000), ("flights", 150_000)):
         x, y = _arrays(name, bench.sized(most))
-        _kept(make_selector("enn", scale=False), x[:2000], y[:2000])
+        _kept(make_selector("enn", scale=False), x[:5000], y[:5000])
         ours, kept = _kept(make_selector("enn", scale=False), x, y)
         theirs, expected = _kept(
             EditedNearestNeighbours(sampling_strategy="all", kind_sel="mode", n_jobs=-1), x, y
@@ -57,18 +60,17 @@ def measure(bench: Bench) -> str:
     )
     lines.append(against(f"`cnn`, magic, {len(x):,} rows", ours, "imbalanced-learn", theirs, 100))
 
-    for name in ("sylva", "flights"):
-        x, _ = _arrays(name, bench.sized(400_000))
+    for name in ("magic", "sylva", "fars", "flights"):
+        x, _ = _arrays(name, bench.sized(400_000), noise=0)
         fits = (
             make_selector("pca", fraction=0.25).fit,
-            lambda x: PCA().fit((x - x.mean(axis=0)) / x.std(axis=0)),
+            make_pipeline(StandardScaler(), PCA()).fit,
         )
         ours, theirs = (min(timed(lambda fit=fit, x=x: fit(x))[0] for _ in range(5)) for fit in fits)
         lines.append(against(f"`pca`, {name}, {len(x):,} x {x.shape[1]}", ours, "scikit-learn", theirs, 1))
     return page(
         "Through `make_selector` on arrays, after imports and compilation, with all cores for both sides. "
-        "Both PCAs include standardising. `evolutionary` and `autoencoder` are timed in the "
-        "[selector benchmarks](selector-benchmarks.md#speed-beside-pymoo-and-a-dataloader-loop).",
+        "`pca` standardises its input, so scikit-learn's `PCA` has a `StandardScaler` before it.",
         table(COLUMNS, lines),
         f"`enn` makes the same decision as imbalanced-learn for this share of rows: {', '.join(agreements)}.",
     )
@@ -76,7 +78,7 @@ def measure(bench: Bench) -> str:
 
 def measure_auto(bench: Bench) -> str:
     rows = bench.sized(10_000_000)
-    path = write_flights(bench.fresh() / "a.parquet", rows)
+    path = made.write(bench.fresh() / "a.parquet", rows)
     bench.policy("auto", target="late")
     plan = bench.agent("plan")
 

@@ -1,23 +1,29 @@
-"""`index` beside `find` and `rclone`, and the commands that must answer at once."""
+"""`index` beside `find` and `rclone`."""
 
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.pages import page, table
-from benchmarks.speed.bench import COLUMNS, COMMAND, Bench, against, execute, write_flights
+from benchmarks.speed.bench import COLUMNS, Bench, against, execute
 from tests.servers import running
 
 
 def _index(bench: Bench, name: str, count: int, peer: str, *command: object) -> list[list[str]]:
+    bench.agent("index")  # warms the caches, and compiles the kernels
+    shutil.rmtree(bench.folder / "state")
     first = bench.agent("index")
     if first.result["files"] != count:
         raise SystemExit(f"index found {first.result['files']} of {count} files")
     theirs = min(execute(*command, keep_output=False).seconds for _ in range(2))
     again = min(bench.agent("index").seconds for _ in range(2))
+    idle = bench.agent("run")
+    if idle.result["status"] != "nothing_to_do":
+        raise SystemExit(f"the run on {name} found something to do")
     return [
         against(f"first `index`, {name}", first.seconds, peer, theirs, 0.5),
         against(f"`index` again, {name}", again, peer, theirs, 0.5),
+        against(f"`run` with nothing new, {name}", idle.seconds, peer, theirs, None),
     ]
 
 
@@ -55,28 +61,4 @@ def measure(bench: Bench) -> str:
         "Folders of 1,000 files, one of which is a table. The first `index` opens each table, and later ones "
         "open none. Caches are warm, and S3 is SeaweedFS on the same machine.",
         table(COLUMNS, lines),
-    )
-
-
-def measure_start(bench: Bench) -> str:
-    write_flights(bench.fresh() / "a.parquet", 100_000)
-    bench.policy("month = 1")
-    bench.agent("run")
-    bench.policy(
-        [{"selector": "where", "sql": "month = 1"}, {"selector": "coreset", "fraction": "max"}], target="late"
-    )
-    commands = {
-        "--help": lambda: execute(COMMAND, "--help"),
-        "validate": lambda: bench.agent("validate"),
-        "status": lambda: bench.agent("status"),
-    }
-    medians = {name: sorted(command().seconds for _ in range(7))[3] for name, command in commands.items()}
-    lines = [
-        [f"`{name}`", f"{s:.2f}", f"0.5 s: {'met' if s <= 0.5 else '**missed**'}"]
-        for name, s in medians.items()
-    ]
-    return page(
-        "The median of seven, for a policy with a SQL rule and a selector. `validate` also checks column "
-        "names against the data.",
-        table(["Command", "Seconds", "Goal"], lines),
     )

@@ -1,82 +1,102 @@
 """Peak memory, and how time grows with the data."""
 
 import shutil
+import sys
 
 from benchmarks.pages import page, table
-from benchmarks.speed.bench import Bench, Usage, write_flights
+from benchmarks.speed import made
+from benchmarks.speed.bench import Bench, Usage
 from benchmarks.speed.rewriting import SCATTERED
 from retention_agent.selectors.registry import BUILT_IN
 
 _LIMIT = 2e9
 _HEAD = ["Work", "Seconds", "Peak GB", "Within 2 GB"]
+_FEWER_VOTERS = {"ensemble": {"subsets": 2}, "multigraph": {"graphs": 2}}
 
 
 def _line(work: str, usage: Usage) -> list[str]:
-    return [
-        work,
-        f"{usage.seconds:.1f}",
-        f"{usage.peak_bytes / 1e9:.2f}",
-        "yes" if usage.peak_bytes <= _LIMIT else "**no**",
-    ]
+    within = "yes" if usage.peak_bytes <= _LIMIT else "**no**"
+    line = [work, f"{usage.seconds:.1f}", f"{usage.peak_bytes / 1e9:.2f}", within]
+    print(*line, file=sys.stderr, flush=True)
+    return line
 
 
-def _many_files(bench: Bench, count: int, rows: int) -> None:
-    hot = bench.fresh()
+def _many_files(bench: Bench, count: int, maker: made.Maker) -> str:
+    hot, rows = bench.fresh(), bench.sized(1_000_000)
     for i in range(count):
         if i < 10:
-            write_flights(hot / f"{i}.parquet", rows, first=3 * i)
+            made.write(hot / f"{i}.parquet", rows, maker, first=3 * i)
         else:
             shutil.copyfile(hot / f"{i % 10}.parquet", hot / f"{i}.parquet")
+    return f"{count * rows:,} rows in {count} files"
 
 
-def _plan_with(bench: Bench, name: str) -> Usage:
-    bench.fresh("hot")
-    step = {"selector": name} | (
-        {} if name == "duplicates" else {"fraction": 0.9 if name == "coreset" else 0.25}
-    )
-    bench.policy([step], target="late", guard={"enforce": False})
-    return bench.agent("plan")
+def _select(bench: Bench, name: str, options: dict[str, int]) -> Usage:
+    """`coreset` is the last, and so may change the source."""
+    fraction = {} if name == "duplicates" else {"fraction": 0.9 if name == "coreset" else 0.25}
+    bench.policy([{"selector": name} | fraction | options], target="late", guard={"enforce": False})
+    usage = bench.agent("run" if name == "coreset" else "plan")
+    if usage.result["status"] not in ("planned", "applied", "nothing_to_do") or usage.result["skipped"]:
+        raise SystemExit(f"{name}: {usage.result['reason'] or usage.result['skipped']}")
+    return usage
+
+
+def _every_selector(bench: Bench, options: dict[str, dict[str, int]]) -> dict[str, Usage]:
+    usages = {}
+    for name in BUILT_IN:
+        usages[name] = _select(bench, name, options.get(name, {}))
+        _line(name, usages[name])
+    return usages
+
+
+def _table(usages: dict[str, Usage]) -> str:
+    return table(["Selector", *_HEAD[1:]], [_line(f"`{name}`", usage) for name, usage in usages.items()])
 
 
 def measure(bench: Bench) -> str:
-    lines, rows, seconds = [], bench.sized(1_000_000), []
+    lines, seconds = [], []
     for count in (10, 100):
-        _many_files(bench, count, rows)
-        name = f"{count * rows:,} rows in {count} files"
-        if count == 100:
-            lines += [
-                _line(f"`plan` with `{selector}`, {name}", _plan_with(bench, selector))
-                for selector in ("random",)
-            ]
-        bench.fresh("hot")
+        name = _many_files(bench, count, made.flights)
         bench.policy(SCATTERED)
         run = bench.agent("run")
-        lines.append(_line(f"`run` with `where`, {name}", run))
+        lines.append(_line(f"`run`, {name}", run))
         seconds.append(run.seconds)
-    path = write_flights(bench.fresh() / "a.csv", bench.sized(2_000_000))
+    path = made.write(bench.fresh() / "a.csv", bench.sized(2_000_000))
     body = path.read_bytes().partition(b"\n")[2]
     with path.open("ab") as file:
         while file.tell() < bench.sized(5 * 10**9):
             file.write(body)
     name = f"one CSV file of {path.stat().st_size / 1e9:.1f} GB"
     bench.policy(SCATTERED)
-    lines += [
-        _line(f"`run` with `where`, {name}", bench.agent("run")),
-        _line(f"`restore`, {name}", bench.agent("restore")),
-    ]
+    lines += [_line(f"`{command}`, {name}", bench.agent(command)) for command in ("run", "restore")]
     return page(
-        "With the default `limits.memory` of 2 GB. Peak is the process's resident memory.",
+        "Flights under a `where` rule, with the default `limits.memory` of 2 GB. Peak is the process's "
+        "resident memory.",
         table(_HEAD, lines),
         f"Ten times the rows took {seconds[1] / seconds[0]:.1f} times as long.",
     )
 
 
-def measure_selectors(bench: Bench) -> str:
-    rows = bench.sized(1_000_000)
-    _many_files(bench, 2, rows)
+def measure_many(bench: Bench) -> str:
+    _many_files(bench, 10, made.narrow_flights)
+    tenth = _select(bench, "enn", {})
+    name = _many_files(bench, 100, made.narrow_flights)
+    usages = _every_selector(bench, _FEWER_VOTERS)
     return page(
-        f"`plan` on {2 * rows:,} flights, with the guard measuring. That is twice the largest sample that a "
-        "selector is fitted on, so each fit is as large as it ever gets, and the other rows are "
-        "scored in batches.",
-        table(_HEAD, [_line(f"`{name}`", _plan_with(bench, name)) for name in BUILT_IN]),
+        f"`plan` on {name}, with the guard measuring; for `coreset`, `run`. The table is three inputs and the "
+        "label of flights, and nine files in ten are copies. `ensemble` has 2 subsets in place of 9 and "
+        "`multigraph` 2 graphs in place of 20, since their time grows with those.",
+        _table(usages),
+        f"`enn` took {usages['enn'].seconds / tenth.seconds:.1f} times as long as on a tenth of the files.",
+    )
+
+
+def measure_huge(bench: Bench) -> str:
+    rows = bench.sized(1_270_000)
+    size = made.write(bench.fresh() / "a.parquet", rows, made.flights_with_notes).stat().st_size
+    return page(
+        f"`plan` on one Parquet file of {size / 1e9:.1f} GB, with the guard measuring; for `coreset`, `run`. "
+        f"It has {rows:,} flights with 16 inputs and 4 kB of text each, so the sample is as large as 2 GB "
+        "allows. Options are the defaults.",
+        _table(_every_selector(bench, {})),
     )

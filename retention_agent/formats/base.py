@@ -24,6 +24,12 @@ ROW_ID = "__row_id"
 BATCH_BYTES = 16_000_000
 """About how much decoded data a format holds in one batch."""
 
+NUMBER_DOUBT = "its numbers fit both a decimal point and a decimal comma: set source.csv.decimal"
+DATE_DOUBT = "its dates fit both day first and month first: set source.csv.date_order"
+YEAR_DOUBT = "its years have two digits: set source.csv.date_order to read them as 1969 to 2068"
+OPEN_DOUBTS = (NUMBER_DOUBT, DATE_DOUBT, YEAR_DOUBT)
+"""Those that a key of the policy can settle."""
+
 Kind = Literal["empty", "boolean", "integer", "number", "date", "timestamp", "text", "other"]
 
 

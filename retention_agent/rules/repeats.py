@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -10,12 +11,11 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.reading import read_rows
-from retention_agent.catalog.sql import connect, quote_name, quote_text
+from retention_agent.catalog.sql import connect
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
-from retention_agent.formats.base import Column
+from retention_agent.rules.fingerprints import Fingerprinter
 
 # A row's place sorts as (not yet judged, file, row id).
 _NEW, _FILE, _FILE_MASK, _ID_MASK = 62, 32, 2**30 - 1, 2**32 - 1
@@ -28,60 +28,19 @@ class Repeats:
     """The files that hold the copies which stay."""
 
 
-def _as_written(file: SourceFile) -> SourceFile:
-    """Text is compared as text: `1.1` and `1.10` are one number, but two versions."""
-    if not (file.record and file.survey) or file.survey.layout.format == "parquet":
-        return file
-    layout = file.survey.layout
-    columns = tuple(Column(c.name, "text") if c.kind in ("integer", "number") else c for c in layout.columns)
-    survey = replace(file.survey, layout=replace(layout, columns=columns))
-    return replace(file, record=replace(file.record, survey=survey))
-
-
-def _exact(table: pa.Table) -> pa.Table:
-    """DuckDB would cut nanoseconds to microseconds."""
-    for index, column in enumerate(table.schema):
-        if "[ns" in str(column.type):
-            if pa.types.is_nested(column.type):
-                raise FileError(f"the nanoseconds within `{column.name}` can't be compared; name `keys`")
-            table = table.set_column(index, f"{column.name}[ns]", table.column(index).cast(pa.int64()))
-    return table
-
-
-def _fingerprint(names: Sequence[str]) -> str:
-    """Each value is spelt with its column and its length, so different rows never spell alike."""
-    texts = {name.lower(): f"{quote_name(name)}::VARCHAR" for name in names}
-    fields = [
-        f"{quote_text(name)} || ':' || strlen({text}) || ':' || {text}"
-        for name, text in sorted(texts.items())
-    ]
-    return f"md5_number(concat('', {', '.join(fields)}))"
-
-
-def _add_file(
-    connection: duckdb.DuckDBPyConnection,
-    workspace: Workspace,
-    number: int,
-    file: SourceFile,
-    rows: BitMap,
-    keys: set[str],
+def _add(
+    connection: duckdb.DuckDBPyConnection, number: int, file: SourceFile, found: Path | pa.Buffer
 ) -> None:
-    blanks = (blank for name, blank in file.lineage.blanks.items() if not keys or name in keys)
-    for ids, values in read_rows(workspace.job, _as_written(file), keys or None, rows.difference(*blanks)):
-        if values.num_columns < max(len(keys), 1):
-            return
-        table = _exact(values)
-        place = (~rowset.member(ids, file.lineage.judged)).astype(np.int64) << _NEW | number << _FILE | ids
-        # Rows with no value for a key are unknown, not alike.
-        known = (
-            " AND ".join(f"{quote_name(name)} IS NOT NULL" for name in table.column_names) if keys else "true"
-        )
-        try:
-            connection.register("batch", table.append_column("__place", pa.array(place)))
-            fingerprint = _fingerprint(table.column_names)
-            connection.execute(f"INSERT INTO seen SELECT {fingerprint}, __place FROM batch WHERE {known}")
-        except (duckdb.NotImplementedException, duckdb.DataError, duckdb.ProgrammingError):
-            raise FileError("one of its columns has a type that can't be compared; name `keys`") from None
+    with pa.input_stream(found, compression=None) as stream:
+        for batch in pa.ipc.open_stream(stream):
+            ids = batch["id"].to_numpy().astype(np.int64)
+            place = (
+                (~rowset.member(ids, file.lineage.judged)).astype(np.int64) << _NEW | number << _FILE | ids
+            )
+            connection.register("batch", batch.set_column(2, "place", pa.array(place)))
+            connection.execute("INSERT INTO seen FROM batch")
+    if isinstance(found, Path):
+        found.unlink()
 
 
 def find_repeats(
@@ -90,22 +49,25 @@ def find_repeats(
     """By path, the rows among `staying` that repeat an earlier one. Rows already judged come first."""
     failed: dict[str, FileError] = {}
     found: dict[str, Repeats] = {}
+    every = (
+        name for file in files for name in (*(file.layout.names if file.layout else ()), *file.partitions)
+    )
+    numbers = {name: number for number, name in enumerate(sorted({name.lower() for name in keys or every}))}
+    fingerprinter = Fingerprinter(workspace.job, numbers, bool(keys))
+    tasks = [(file, staying[file.path]) for file in files]
     with closing(connect(workspace.policy.limits.memory // 2, workspace.scratch)) as connection:
         connection.execute("SET preserve_insertion_order = false")
-        connection.execute("CREATE TABLE seen (fingerprint UHUGEINT, place BIGINT)")
-        for number, file in enumerate(files):
-            workspace.progress("Finding duplicates", number, len(files))
-            try:
-                _add_file(
-                    connection, workspace, number, file, staying[file.path], {key.lower() for key in keys}
-                )
-            except FileError as error:
-                failed[file.path] = error
-                connection.execute(f"DELETE FROM seen WHERE (place >> {_FILE}) & {_FILE_MASK} = {number}")
+        connection.execute("CREATE TABLE seen (high UBIGINT, low UBIGINT, place BIGINT)")
+        answers = workspace.pool.map("Finding duplicates", fingerprinter, tasks)
+        for number, ((file, _), digests) in enumerate(answers):
+            if isinstance(digests, FileError):
+                failed[file.path] = digests
+            else:
+                _add(connection, number, file, digests)
         repeats = connection.sql(
             f"""SELECT place, (first >> {_FILE}) & {_FILE_MASK} FROM seen JOIN (
-                SELECT fingerprint, min(place) AS first FROM seen GROUP BY ALL HAVING count(*) > 1
-            ) USING (fingerprint) WHERE place > first ORDER BY place"""
+                SELECT high, low, min(place) AS first FROM seen GROUP BY ALL HAVING count(*) > 1
+            ) USING (high, low) WHERE place > first ORDER BY place"""
         )
         for batch in repeats.to_arrow_reader():
             places, firsts = (column.to_numpy() for column in batch.columns)

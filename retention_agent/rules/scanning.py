@@ -12,6 +12,7 @@ from retention_agent.catalog.reading import Ids, read_rows, regrouped
 from retention_agent.catalog.workspace import Job
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
+from retention_agent.formats.base import OPEN_DOUBTS
 from retention_agent.overlap import in_order
 from retention_agent.rules.condition import Condition
 
@@ -58,8 +59,9 @@ def scan(job: Job, conditions: Conditions, file: SourceFile) -> dict[str, BitMap
     }
     # A column of mixed values is judged on its text, unless text would give another answer than was meant.
     ordered = {name for condition in conditions.by_key.values() for name in condition.ordered}
+    unsettled = {column.name.lower() for column in columns if column.doubt in OPEN_DOUBTS}
     for name, doubt in doubts.items():
-        if name in ordered or "source.csv" in str(doubt):
+        if name in ordered or name in unsettled:
             raise doubt
     found = {key: BitMap() for key in conditions.by_key}
 

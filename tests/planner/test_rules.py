@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 import pytest
 
+import retention_agent
 from retention_agent.catalog.workspace import Job
 from tests.site import orders
 
@@ -241,3 +242,12 @@ def test_the_limit_holds_for_the_measured_bytes_too(site):
     assert "max_fraction" in site.policy("id < 40", limits={})("run", code=3)["reason"]
     assert (site.hot.snapshot(), site.cold.parts()) == (before, [])
     assert site.policy("id = 99", limits={"max_fraction": 0.001})("run", code=3)["status"] == "refused"
+
+
+def test_rows_repeat_only_if_each_column_does_whatever_their_text_holds(site):
+    a = ["x\x011:y", "x", "x", None, "", "x\x01", "x\x01+", "x"]
+    b = [None, "y", None, "x", "x", "y", "y", "y"]
+    site.hot.write("a.parquet", pa.table({"a": a, "b": b}))
+    site.hot.write("b.parquet", pa.table({"A": ["x", "y"]}))
+    plan = retention_agent.plan(site.policy(["duplicates"]).policy_file, state=site.state)
+    assert [list(rows) for file in plan.files for rows in file.rows.values()] == [[7], [0]]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.formats.base import Column, Kind
+from retention_agent.formats.base import DATE_DOUBT, NUMBER_DOUBT, OPEN_DOUBTS, YEAR_DOUBT, Column, Kind
 from retention_agent.formats.text import dates, numerals
 from retention_agent.formats.text import shapes as sh
 from retention_agent.formats.text.arrays import Ints
@@ -23,11 +23,6 @@ _RIVALS = {"point": "comma", "comma": "point", "dmy": "mdy", "mdy": "dmy"}
 _AMOUNT = re.compile(r"-?[$€£¥]? ?-?\d[\d.,]* ?[%$€£¥]?")
 _ZONED = "+zone"
 _KNOWN_SHAPES = {"boolean": sh.BOOLEAN, "integer": sh.INTEGER, "number": sh.DECIMAL, "date": sh.DATE}
-
-NUMBER_DOUBT = "its numbers fit both a decimal point and a decimal comma: set source.csv.decimal"
-DATE_DOUBT = "its dates fit both day first and month first: set source.csv.date_order"
-YEAR_DOUBT = "its years have two digits: set source.csv.date_order to read them as 1969 to 2068"
-_OPEN_DOUBTS = (NUMBER_DOUBT, DATE_DOUBT, YEAR_DOUBT)
 
 
 def split_spelling(column: Column) -> tuple[str, bool]:
@@ -56,7 +51,7 @@ class Judge:
         self._short_years = False
         self._doubt: str | None = None
         self._text_witness: list[int] = []
-        if known and known.kind != "empty" and known.doubt not in _OPEN_DOUBTS:
+        if known and known.kind != "empty" and known.doubt not in OPEN_DOUBTS:
             self._stand_by(known)
 
     def _stand_by(self, known: Column) -> None:

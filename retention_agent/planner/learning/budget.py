@@ -28,6 +28,8 @@ class Verdict:
     failure: str | None
     precedented: bool
     """It thins no harder than an earlier, certified run did."""
+    harms_class: bool = False
+    """The failure is a class's F1, whose limit is not a setting."""
 
 
 def points(loss: float) -> str:
@@ -65,7 +67,7 @@ class Budget:
         """A `confidence` is given for the candidates of `max`."""
         exam, kept, certificate = self.exam, self.exam.after(fractions), self.certificate
         precedented = certificate is not None and self.share_kept(kept) >= 0.9 * certificate.kept
-        scores, bounds, failure = {}, {}, None
+        scores, bounds, failure, harm = {}, {}, None, None
         for model in exam.models:
             after = exam.guess(model, kept)
             scores[model] = exam.score(after)
@@ -76,8 +78,13 @@ class Budget:
             bounds[model], tested = (unseen + loss for loss in self._loss(model, after, confidence))
             if certificate is not None and precedented:
                 bounds[model] = max(bounds[model], certificate.bound)
-            failure = failure or self._over_budget(model, tested, unseen) or self._hidden_harm(model, after)
-        return Verdict(fractions, kept, scores, bounds, failure, precedented)
+            failure = (
+                failure
+                or self._over_budget(model, tested, unseen)
+                or (harm := self._class_harm(model, after))
+                or self._harm_to_new_rows(model, after)
+            )
+        return Verdict(fractions, kept, scores, bounds, failure, precedented, harm is not None)
 
     def looks_safe(self, fractions: Fractions) -> bool:
         """Whether a candidate would pass on the tuning rows. The measured rows have no say."""
@@ -150,16 +157,19 @@ class Budget:
             f"and the budget is {points(self.guard.max_loss)}"
         )
 
-    def _hidden_harm(self, model: str, after: Floats) -> str | None:
-        """Harm to one class or to the new rows, which an average over the whole reserve would hide."""
+    def _class_harm(self, model: str, after: Floats) -> str | None:
+        """An average over the whole reserve would hide it."""
+        truth = self.exam.truth
+        harmed = None if truth.y.regression else harmed_class(truth, self.baselines[model].fresh, after)
+        if harmed is None:
+            return None
+        return (
+            f"with {model}, the F1 of class {self.exam.problem.class_names[harmed[0]]!r} would fall by "
+            f"{points(harmed[1])}, and the limit is {points(MOST_F1_LOSS)}"
+        )
+
+    def _harm_to_new_rows(self, model: str, after: Floats) -> str | None:
         exam, baseline, truth = self.exam, self.baselines[model], self.exam.truth
-        harmed = None if truth.y.regression else harmed_class(truth, baseline.fresh, after)
-        if harmed is not None:
-            assert exam.problem.target is not None
-            return (
-                f"with {model}, the F1 of class {exam.problem.class_names[harmed[0]]!r} would fall by "
-                f"{points(harmed[1])}, and the limit is {points(MOST_F1_LOSS)}"
-            )
         recent = exam.recent[exam.test]
         if np.count_nonzero(recent) < 30 or recent.all():
             return None

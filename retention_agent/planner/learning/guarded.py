@@ -40,8 +40,7 @@ def rule(problem: Problem, layout: Layout) -> Ruling:
             "or use rules"
         )
     elif found.chosen.failure is not None:
-        # The limit on a class's F1 is not a setting.
-        way = "set `guard.enforce: false`" if "F1" in found.chosen.failure else "raise `guard.max_loss`"
+        way = "set `guard.enforce: false`" if found.chosen.harms_class else "raise `guard.max_loss`"
         objection = f"{found.chosen.failure}. Forget less, use `fraction: max`, or {way}"
     if waiting is not None:
         wait = (

@@ -14,6 +14,7 @@ from retention_agent.features.encoder import Encoder
 from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
 from retention_agent.planner.learning.memory import Memory
+from retention_agent.planner.orders import finds_repeats
 from retention_agent.planner.sample import KEPT, Sample
 from retention_agent.policy.model import Metric, Policy
 from retention_agent.selectors.base import Selector
@@ -33,7 +34,7 @@ def learned_steps(policy: Policy) -> dict[int, Selector]:
     return {
         position: step
         for position, step in enumerate(policy.forget)
-        if isinstance(step, Selector) and (step.selector, step.axis) != ("duplicates", "rows")
+        if isinstance(step, Selector) and not finds_repeats(step)
     }
 
 

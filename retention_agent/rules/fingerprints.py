@@ -1,0 +1,100 @@
+"""128-bit digests of a file's rows, equal for rows whose values are spelt alike in any format."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.reading import Ids, read_rows, regrouped
+from retention_agent.catalog.sql import sandbox
+from retention_agent.catalog.workspace import Job
+from retention_agent.errors import FileError
+from retention_agent.formats.base import Column
+from retention_agent.overlap import in_order
+
+SCHEMA = pa.schema({"high": pa.uint64(), "low": pa.uint64(), "id": pa.uint32()})
+_BATCH_ROWS = 100_000
+_MARK = "\x01"
+"""Starts each value, with its column's number. It is escaped in text, so different rows never spell alike."""
+
+
+@dataclass(frozen=True)
+class Fingerprinter:
+    job: Job
+    numbers: Mapping[str, int]
+    """For the lower-case columns that are compared: the keys, or all of every file."""
+    keyed: bool
+
+    def __call__(self, task: tuple[SourceFile, BitMap]) -> Path | pa.Buffer:
+        """An Arrow stream of `SCHEMA`: in a scratch file, unless it must travel to another machine."""
+        file, rows = task
+        keys = set(self.numbers) if self.keyed else None
+        blanks = (blank for name, blank in file.lineage.blanks.items() if not keys or name in keys)
+        batches = regrouped(
+            read_rows(self.job, _as_written(file), keys, rows.difference(*blanks)), _BATCH_ROWS
+        )
+        path = self.job.local_scratch and self.job.local_scratch / secrets.token_hex(8)
+        with pa.OSFile(bytes(path), "wb") if path else pa.BufferOutputStream() as sink:
+            with pa.ipc.new_stream(sink, SCHEMA) as writer:
+                for table in in_order(partial(_digests, self.numbers, self.keyed), batches):
+                    writer.write_table(table)
+            return path or sink.getvalue()
+
+
+def _as_written(file: SourceFile) -> SourceFile:
+    """Text is compared as text: `1.1` and `1.10` are one number, but two versions."""
+    if not (file.record and file.survey) or file.survey.layout.format == "parquet":
+        return file
+    layout = file.survey.layout
+    columns = tuple(Column(c.name, "text") if c.kind in ("integer", "number") else c for c in layout.columns)
+    survey = replace(file.survey, layout=replace(layout, columns=columns))
+    return replace(file, record=replace(file.record, survey=survey))
+
+
+def _spelt(name: str, column: pa.ChunkedArray, alias: str) -> tuple[pa.ChunkedArray, str]:
+    """The column as DuckDB should get it, and the SQL that spells its values."""
+    kind, text = column.type, f"{alias}::VARCHAR"
+    if "[ns" in str(kind):
+        # DuckDB would cut nanoseconds to microseconds.
+        if pa.types.is_nested(kind):
+            raise FileError(f"the nanoseconds within `{name}` can't be compared; name `keys`")
+        return column.cast(pa.int64()), f"{text} || '{_MARK}ns'"
+    if pa.types.is_timestamp(kind) and kind.tz:
+        # Spelling a time in a zone, even in UTC, takes longer than all the rest of a row.
+        return column.cast(pa.timestamp(kind.unit)), f"{text} || '+00'"
+    return column, text if pa.types.is_primitive(kind) else f"replace({text}, '{_MARK}', '{_MARK}+')"
+
+
+def _digests(numbers: Mapping[str, int], keyed: bool, batch: tuple[Ids, pa.Table]) -> pa.Table:
+    ids, table = batch
+    present = dict(zip(map(str.lower, table.column_names), table.columns, strict=True))
+    if not present or (keyed and len(present) < len(numbers)):
+        return SCHEMA.empty_table()
+    columns, fields = {"id": pa.array(ids, pa.uint32())}, []
+    for number, name in sorted((numbers[name], name) for name in present):
+        columns[f"c{number}"], text = _spelt(name, present[name], f"c{number}")
+        # `concat` passes over a NULL, which is thus the same as a column that the file lacks.
+        fields.append(f"'{_MARK}{number}:' || {text}")
+    # Rows with no value for a key are unknown, not alike.
+    known = " AND ".join(f"{alias} IS NOT NULL" for alias in columns) if keyed else "true"
+    connection, spelling = sandbox(), f"concat({', '.join(fields)})"
+    try:
+        connection.register("batch", pa.table(columns))
+        return (
+            connection.sql(
+                f"""SELECT (digest >> 64)::UBIGINT AS high, (digest & {2**64 - 1})::UBIGINT AS low, id
+                FROM (SELECT md5_number({spelling}) AS digest, id FROM batch WHERE {known})"""
+            )
+            .to_arrow_table()
+            .cast(SCHEMA)
+        )
+    except (duckdb.NotImplementedException, duckdb.DataError, duckdb.ProgrammingError):
+        raise FileError("one of its columns has a type that can't be compared; name `keys`") from None
+    finally:
+        connection.unregister("batch")
