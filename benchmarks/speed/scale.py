@@ -83,8 +83,8 @@ def measure_many(bench: Bench) -> str:
     name = _many_files(bench, 100, made.narrow_flights)
     usages = _every_selector(bench, _FEWER_VOTERS)
     return page(
-        f"`plan` on {name}, with the guard measuring; for `coreset`, `run`. The table is three inputs and the "
-        "label of flights, and nine files in ten are copies. `ensemble` has 2 subsets in place of 9 and "
+        f"`plan` on {name}, with the guard measuring; for `coreset`, `run`. The table is three inputs and "
+        "the label of flights, and nine files in ten are copies. `ensemble` has 2 subsets in place of 9 and "
         "`multigraph` 2 graphs in place of 20, since their time grows with those.",
         _table(usages),
         f"`enn` took {usages['enn'].seconds / tenth.seconds:.1f} times as long as on a tenth of the files.",

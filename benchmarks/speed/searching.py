@@ -101,7 +101,8 @@ def _autoencoder(fold: Fold) -> list[str]:
         "epoch. `autoencoder` is given twice the steps until it matches that mean squared error. Its "
         "time includes scaling and scoring.",
         table(["Seed", "Loop's error", "Seconds", "`autoencoder` steps", "Error", "Seconds"], lines),
-        f"`autoencoder` reaches the loop's error for {len(ratios)} of {len(lines)} seeds{speed}. The goal is 3 times.",
+        f"`autoencoder` reaches the loop's error for {len(ratios)} of {len(lines)} seeds{speed}. "
+        "The goal is 3 times.",
     ]
 
 
