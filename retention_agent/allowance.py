@@ -1,8 +1,6 @@
 """The share of the machine that one task may use. The pool grants it, and batch sizes follow it."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -23,23 +21,27 @@ class Allowance:
     """How many tasks share the cores."""
 
     @property
+    def cores(self) -> int:
+        return max(1, cores() // self.tasks)
+
+    @property
     def threads(self) -> int:
-        """How many may work beside the task's own."""
-        return max(1, min(cores() // self.tasks, self.memory // _BYTES_A_THREAD, _MOST_THREADS))
+        """How many may hold batches beside the task's own."""
+        return max(1, min(self.cores, self.memory // _BYTES_A_THREAD, _MOST_THREADS))
+
+    def of_one_thread(self) -> "Allowance":
+        return Allowance(self.memory // self.threads, self.tasks * self.threads)
 
 
 _granted: ContextVar[Allowance] = ContextVar("allowance")
+_ALONE = Allowance(1_400_000_000)
 
 
 def allowance() -> Allowance:
-    """That of the task on this thread. Work outside the pool gets a modest one."""
-    return _granted.get(Allowance(500_000_000))
+    """That of this thread's task. Work outside the pool gets what a lone task does by default."""
+    return _granted.get(_ALONE)
 
 
-@contextmanager
-def granting(share: Allowance) -> Iterator[None]:
-    before = _granted.set(share)
-    try:
-        yield
-    finally:
-        _granted.reset(before)
+def grant(share: Allowance) -> None:
+    """For this thread, until the next grant."""
+    _granted.set(share)

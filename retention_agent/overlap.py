@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import chain, count, islice
 from typing import TypeVar
 
-from retention_agent.allowance import allowance
+from retention_agent.allowance import allowance, grant
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -18,16 +18,16 @@ _ON_THE_SPOT = 4
 def in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """Like `map`, with a few items under way at once. Short inputs start no thread."""
     items = iter(items)
-    first = list(islice(items, 3))
+    first = deque(islice(items, 3))
     if len(first) < 3:
         yield from map(work, first)
         return
-    workers = allowance().threads
-    with ThreadPoolExecutor(workers) as pool:
+    share = allowance()
+    with ThreadPoolExecutor(share.threads, initializer=grant, initargs=(share.of_one_thread(),)) as pool:
         pending: deque[Future[U]] = deque()
-        for item in chain(first, items):
+        for item in chain((first.popleft() for _ in range(len(first))), items):
             pending.append(pool.submit(work, item))
-            if len(pending) > workers:
+            if len(pending) > share.threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

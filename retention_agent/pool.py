@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from retention_agent.allowance import Allowance, cores, granting
+from retention_agent.allowance import Allowance, cores, grant
 from retention_agent.errors import FileError, RetentionError, UsageError
 from retention_agent.policy.model import Limits
 from retention_agent.progress import Progress
@@ -33,10 +33,10 @@ def _attempt(
     task: Callable[[Item], Answer], share: Allowance, items: Sequence[Item]
 ) -> list[Answer | FileError]:
     answers: list[Answer | FileError] = []
+    grant(share)
     for item in items:
         try:
-            with granting(share):
-                answers.append(task(item))
+            answers.append(task(item))
         except FileError as error:
             answers.append(error.with_traceback(None))
         except (FileNotFoundError, PermissionError) as error:
@@ -70,6 +70,13 @@ class _Parcel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, (self.packed,)
+
+
+def _packed(task: object) -> bytes:
+    """A plug-in's scorer may be a closure, which plain pickle refuses."""
+    import cloudpickle
+
+    return cloudpickle.dumps(task)
 
 
 @lru_cache(maxsize=1)
@@ -111,7 +118,7 @@ class Pool:
             self.size, initializer=_start_worker, initargs=(os.getpid(),), env=one_thread
         )
         self._open.enter_context(executor)
-        return _Workers(executor, self.size, lambda task: _Parcel(pickle.dumps(task)), _PROCESS_BYTES)
+        return _Workers(executor, self.size, lambda task: _Parcel(_packed(task)), _PROCESS_BYTES)
 
     def _cluster(self) -> _Workers:
         try:
@@ -126,7 +133,7 @@ class Pool:
             self._open.enter_context(client.get_executor(pure=False)),
             max(self.size, sum(client.nthreads().values())),
             # As the result of a task, and unlike scattered data, it outlives the worker that holds it.
-            lambda task: client.submit(pickle.loads, pickle.dumps(task), pure=False),
+            lambda task: client.submit(pickle.loads, _packed(task), pure=False),
         )
 
     def _workers(self, count: int, heavy: bool) -> _Workers:

@@ -5,11 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 COMMAND = str(Path(sys.executable).with_name("retention-agent"))
 
@@ -46,6 +50,25 @@ _, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.enviro
 print(f"\\0{time.perf_counter() - start} {usage.ru_maxrss}")
 sys.exit(os.waitstatus_to_exitcode(status))
 """
+
+
+@contextmanager
+def watching_memory() -> Iterator[list[int]]:
+    """Fills a list with the summed resident memory of all child processes, ten times a second."""
+    sums, done = [0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.1):
+            with suppress(psutil.NoSuchProcess):
+                sums.append(
+                    sum(child.memory_info().rss for child in psutil.Process().children(recursive=True))
+                )
+
+    threading.Thread(target=watch).start()
+    try:
+        yield sums
+    finally:
+        done.set()
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:

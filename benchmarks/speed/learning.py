@@ -65,12 +65,15 @@ def measure(bench: Bench) -> str:
         fits = (
             make_selector("pca", fraction=0.25).fit,
             make_pipeline(StandardScaler(), PCA()).fit,
+            lambda x: PCA().fit((x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-9)),
         )
-        ours, theirs = (min(timed(lambda fit=fit, x=x: fit(x))[0] for _ in range(5)) for fit in fits)
-        lines.append(against(f"`pca`, {name}, {len(x):,} x {x.shape[1]}", ours, "scikit-learn", theirs, 1))
+        ours, *peers = (min(timed(lambda fit=fit, x=x: fit(x))[0] for _ in range(5)) for fit in fits)
+        lines.append(
+            against(f"`pca`, {name}, {len(x):,} x {x.shape[1]}", ours, "scikit-learn", min(peers), 1)
+        )
     return page(
         "Through `make_selector` on arrays, after imports and compilation, with all cores for both sides. "
-        "`pca` standardises its input, so scikit-learn's `PCA` has a `StandardScaler` before it.",
+        "`pca` standardises its input, so `PCA` follows NumPy or a `StandardScaler`, whichever is faster.",
         table(COLUMNS, lines),
         f"`enn` makes the same decision as imbalanced-learn for this share of rows: {', '.join(agreements)}.",
     )

@@ -16,13 +16,15 @@ def _index(bench: Bench, name: str, count: int, peer: str, *command: object) -> 
     if first.result["files"] != count:
         raise SystemExit(f"index found {first.result['files']} of {count} files")
     theirs = min(execute(*command, keep_output=False).seconds for _ in range(2))
-    again = min(bench.agent("index").seconds for _ in range(2))
+    again = min((bench.agent("index") for _ in range(2)), key=lambda usage: usage.seconds)
+    if again.result["opened"]:
+        raise SystemExit(f"index opened {again.result['opened']} files again")
     idle = bench.agent("run")
     if idle.result["status"] != "nothing_to_do":
         raise SystemExit(f"the run on {name} found something to do")
     return [
         against(f"first `index`, {name}", first.seconds, peer, theirs, 0.5),
-        against(f"`index` again, {name}", again, peer, theirs, 0.5),
+        against(f"`index` again, {name}", again.seconds, peer, theirs, 0.5),
         against(f"`run` with nothing new, {name}", idle.seconds, peer, theirs, None),
     ]
 

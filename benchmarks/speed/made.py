@@ -45,10 +45,10 @@ def narrow_flights(number: int, rows: int) -> pa.Table:
 
 
 def flights_with_notes(number: int, rows: int) -> pa.Table:
-    """Each has 4 kB of random text."""
+    """Each has 6 kB of random text."""
     table = flights(number, rows)
-    text = pa.py_buffer(np.random.default_rng(number).bytes(2000 * len(table)).hex().encode())
-    offsets = pa.py_buffer(4000 * np.arange(len(table) + 1, dtype=np.int32))
+    text = pa.py_buffer(np.random.default_rng(number).bytes(3000 * len(table)).hex().encode())
+    offsets = pa.py_buffer(6000 * np.arange(len(table) + 1, dtype=np.int32))
     return table.append_column("note", pa.Array.from_buffers(pa.string(), len(table), [None, offsets, text]))
 
 

@@ -2,10 +2,13 @@
 
 import shutil
 import sys
+from dataclasses import replace
+
+import pyarrow.parquet as pq
 
 from benchmarks.pages import page, table
 from benchmarks.speed import made
-from benchmarks.speed.bench import Bench, Usage
+from benchmarks.speed.bench import Bench, Usage, watching_memory
 from benchmarks.speed.rewriting import SCATTERED
 from retention_agent.selectors.registry import BUILT_IN
 
@@ -36,8 +39,10 @@ def _select(bench: Bench, name: str, options: dict[str, int]) -> Usage:
     fraction = {} if name == "duplicates" else {"fraction": 0.9 if name == "coreset" else 0.25}
     bench.policy([{"selector": name} | fraction | options], target="late", guard={"enforce": False})
     usage = bench.agent("run" if name == "coreset" else "plan")
-    if usage.result["status"] not in ("planned", "applied", "nothing_to_do") or usage.result["skipped"]:
-        raise SystemExit(f"{name}: {usage.result['reason'] or usage.result['skipped']}")
+    result = usage.result
+    took = result["rows"]["after"] < result["rows"]["before"] or result["columns_forgotten"]
+    if result["status"] == "refused" or result["skipped"] or (fraction and not took):
+        raise SystemExit(f"{name}: {result['reason'] or result['skipped']}")
     return usage
 
 
@@ -59,8 +64,16 @@ def measure(bench: Bench) -> str:
         name = _many_files(bench, count, made.flights)
         bench.policy(SCATTERED)
         run = bench.agent("run")
-        lines.append(_line(f"`run`, {name}", run))
+        lines.append(_line(f"`run` with `where`, {name}", run))
         seconds.append(run.seconds)
+    hot, rows = bench.fresh(), bench.sized(5000)
+    flights = made.flights(0, 300_000)
+    for i in range(1000):
+        pq.write_table(flights.slice(i * 293, rows), hot / f"{i}.parquet")
+    with watching_memory() as peak:
+        run = _select(bench, "coreset", {})
+    work = f"`run` with `coreset`, {1000 * rows:,} rows in 1,000 files"
+    lines.append(_line(work, replace(run, peak_bytes=max(*peak, run.peak_bytes))))
     path = made.write(bench.fresh() / "a.csv", bench.sized(2_000_000))
     body = path.read_bytes().partition(b"\n")[2]
     with path.open("ab") as file:
@@ -70,8 +83,8 @@ def measure(bench: Bench) -> str:
     bench.policy(SCATTERED)
     lines += [_line(f"`{command}`, {name}", bench.agent(command)) for command in ("run", "restore")]
     return page(
-        "Flights under a `where` rule, with the default `limits.memory` of 2 GB. Peak is the process's "
-        "resident memory.",
+        "Flights, with the default `limits.memory` of 2 GB. Peak is resident memory. Worker processes start "
+        "from 400 files on, and there it is the sum over all processes.",
         table(_HEAD, lines),
         f"Ten times the rows took {seconds[1] / seconds[0]:.1f} times as long.",
     )
@@ -92,11 +105,11 @@ def measure_many(bench: Bench) -> str:
 
 
 def measure_huge(bench: Bench) -> str:
-    rows = bench.sized(1_270_000)
+    rows = bench.sized(850_000)
     size = made.write(bench.fresh() / "a.parquet", rows, made.flights_with_notes).stat().st_size
     return page(
         f"`plan` on one Parquet file of {size / 1e9:.1f} GB, with the guard measuring; for `coreset`, `run`. "
-        f"It has {rows:,} flights with 16 inputs and 4 kB of text each, so the sample is as large as 2 GB "
-        "allows. Options are the defaults.",
+        f"It has {rows:,} flights with 16 inputs and 6 kB of text each. That is nearly the most that "
+        "2 GB allows as a sample, so each selector is fitted on as much as ever. Options are the defaults.",
         _table(_every_selector(bench, {})),
     )

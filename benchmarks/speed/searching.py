@@ -20,7 +20,9 @@ _EPOCHS, _BATCH = 20, 256
 
 def measure(bench: Bench) -> str:
     return page(
-        *_genetic(folds("magic", 5, most_rows=_GA_ROWS * 5 // 4)[0]), *_autoencoder(folds("magic", 5)[0])
+        "Both sides have run once before they are timed.",
+        *_genetic(folds("magic", 5, most_rows=_GA_ROWS * 5 // 4)[0]),
+        *_autoencoder(folds("magic", 5)[0]),
     )
 
 
@@ -31,8 +33,9 @@ def _fitted(fold: Fold, name: str, **options: Any) -> tuple[Any, float]:
 
 
 def _genetic(fold: Fold) -> list[str]:
+    _pymoo(fold, 1)
     start = time.perf_counter()
-    kept = _pymoo(fold)
+    kept = _pymoo(fold, _GENERATIONS)
     runs = {f"pymoo, {_POPULATION} members, {_GENERATIONS} generations": (kept, time.perf_counter() - start)}
     efforts: dict[str, dict[str, Any]] = {
         "least effort (2 members, 0 generations, depth 10, not smooth)": {
@@ -70,7 +73,7 @@ def _fitness(fold: Fold, kept: np.ndarray) -> float:
     return float(_ALPHA * np.mean(said == fold.y) + (1 - _ALPHA) * (1 - kept.mean()))
 
 
-def _pymoo(fold: Fold) -> np.ndarray:
+def _pymoo(fold: Fold, generations: int) -> np.ndarray:
     from pymoo.algorithms.soo.nonconvex.ga import GA
     from pymoo.operators.crossover.pntx import TwoPointCrossover
     from pymoo.operators.mutation.bitflip import BitflipMutation
@@ -80,11 +83,12 @@ def _pymoo(fold: Fold) -> np.ndarray:
     problem = FunctionalProblem(len(fold.x), lambda kept: -_fitness(fold, kept.astype(bool)), xl=0, xu=1)
     first = np.random.default_rng(0).random((_POPULATION, len(fold.x))) < 0.1
     algorithm = GA(_POPULATION, sampling=first, crossover=TwoPointCrossover(), mutation=BitflipMutation())
-    return minimize(problem, algorithm, ("n_gen", _GENERATIONS), seed=0).X.astype(bool)
+    return minimize(problem, algorithm, ("n_gen", generations), seed=0).X.astype(bool)
 
 
 def _autoencoder(fold: Fold) -> list[str]:
     lines, ratios = [], []
+    next(_data_loader_loop(fold))
     for seed in range(3):
         seeded = replace(fold, seed=seed)
         loss, slow = min(_data_loader_loop(seeded))

@@ -69,7 +69,7 @@ def regrouped(batches: Iterator[tuple[Ids, pa.Table]], rows: int) -> Iterator[tu
             room = min(rows - count, len(ids))
             held.append((ids[:room], table.slice(0, room)))
             ids, table, count, size = ids[room:], table.slice(room), count + room, size + room * row_bytes
-            if count == rows or size >= 2 * BATCH_BYTES:
+            if count == rows or size >= BATCH_BYTES:
                 yield _joined(held)
                 held, count, size = [], 0, 0
     if held:

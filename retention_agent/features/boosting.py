@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from retention_agent.features.compiled import on_all_cores
 from retention_agent.features.forest import Forest
 from retention_agent.features.matrix import Floats, Ints, Labels, Matrix
-from retention_agent.overlap import in_order
 
 if TYPE_CHECKING:
     import lightgbm
@@ -63,8 +63,8 @@ class Boosted:
         outputs = len(self.offset)
         if len(rows) < _MANY_ROWS or rows.shape[1] > _MOST_MASKED_COLUMNS:
             return np.reshape(trees.predict(rows, raw_score=True), (len(rows), outputs))
-        parts = np.array_split(np.ascontiguousarray(rows), 1 + len(rows) // _MANY_ROWS // 2)
-        return np.concatenate(list(in_order(partial(self._forest.predict, outputs), parts)))
+        parts = np.array_split(np.ascontiguousarray(rows), max(2, len(rows) // _MANY_ROWS))
+        return np.concatenate(on_all_cores(partial(self._forest.predict, outputs), parts))
 
     @cached_property
     def _forest(self) -> Forest:

@@ -1,12 +1,17 @@
 """Inner loops, compiled by numba when first called."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, update_wrapper
 from typing import Any, TypeVar, cast
 
+from retention_agent.allowance import allowance
 from retention_agent.compiling import compile_cached
 
 F = TypeVar("F", bound=Callable[..., Any])
+Part = TypeVar("Part")
+Answer = TypeVar("Answer")
 
 
 class _Kernel:
@@ -34,3 +39,13 @@ def kernel(function: F) -> F:
     Only an edit of the kernel's own file renews its cache, so it calls only kernels in the same file.
     """
     return cast(F, _Kernel(function))
+
+
+def on_all_cores(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[Answer]:
+    """For kernels, which release the GIL. `OMP_NUM_THREADS` limits them as it does the libraries."""
+    limit, threads = os.environ.get("OMP_NUM_THREADS", ""), min(allowance().cores, len(parts))
+    threads = min(threads, int(limit)) if limit.isdigit() and int(limit) else threads
+    if threads < 2:
+        return list(map(work, parts))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, parts))

@@ -11,7 +11,7 @@ import pyarrow as pa
 from blake3 import blake3
 
 from retention_agent.features.labels import LabelEncoder
-from retention_agent.features.matrix import LIMIT, Feature, Floats, Matrix
+from retention_agent.features.matrix import LIMIT, Feature, Floats, Matrix, subsample
 from retention_agent.features.values import Column, lengths, numbers, reading, words
 
 __all__ = ["Encoder", "LabelEncoder"]
@@ -22,7 +22,7 @@ MOST_LEVELS = 1000
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|rowid)$|^unnamed: 0$|^__index_level_)|[a-z]I[Dd]$"
 )
-_FEW = 20
+_FEW, _PROBED_ROWS = 20, 20_000
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Encoder:
 def _fit_column(name: str, column: Column) -> _Coding | None:
     if pa.types.is_null(column.type):
         column = column.cast(pa.float64())
-    kind = reading(column)
+    kind = None if _is_free_text(column) else reading(column)
     if kind is None:
         return None
     if kind == "text":
@@ -100,6 +100,18 @@ def _fit_column(name: str, column: Column) -> _Coding | None:
         return None
     forgettable = not (key and len(finite) >= 100)
     return _Coding(Feature(name, "number", forgettable=forgettable, digest=digest), (), origin, unit)
+
+
+def _is_free_text(column: Column) -> bool:
+    """A few rows can show this. Listing the values of a long column would take several times its size."""
+    if len(column) < 5 * _PROBED_ROWS or "string" not in str(column.type):
+        return False
+    probed = np.zeros(len(column), bool)
+    probed[subsample(len(column), _PROBED_ROWS)] = True
+    some = column.filter(probed)
+    codes = words(some).codes if reading(some) == "text" else np.empty(0)
+    codes = codes[codes >= 0]
+    return len(codes) > _PROBED_ROWS / 4 and len(np.unique(codes)) > 0.995 * len(codes)
 
 
 def _is_key(finite: Floats) -> bool:

@@ -1,15 +1,13 @@
 """The one nearest-neighbour search. It picks a k-d tree or a full scan by the data's shape."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from retention_agent.allowance import cores
 from retention_agent.features import leaves
+from retention_agent.features.compiled import on_all_cores
 from retention_agent.features.matrix import Floats, Ints, subsample
 
 _SMALL = 3000
@@ -145,14 +143,7 @@ class _Rotated:
         squares, found = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int32)
         rows = np.argsort(leaves.homes(self.tree, queries))
         parts = np.array_split(rows, 1 + len(rows) // 2048)
-        with ThreadPoolExecutor(_threads()) as pool:
-            scanned = pool.map(
-                lambda part: leaves.search(self.tree, queries, part, haste, squares, found), parts
-            )
-            return squares, found, sum(scanned) / len(queries)
-
-
-def _threads() -> int:
-    """As many as the OpenMP libraries beside it use."""
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return int(limit) if limit.isdigit() and int(limit) else cores()
+        scanned = on_all_cores(
+            lambda part: leaves.search(self.tree, queries, part, haste, squares, found), parts
+        )
+        return squares, found, sum(scanned) / len(queries)

@@ -15,7 +15,7 @@ from retention_agent.insight.comparison import Comparison, Trial
 from retention_agent.insight.glance import Glance, bytes_of, draft_policy, draw_rows, glance, trial_workspace
 from retention_agent.insight.sizes import recompression, written_size
 from retention_agent.ledger.results import listed
-from retention_agent.planner.gathering import Stretch
+from retention_agent.planner.gathering import Gathered, Stretch
 from retention_agent.planner.learning import layout as learning
 from retention_agent.planner.learning.budget import Budget
 from retention_agent.planner.learning.exam import Exam
@@ -128,10 +128,10 @@ def _one_round(layout: learning.Layout) -> learning.Layout:
     return replace(layout, folds=layout.folds[:folds], truth=layout.truth.rows(np.arange(len(tests)) < count))
 
 
-def _exam(policy: Policy, stretches: list[Stretch]) -> tuple[Exam, list[str]]:
+def _exam(policy: Policy, gathered: Gathered) -> tuple[Exam, list[str]]:
     """The sample stands in for the whole source."""
     try:
-        problem = Problem.of(policy, as_sample(policy, stretches, 1), Memory(policy.seed))
+        problem = Problem.of(policy, as_sample(policy, gathered), Memory(policy.seed))
     except UsageError as error:
         raise UsageError(str(error).removeprefix(f"{policy.where('target')}: ")) from None
     layout = _one_round(learning.lay_out(problem))
@@ -167,16 +167,16 @@ def compare(
     with trial_workspace(place, progress, **keys) as workspace:
         policies = [draft_policy(workspace.scratch, place, **keys, forget=[entry]) for entry in entries]
         seen = glance(workspace, _FILES_OPENED)
-        stretches, files = draw_rows(workspace, seen, most_rows), [draft.file for draft in seen.drafts]
+        gathered, files = draw_rows(workspace, seen, most_rows), [draft.file for draft in seen.drafts]
         progress("Fitting a model to all the data", 0, 0)
         # The guard looks for columns that give the target away only when a step learns.
         any_step: Selector = selector_class("random")(selector="random", fraction=0)
-        exam, notes = _exam(workspace.policy.model_copy(update={"forget": (any_step,)}), stretches)
+        exam, notes = _exam(workspace.policy.model_copy(update={"forget": (any_step,)}), gathered)
         total = bytes_of(seen.readable)
         rows = round(sum(file.rows for file in files) * total / sum(file.entry.size for file in files))
         like = max(files, key=lambda file: file.entry.size).layout
         assert like is not None
-        bench, trials = _Bench(workspace, seen, stretches, exam, rows, total, like), list[Trial]()
+        bench, trials = _Bench(workspace, seen, gathered.stretches, exam, rows, total, like), list[Trial]()
         for entry, policy in zip(entries, policies, strict=True):
             progress("Trying selectors", len(trials), len(entries))
             trials.append(bench.trial(entry, policy))

@@ -24,7 +24,7 @@ from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.results import Skip
 from retention_agent.planner.draft import Draft
-from retention_agent.planner.gathering import Stretch, gather
+from retention_agent.planner.gathering import Gathered, gather
 from retention_agent.planner.validation import load_policy, unknown_columns
 from retention_agent.policy.mistakes import PolicyError
 from retention_agent.policy.model import Policy
@@ -105,8 +105,8 @@ def glance(workspace: Workspace, most_files: int) -> Glance:
     return Glance(listing, drafts, skips)
 
 
-def draw_rows(workspace: Workspace, seen: Glance, most_rows: int) -> list[Stretch]:
-    """A uniform sample of the opened files, after checking that they have the target."""
+def draw_rows(workspace: Workspace, seen: Glance, most_rows: int) -> Gathered:
+    """A uniform sample of the opened files that stands for itself, after checking that it has the target."""
     if not seen.drafts:
         causes = "".join(f"; {skip.path}: {skip.reason}" for skip in seen.skips[:3])
         raise UsageError(f"{workspace.policy.source.path} has no rows of Parquet, CSV or JSON Lines{causes}")
@@ -115,7 +115,7 @@ def draw_rows(workspace: Workspace, seen: Glance, most_rows: int) -> list[Stretc
     seen.skips.extend(skips)
     if not stretches:
         raise UsageError("; ".join(f"{skip.path}: {skip.reason}" for skip in skips[:3]) or "too few rows")
-    names = dict.fromkeys(name for stretch in stretches for name in stretch.values.column_names)
+    names = dict.fromkeys(name for table in gathered.tables for name in table.column_names)
     if mistakes := unknown_columns(workspace.policy, names):
         raise _usage_error(PolicyError(mistakes))
-    return stretches
+    return replace(gathered, share=1.0)

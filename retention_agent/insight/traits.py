@@ -68,8 +68,8 @@ def find_traits(workspace: Workspace, seen: Glance) -> Traits:
 
 def _with_rows(workspace: Workspace, seen: Glance, traits: Traits) -> Traits:
     policy, files = workspace.policy, [draft.file for draft in seen.drafts]
-    stretches = draw_rows(workspace, seen, _SAMPLED_ROWS)
-    sample = as_sample(policy.model_copy(update={"target": None}), stretches, 1)
+    gathered = draw_rows(workspace, seen, _SAMPLED_ROWS)
+    sample = as_sample(policy.model_copy(update={"target": None}), gathered)
     table = sample.table
     target = next((n for n in table.column_names if n.lower() == (policy.target or "").lower()), None)
     if target and table[target].null_count == len(table):

@@ -15,7 +15,7 @@ from retention_agent.catalog.reading import Ids, read_rows
 from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.errors import FileError, UsageError
 from retention_agent.features.labels import LabelEncoder
-from retention_agent.features.matrix import Floats
+from retention_agent.features.matrix import Floats, Ints, Mask
 from retention_agent.features.values import lengths
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
@@ -31,6 +31,7 @@ _BYTES_A_CELL, _FEWEST_CELLS, _COPIES_OF_TEXT, _BYTES_A_CLASS = 60, 8, 4, 40
 _LEAST_PART = 0.25
 """A file's rows may take this part of the memory, or their part of all the rows if that is more."""
 _RESERVED = -1.0
+_FUSED_AT_ONCE, _FEW_ROWS = 16, 2000
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,6 @@ class Stretch:
 
     draft: Draft
     ids: Ids
-    values: pa.Table
     reserve: bool = False
 
 
@@ -47,23 +47,27 @@ class Stretch:
 class Gathered:
     stretches: list[Stretch]
     """The hot sample in file order, then the stored reserve."""
+    tables: list[pa.Table]
+    """The same rows' values, in other portions."""
     share: float
     skips: list[Skip]
 
 
 @dataclass(frozen=True)
 class _Batch:
-    file: int
+    files: Ints
     ids: Ids
     values: pa.Table
     luck: Floats
     """A row is in the sample of any share above this."""
 
-    def below(self, share: float) -> _Batch:
-        drawn = self.luck < share
-        if drawn.all():
+    def where(self, mask: Mask) -> _Batch:
+        if mask.all():
             return self
-        return _Batch(self.file, self.ids[drawn], self.values.filter(drawn), self.luck[drawn])
+        return _Batch(self.files[mask], self.ids[mask], self.values.filter(mask), self.luck[mask])
+
+    def below(self, share: float) -> _Batch:
+        return self.where(self.luck < share)
 
     @cached_property
     def cost(self) -> float:
@@ -84,8 +88,16 @@ class _Haul:
     cost: float = 0.0
 
     def add(self, batch: _Batch) -> None:
-        self.batches.append(batch.below(self.share))
-        self.cost += self.batches[-1].cost
+        batch = batch.below(self.share)
+        if not len(batch.ids):
+            return
+        self.batches.append(batch)
+        self.cost += batch.cost
+        # Each column of each table costs memory too, far more than a few rows' values do.
+        last = self.batches[-_FUSED_AT_ONCE:]
+        small = (len(one.ids) < _FEW_ROWS and one.values.schema == batch.values.schema for one in last)
+        if len(last) == _FUSED_AT_ONCE and all(small):
+            self.batches[-_FUSED_AT_ONCE:] = [_fused(last)]
         self.make_room()
 
     def make_room(self, more: float = 0.0) -> None:
@@ -110,6 +122,13 @@ class _Order:
     budget: float
 
 
+def _fused(batches: list[_Batch]) -> _Batch:
+    files, ids, luck = (
+        np.concatenate(one) for one in zip(*((b.files, b.ids, b.luck) for b in batches), strict=True)
+    )
+    return _Batch(files, ids, pa.concat_tables(batch.values for batch in batches).combine_chunks(), luck)
+
+
 def _row_cost(columns: int) -> int:
     return _BYTES_A_CELL * max(columns, _FEWEST_CELLS)
 
@@ -120,7 +139,7 @@ def _draw(job: Job, share: float, order: _Order) -> _Haul:
         luck = random.random(len(ids), np.float32)
         luck[rowset.member(ids, order.reserved)] = _RESERVED
         luck[rowset.member(ids, order.copied)] = np.inf
-        batch = _Batch(order.number, ids, table, luck).below(haul.share)
+        batch = _Batch(np.full(len(ids), order.number, np.int32), ids, table, luck).below(haul.share)
         haul.add(replace(batch, values=model_view(batch.values)))
     return haul
 
@@ -153,7 +172,7 @@ def gather(
             haul.add(drawn.batches.pop(0))
     haul.make_room(_class_cost(policy, [batch.values for batch in haul.batches]))
     stored = {number: copies[key] for number in sampled if copies.get(key := files[number].lineage.id)}
-    return Gathered(_stretches(drafts, haul.batches, stored), haul.share, skips)
+    return Gathered(*_arranged(drafts, haul.batches, stored), haul.share, skips)
 
 
 def _class_cost(policy: Policy, tables: list[pa.Table]) -> int:
@@ -167,16 +186,17 @@ def _class_cost(policy: Policy, tables: list[pa.Table]) -> int:
     return 0
 
 
-def _stretches(drafts: list[Draft], batches: list[_Batch], copies: dict[int, pa.Table]) -> list[Stretch]:
-    drawn, reserved = [], []
-    for batch in batches:
-        draft, ids, values = drafts[batch.file], batch.ids, batch.values
-        if (aside := batch.luck == _RESERVED).any():
-            reserved.append((batch.file, Stretch(draft, ids[aside], values.filter(aside), reserve=True)))
-            ids, values = ids[~aside], values.filter(~aside)
-        if len(batch.ids):
-            drawn.append(Stretch(draft, ids, values))
+def _arranged(
+    drafts: list[Draft], batches: list[_Batch], copies: dict[int, pa.Table]
+) -> tuple[list[Stretch], list[pa.Table]]:
+    stretches, tables = [], []
+    for reserve in (False, True):
+        for batch in (whole.where((whole.luck == _RESERVED) == reserve) for whole in batches):
+            starts = np.flatnonzero(np.diff(batch.files, prepend=-1))
+            runs = zip(batch.files[starts], np.split(batch.ids, starts[1:]), strict=False)
+            stretches += [Stretch(drafts[number], ids, reserve) for number, ids in runs]
+            tables += [batch.values] if len(batch.ids) else []
     for number, copy in copies.items():
-        values = copy.drop_columns([LINEAGE, ROW_ID, COPIED])
-        reserved.append((number, Stretch(drafts[number], copy[ROW_ID].to_numpy(), values, reserve=True)))
-    return drawn + [stretch for _, stretch in sorted(reserved, key=lambda pair: pair[0])]
+        stretches.append(Stretch(drafts[number], copy[ROW_ID].to_numpy(), reserve=True))
+        tables.append(copy.drop_columns([LINEAGE, ROW_ID, COPIED]))
+    return stretches, tables

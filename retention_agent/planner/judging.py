@@ -28,10 +28,12 @@ def judge_rows(
     drafts = [draft for draft in drafts if draft.file.rows or (draft.reserve and draft.file.survey)]
     gathered = gather(workspace, drafts, reserve)
     places, skips = [(stretch.draft, stretch.ids) for stretch in gathered.stretches], gathered.skips
-    if not any(len(ids) for _, ids in places):
+    if not places:
         return None, skips
-    sample = as_sample(workspace.policy, gathered.stretches, gathered.share)
+    sample = as_sample(workspace.policy, gathered)
     del gathered
+    # Idle worker processes would hold memory that the sample has been given.
+    workspace.pool.close()
     release_memory()
     workspace.progress("Fitting selectors and measuring accuracy", 0, 0)
     memory = read_own(workspace.tiers, state.baseline) if state.baseline else None

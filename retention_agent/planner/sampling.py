@@ -8,7 +8,7 @@ from retention_agent.catalog.reading import Ids
 from retention_agent.formats import rowset
 from retention_agent.formats.unify import conform, unified_schema
 from retention_agent.ledger.reserve import UNREAD
-from retention_agent.planner.gathering import Stretch
+from retention_agent.planner.gathering import Gathered, Stretch
 from retention_agent.planner.orders import ordered_columns
 from retention_agent.planner.sample import KEPT, Sample, Steps
 from retention_agent.planner.validation import named_columns
@@ -22,10 +22,10 @@ def steps_of(taken: dict[int, BitMap], ids: Ids) -> Steps:
     return taken_by
 
 
-def as_sample(policy: Policy, stretches: list[Stretch], share: float) -> Sample:
-    named = list(named_columns(policy))
+def as_sample(policy: Policy, gathered: Gathered) -> Sample:
+    named, stretches = list(named_columns(policy)), gathered.stretches
     spelling = {name.lower(): name for _, name in reversed(named)}
-    schemas = dict.fromkeys(stretch.values.schema for stretch in stretches)
+    schemas = dict.fromkeys(table.schema for table in gathered.tables)
     schema = unified_schema(schemas)
     # Columns go by the policy's spelling, and one that no sampled row has is all NULL.
     schema = unified_schema([schema, pa.schema([(name, pa.null()) for name in spelling.values()])])
@@ -56,8 +56,8 @@ def as_sample(policy: Policy, stretches: list[Stretch], share: float) -> Sample:
     fixed = {name for key, name in named if not key.startswith("ignore")}
     fixed |= {field.name for own in schemas for field in own if field.type == UNREAD}
     return Sample(
-        table=pa.concat_tables(conform(stretch.values, schema) for stretch in stretches),
-        share=share,
+        table=pa.concat_tables(conform(table, schema) for table in gathered.tables),
+        share=gathered.share,
         file=file,
         hot=hot,
         eligible=eligible,

@@ -19,9 +19,17 @@ from retention_agent.formats.base import Column
 from retention_agent.overlap import in_order
 
 SCHEMA = pa.schema({"high": pa.uint64(), "low": pa.uint64(), "id": pa.uint32()})
+BYTES_A_ROW = sum(kind.byte_width for kind in SCHEMA.types)
 _BATCH_ROWS = 100_000
 _MARK = "\x01"
 """Starts each value, with its column's number. It is escaped in text, so different rows never spell alike."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    number: int
+    file: SourceFile
+    rows: BitMap
 
 
 @dataclass(frozen=True)
@@ -31,9 +39,9 @@ class Fingerprinter:
     """For the lower-case columns that are compared: the keys, or all of every file."""
     keyed: bool
 
-    def __call__(self, task: tuple[SourceFile, BitMap]) -> Path | pa.Buffer:
+    def __call__(self, task: Rows) -> Path | pa.Buffer:
         """An Arrow stream of `SCHEMA`: in a scratch file, unless it must travel to another machine."""
-        file, rows = task
+        file, rows = task.file, task.rows
         keys = set(self.numbers) if self.keyed else None
         blanks = (blank for name, blank in file.lineage.blanks.items() if not keys or name in keys)
         batches = regrouped(
@@ -74,6 +82,10 @@ def _spelt(name: str, column: pa.ChunkedArray, alias: str) -> tuple[pa.ChunkedAr
 def _digests(numbers: Mapping[str, int], keyed: bool, batch: tuple[Ids, pa.Table]) -> pa.Table:
     ids, table = batch
     present = dict(zip(map(str.lower, table.column_names), table.columns, strict=True))
+    if len(present) < table.num_columns:
+        raise FileError(
+            "two of its columns differ only in letter case, so its rows can't be compared; rename one"
+        )
     if not present or (keyed and len(present) < len(numbers)):
         return SCHEMA.empty_table()
     columns, fields = {"id": pa.array(ids, pa.uint32())}, []

@@ -1,8 +1,9 @@
 """Exact repeats of rows across all the files of a source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, groupby
 from pathlib import Path
 
 import duckdb
@@ -15,7 +16,9 @@ from retention_agent.catalog.sql import connect
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
-from retention_agent.rules.fingerprints import Fingerprinter
+from retention_agent.pool import Pool
+from retention_agent.rules.fingerprints import BYTES_A_ROW, Fingerprinter, Rows
+from retention_agent.tuning import release_memory
 
 # A row's place sorts as (not yet judged, file, row id).
 _NEW, _FILE, _FILE_MASK, _ID_MASK = 62, 32, 2**30 - 1, 2**32 - 1
@@ -43,6 +46,22 @@ def _add(
         found.unlink()
 
 
+def _fingerprinted(
+    workspace: Workspace, fingerprinter: Fingerprinter, tasks: list[Rows]
+) -> Iterator[tuple[Rows, Path | pa.Buffer | FileError]]:
+    """A cluster's answers arrive in memory, so it gets only as many rows at a time as that can hold."""
+    limits, activity = workspace.policy.limits, "Finding duplicates"
+    most = limits.memory // 8 // BYTES_A_ROW if limits.scheduler else 0
+    far = [task for task in tasks if len(task.rows) < most]
+    waves = zip(accumulate(len(task.rows) for task in far), far, strict=True)
+    for _, wave in groupby(waves, lambda pair: pair[0] // most):
+        yield from workspace.pool.map(activity, fingerprinter, [task for _, task in wave])
+    near = replace(fingerprinter, job=replace(workspace.job, local_scratch=workspace.scratch))
+    workspace.pool.close()
+    with closing(Pool(limits.model_copy(update={"scheduler": None}), workspace.progress)) as pool:
+        yield from pool.map(activity, near, [task for task in tasks if len(task.rows) >= most])
+
+
 def find_repeats(
     workspace: Workspace, files: Sequence[SourceFile], staying: Mapping[str, BitMap], keys: Sequence[str]
 ) -> dict[str, Repeats | FileError]:
@@ -54,16 +73,18 @@ def find_repeats(
     )
     numbers = {name: number for number, name in enumerate(sorted({name.lower() for name in keys or every}))}
     fingerprinter = Fingerprinter(workspace.job, numbers, bool(keys))
-    tasks = [(file, staying[file.path]) for file in files]
-    with closing(connect(workspace.policy.limits.memory // 2, workspace.scratch)) as connection:
+    tasks = [Rows(number, file, staying[file.path]) for number, file in enumerate(files)]
+    with closing(connect(workspace.policy.limits.memory // 4, workspace.scratch)) as connection:
         connection.execute("SET preserve_insertion_order = false")
         connection.execute("CREATE TABLE seen (high UBIGINT, low UBIGINT, place BIGINT)")
-        answers = workspace.pool.map("Finding duplicates", fingerprinter, tasks)
-        for number, ((file, _), digests) in enumerate(answers):
+        for task, digests in _fingerprinted(workspace, fingerprinter, tasks):
             if isinstance(digests, FileError):
-                failed[file.path] = digests
+                failed[task.file.path] = digests
             else:
-                _add(connection, number, file, digests)
+                _add(connection, task.number, task.file, digests)
+        # The workers are done, so DuckDB can have their share.
+        release_memory()
+        connection.execute(f"SET memory_limit = '{workspace.policy.limits.memory // 2}B'")
         repeats = connection.sql(
             f"""SELECT place, (first >> {_FILE}) & {_FILE_MASK} FROM seen JOIN (
                 SELECT high, low, min(place) AS first FROM seen GROUP BY ALL HAVING count(*) > 1

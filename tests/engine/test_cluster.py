@@ -72,3 +72,12 @@ def test_killing_a_worker_in_mid_run_loses_and_doubles_nothing(lake, cluster):
     assert not lake.hot.client.list_multipart_uploads(Bucket=lake.hot.bucket).get("Uploads")
     lake("restore")
     lake.assert_holds(originals)
+
+
+def test_duplicates_are_found_alike_by_workers_and_in_files_too_large_for_them(lake, cluster, monkeypatch):
+    lake.hot.write("batch=1/b.parquet", orders(1000, start=1000).take([*range(1000), *range(700)]))
+    local = retention_agent.plan(lake.policy(["duplicates"]).policy_file, state=lake.root / "local")
+    # Room for 1,250 rows at a time.
+    monkeypatch.setattr("retention_agent.rules.repeats.BYTES_A_ROW", 200_000)
+    remote = retention_agent.plan(lake.policy(["duplicates"], **on(cluster)).policy_file, state=lake.state)
+    assert remote.files == local.files and local.result.rows.before - local.result.rows.after >= 700

@@ -142,3 +142,11 @@ def test_a_sentinel_does_not_flatten_its_column():
     x = Matrix.of(values)
     points = Dense.fit(x).transform(x)[:, 0]
     assert points[0] == points.max() and points[1] == 0 and abs(points[2:].std() - 1) < 0.01
+
+
+def test_in_a_long_table_unique_text_is_no_input_but_unique_numbers_and_rare_categories_are():
+    numbers = np.random.default_rng(0).permutation(120_000)
+    columns = {"note": [f"a{n}" for n in numbers], "amount": [f"{n}.5" for n in numbers]}
+    columns["user"] = [f"u{n // 4}" for n in range(len(numbers))]
+    kinds = {feature.name: feature.kind for feature in Encoder.fit(pa.table(columns)).features}
+    assert kinds == {"amount": "number", "user": "category"}

@@ -289,3 +289,20 @@ def test_batches_of_long_repeated_strings_are_bounded(tmp_path):
     sizes = [batch.nbytes for batch in FORMAT.read(path, survey(path).layout)]
     assert sum(sizes) > 120e6
     assert max(sizes) < 20e6
+
+
+def test_a_dictionary_that_saves_nothing_is_left_out_and_duckdb_reads_the_part(tmp_path):
+    rng, rows = np.random.default_rng(0), 200_000
+    extremes = rng.integers(-(2**63), 2**63 - 1, rows, endpoint=True)
+    extremes[:4] = [-(2**63), 2**63 - 1, 0, -(2**63)]
+    table = pa.table(
+        {"n": extremes, "u": extremes.view(np.uint64), "x": rng.normal(size=rows), "few": extremes % 7}
+    )
+    pq.write_table(table, tmp_path / "f.parquet")
+    history = History(tmp_path / "f.parquet", tmp_path)
+    out = history.cut(range(rows // 2))
+    chunks = map(pq.read_metadata(out.hot).row_group(0).column, range(4))
+    assert [chunk.has_dictionary_page for chunk in chunks] == [False, False, False, True]
+    part = DUCK.sql(f"SELECT * EXCLUDE (__row_id) FROM '{out.rows}'").to_arrow_table()
+    assert part.to_pydict() == table.slice(0, rows // 2).to_pydict()
+    assert pq.read_table(history.restore()).equals(table)

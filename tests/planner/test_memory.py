@@ -102,3 +102,12 @@ def test_plain_files_beyond_those_listed_are_counted_protected_and_taken(site):
     assert "52 more that are no tables" in site("run")["reason"]
     site("restore")
     assert site.hot.read("z/old.log") == b"abc"
+
+
+def test_many_small_files_make_a_sample_of_few_pieces_with_each_row_in_its_place(site, samples):
+    for number in range(60):
+        site.hot.write(f"{number:02}.parquet", orders(20, start=20 * number))
+    site.policy(HALF, **LENIENT)("plan")
+    (sample,) = samples
+    assert sample.table["id"].num_chunks < 16
+    assert (sample.table["id"].to_numpy() // 20 == sample.file).all() and len(sample.file) == 1200

@@ -251,3 +251,15 @@ def test_rows_repeat_only_if_each_column_does_whatever_their_text_holds(site):
     site.hot.write("b.parquet", pa.table({"A": ["x", "y"]}))
     plan = retention_agent.plan(site.policy(["duplicates"]).policy_file, state=site.state)
     assert [list(rows) for file in plan.files for rows in file.rows.values()] == [[7], [0]]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+def test_columns_that_differ_only_in_case_are_never_taken_for_one(site, name):
+    site.hot.write(name, pa.table({"x": [1, 2] * 200, "X": [5, 5] * 200}))
+    result = site.policy(["duplicates"])("run", code=4)
+    assert "letter case" in result["skipped"][0]["reason"] and len(site.hot.table(name)) == 400
+
+
+def test_a_target_of_bytes_is_named_as_the_cause(site):
+    site.hot.write("a.parquet", orders().append_column("blob", pa.array([b"\xff", b"\xfe"] * 100)))
+    assert "holds bytes or nested values" in site.policy("auto", target="blob")("plan", code=2)["error"]

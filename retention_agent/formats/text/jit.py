@@ -2,6 +2,7 @@
 
 A kernel allocates nothing, so the same source runs on memoryviews and on arrays. Its helpers are the
 functions of its own module whose names start with `_`: numba's cache only notices edits to that file.
+The exception is seeking.py, after an edit of which this folder's `__pycache__` must be deleted.
 """
 
 from collections.abc import Callable

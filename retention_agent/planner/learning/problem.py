@@ -13,6 +13,7 @@ from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
 from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
+from retention_agent.ledger.reserve import UNREAD
 from retention_agent.planner.learning.memory import Memory
 from retention_agent.planner.orders import finds_repeats
 from retention_agent.planner.sample import KEPT, Sample
@@ -57,6 +58,10 @@ class Problem:
             with blaming(policy, "target"):
                 if policy.target not in table.column_names:
                     raise UsageError(f"no file has a column {policy.target!r}: name one that exists")
+                if table[policy.target].type == UNREAD:
+                    raise UsageError(
+                        "the target holds bytes or nested values: choose a column of labels or numbers"
+                    )
                 # The task stays as first inferred, though the rows that are left might suggest another.
                 task = policy.task or (memory.task if memory.target == policy.target else None)
                 target = LabelEncoder.fit(table[policy.target], task)
