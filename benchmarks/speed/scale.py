@@ -109,7 +109,7 @@ def measure_huge(bench: Bench) -> str:
     size = made.write(bench.fresh() / "a.parquet", rows, made.flights_with_notes).stat().st_size
     return page(
         f"`plan` on one Parquet file of {size / 1e9:.1f} GB, with the guard measuring; for `coreset`, `run`. "
-        f"It has {rows:,} flights with 16 inputs and 6 kB of text each. That is nearly the most that "
-        "2 GB allows as a sample, so each selector is fitted on as much as ever. Options are the defaults.",
+        f"It has {rows:,} flights with 16 inputs and 6 kB of text each. That is nearly the largest "
+        "sample that 2 GB allows, and every selector is fitted on all of it, with its default options.",
         _table(_every_selector(bench, {})),
     )
