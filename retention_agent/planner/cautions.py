@@ -11,6 +11,11 @@ from retention_agent.policy.model import Policy
 from retention_agent.rules.steps import Where
 
 
+def _takes_by_rule(policy: Policy, draft: Draft) -> bool:
+    steps = (draft.whole, *(step for step, rows in draft.taken.items() if rows), *draft.columns.values())
+    return bool(draft.file.rows) and any(step is not None and policy.forget[step].is_order for step in steps)
+
+
 def cautions(policy: Policy, state: State, drafts: list[Draft], passed_over: pa.Table) -> list[str]:
     def paths() -> Iterator[str]:
         yield from (draft.file.path for draft in drafts)
@@ -27,6 +32,8 @@ def cautions(policy: Policy, state: State, drafts: list[Draft], passed_over: pa.
         f"Earlier runs took values of `{name}`, and a rule can't match a row by a value that is gone."
         for name in sorted({name.lower() for rule in rules for name in rule.named_columns()} & blanked)
     ]
+    if policy.target and any(_takes_by_rule(policy, draft) for draft in drafts):
+        notes.append("What rules take shows in the scores before and after, but not in the loss bound.")
     if policy.action == "delete" and any(state.archived()):
         notes.append(
             "`action: delete` acts on the source. What earlier runs archived is not searched: "

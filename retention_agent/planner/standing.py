@@ -1,5 +1,6 @@
 """Whether a file may be changed in this run, and if not, why."""
 
+from collections import Counter
 from datetime import datetime
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.partitions import as_time
 from retention_agent.ledger.results import MOST_SKIPS_LISTED, Skip
+from retention_agent.planner.validation import named_columns
 from retention_agent.policy.globs import matcher
 from retention_agent.policy.model import Policy
 from retention_agent.rules.steps import Files
@@ -60,6 +62,17 @@ def worth_a_look(policy: Policy, now: datetime, plain: pa.Table) -> pa.Array:
     return pa.array(wanted)
 
 
+def _ambiguous_column(policy: Policy, file: SourceFile, whole: bool) -> str | None:
+    """A name that the policy relies on and that fits two columns, since it ignores letter case."""
+    counts = Counter(name.lower() for name in file.layout.names) if file.layout else Counter()
+    twins = [name for name, count in counts.items() if count > 1]
+    unread = whole and not policy.protect.rows
+    if twins and (unread or all(step.is_order for step in policy.forget)):
+        named = {name.lower() for key, name in named_columns(policy) if not unread or key == "source.time"}
+        twins = [name for name in twins if name in named]
+    return next(iter(twins), None)
+
+
 def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | None:
     rules = [step for step in policy.forget if isinstance(step, Files)]
     covered = any(rule.covers(file.path) for rule in rules)
@@ -87,4 +100,8 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
         return Skip(file.path, error, failed=file.entry.size > 0)
     if not whole and not (file.tabular and reads_tables):
         return Skip(file.path, "matches no `files` rule")
+    if name := _ambiguous_column(policy, file, whole):
+        return Skip(
+            file.path, f"two columns are called `{name}` but for letter case; rename one", failed=True
+        )
     return None

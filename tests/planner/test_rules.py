@@ -254,10 +254,38 @@ def test_rows_repeat_only_if_each_column_does_whatever_their_text_holds(site):
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
-def test_columns_that_differ_only_in_case_are_never_taken_for_one(site, name):
-    site.hot.write(name, pa.table({"x": [1, 2] * 200, "X": [5, 5] * 200}))
-    result = site.policy(["duplicates"])("run", code=4)
-    assert "letter case" in result["skipped"][0]["reason"] and len(site.hot.table(name)) == 400
+@pytest.mark.parametrize(
+    ("steps", "keys"),
+    [
+        (["duplicates"], {}),
+        ([{"selector": "random", "fraction": 0.5}], {}),
+        ([{"selector": "where", "sql": "x > 3"}], {}),
+        ([{"selector": "columns", "names": ["x"]}], {}),
+        ([{"selector": "where", "sql": "n < 300"}], {"protect": {"rows": "x = 1"}}),
+        ([{"selector": "files", "older_than": "0s"}], {"protect": {"rows": "x = 1"}}),
+    ],
+)
+def test_columns_that_differ_only_in_case_are_never_taken_for_one(site, name, steps, keys):
+    table = pa.table({"x": [1, 2] * 200, "X": [5, 5] * 200, "n": range(400)})
+    site.hot.write(name, table)
+    result = site.policy(steps, **keys)("run", code=4)
+    assert "letter case" in result["skipped"][0]["reason"]
+    assert site.hot.table(name).to_pydict() == table.to_pydict()
+
+
+def test_a_rule_on_another_column_acts_on_a_file_with_two_that_differ_only_in_case(site):
+    table = pa.table({"x": range(400), "X": range(400, 800), "n": range(400)})
+    site.hot.write("a.parquet", table)
+    site.policy([{"selector": "where", "sql": "n >= 100"}])("run")
+    assert site.hot.table("a.parquet").to_pydict() == table.slice(0, 100).to_pydict()
+
+
+def test_a_plan_says_that_rules_are_outside_the_loss_bound(site):
+    x = [n * 7919 % 2003 / 2003 for n in range(2000)]
+    site.hot.write("a.parquet", pa.table({"x": x, "y": [value > 0.5 for value in x]}))
+    result = site.policy([{"selector": "where", "sql": "x > 0.5"}], target="y")("plan")
+    assert result["impact"]["before"] - result["impact"]["after"] > result["impact"]["loss_bound"]
+    assert any("not in the loss bound" in note for note in result["notes"])
 
 
 def test_a_target_of_bytes_is_named_as_the_cause(site):
