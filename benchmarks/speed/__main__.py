@@ -25,7 +25,7 @@ _INTRODUCTION = """# Speed
 
 `python -m benchmarks.speed` writes this page. Name sections to measure only those, and run nothing
 else beside it. It builds its inputs from public tables, needs about 15 GB in `--work DIR`, and takes
-an hour and a half on two cores. The first use of a kernel compiles it, for some seconds that are left out.
+about an hour on two cores. The first use of a kernel compiles it, for some seconds that are left out.
 
 Seconds are wall-clock time, for commands from start to exit. A speed-up below 1x means that the peer
 is faster. Single runs vary by a tenth or more. See also [what 100 TB would take](scale.md)."""
