@@ -12,6 +12,7 @@ from retention_agent.catalog.workspace import Job
 from retention_agent.formats import rowset
 from retention_agent.formats.base import BATCH_BYTES
 from retention_agent.formats.registry import get_format
+from retention_agent.formats.unify import require_distinct
 from retention_agent.stores.base import ChangedError
 
 Ids = NDArray[np.int64]
@@ -40,6 +41,7 @@ def read_rows(
         for name, value in file.partitions.items()
         if name.lower() not in inside and (columns is None or name.lower() in columns)
     }
+    require_distinct([*names, *partitions])
     position = 0
     with job.fetch(file.entry) as path:
         for batch in get_format(layout.format).read(path, layout, names):

@@ -1,12 +1,29 @@
 """One schema for scoring files whose schemas and formats differ. The files keep their own."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
+
+from retention_agent.errors import FileError
+
+
+def require_distinct(names: Iterable[str]) -> None:
+    """Policies and SQL ignore letter case, so they could read or take the wrong one of two such names."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(name.lower(), name)) != name:
+            raise FileError(f"its `{first}` and `{name}` differ only in letter case; rename one")
+
+
+def require_distinct_fields(fields: Sequence[pa.Field]) -> None:
+    """The same at every depth."""
+    require_distinct(field.name for field in fields)
+    for kind in (field.type for field in fields if field.type.num_fields):
+        require_distinct_fields([kind.field(i) for i in range(kind.num_fields)])
 
 
 def unified_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:

@@ -13,7 +13,7 @@ from retention_agent.catalog.reading import Ids, read_rows, with_partitions
 from retention_agent.catalog.workspace import Job
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
-from retention_agent.formats.unify import conform, unified_schema
+from retention_agent.formats.unify import conform, require_distinct_fields, unified_schema
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.stores.base import ChangedError
@@ -63,6 +63,7 @@ def _hot(job: Job, file: SourceFile, wanted: Wanted) -> Iterator[Batch]:
     for position, batch in enumerate(read_rows(job, file, wanted)):
         if not position:
             check()
+            require_distinct_fields(batch[1].schema)
         yield batch
 
 
@@ -74,6 +75,7 @@ def _archived(
             table = with_partitions(batch, partitions)
             names = (name for name in table.column_names if name != ROW_ID)
             chosen = table.select([name for name in names if wanted is None or name.lower() in wanted])
+            require_distinct_fields(chosen.schema)
             yield batch[ROW_ID].to_numpy(), chosen
 
 

@@ -1,6 +1,5 @@
 """Whether a file may be changed in this run, and if not, why."""
 
-from collections import Counter
 from datetime import datetime
 
 import numpy as np
@@ -9,11 +8,12 @@ import pyarrow.compute as pc
 
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.partitions import as_time
+from retention_agent.errors import FileError
+from retention_agent.formats.unify import require_distinct
 from retention_agent.ledger.results import MOST_SKIPS_LISTED, Skip
-from retention_agent.planner.validation import named_columns
 from retention_agent.policy.globs import matcher
 from retention_agent.policy.model import Policy
-from retention_agent.rules.steps import Files
+from retention_agent.rules.steps import Columns, Files
 from retention_agent.stores.layout import is_link, may_hide_files
 
 NOT_TABULAR = "not tabular; a `files` rule can take it whole"
@@ -62,15 +62,16 @@ def worth_a_look(policy: Policy, now: datetime, plain: pa.Table) -> pa.Array:
     return pa.array(wanted)
 
 
-def _ambiguous_column(policy: Policy, file: SourceFile, whole: bool) -> str | None:
-    """A name that the policy relies on and that fits two columns, since it ignores letter case."""
-    counts = Counter(name.lower() for name in file.layout.names) if file.layout else Counter()
-    twins = [name for name, count in counts.items() if count > 1]
-    unread = whole and not policy.protect.rows
-    if twins and (unread or all(step.is_order for step in policy.forget)):
-        named = {name.lower() for key, name in named_columns(policy) if not unread or key == "source.time"}
-        twins = [name for name in twins if name in named]
-    return next(iter(twins), None)
+def _ambiguity(policy: Policy, file: SourceFile) -> str | None:
+    """These names are used without reading rows. All others are checked as the rows are read."""
+    taken = (name for step in policy.forget if isinstance(step, Columns) for name in step.names)
+    used = {name.lower() for name in (*taken, policy.source.time) if name}
+    try:
+        for names in (file.layout.names if file.layout else (), file.partitions) if used else ():
+            require_distinct(name for name in names if name.lower() in used)
+    except FileError as error:
+        return str(error)
+    return None
 
 
 def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | None:
@@ -88,6 +89,8 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
         return Skip(file.path, file.problem, failed=True)
     if not file.tabular and not covered:
         return Skip(file.path, NOT_TABULAR if reads_tables else "matches no `files` rule")
+    if ambiguity := _ambiguity(policy, file):
+        return Skip(file.path, ambiguity, failed=True)
     if age is not None and age < policy.source.min_age.total_seconds():
         return Skip(file.path, "younger than `source.min_age`")
     if file.problem:
@@ -100,8 +103,4 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
         return Skip(file.path, error, failed=file.entry.size > 0)
     if not whole and not (file.tabular and reads_tables):
         return Skip(file.path, "matches no `files` rule")
-    if name := _ambiguous_column(policy, file, whole):
-        return Skip(
-            file.path, f"two columns are called `{name}` but for letter case; rename one", failed=True
-        )
     return None

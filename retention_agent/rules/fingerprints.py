@@ -82,10 +82,6 @@ def _spelt(name: str, column: pa.ChunkedArray, alias: str) -> tuple[pa.ChunkedAr
 def _digests(numbers: Mapping[str, int], keyed: bool, batch: tuple[Ids, pa.Table]) -> pa.Table:
     ids, table = batch
     present = dict(zip(map(str.lower, table.column_names), table.columns, strict=True))
-    if len(present) < table.num_columns:
-        raise FileError(
-            "two of its columns differ only in letter case, so its rows can't be compared; rename one"
-        )
     if not present or (keyed and len(present) < len(numbers)):
         return SCHEMA.empty_table()
     columns, fields = {"id": pa.array(ids, pa.uint32())}, []

@@ -13,6 +13,7 @@ from retention_agent.catalog.workspace import Job
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import OPEN_DOUBTS
+from retention_agent.formats.unify import require_distinct_fields
 from retention_agent.overlap import in_order
 from retention_agent.rules.condition import Condition
 
@@ -33,9 +34,11 @@ class Conditions:
     def matches(self, key: str, ids: Ids, table: pa.Table) -> BitMap:
         """NULL protects a row, and takes none."""
         condition = self.by_key[key]
+        named = {name.lower() for name in condition.columns}
+        require_distinct_fields([field for field in table.schema if field.name.lower() in named])
         present = {name.lower(): table.column(i) for i, name in enumerate(table.column_names)}
         view = table.select([])
-        for name in {name.lower() for name in condition.columns}:
+        for name in named:
             column = present.get(name)
             if column is None or column.type == pa.null():
                 column = pa.nulls(len(table), self.types.get(name, pa.null()))

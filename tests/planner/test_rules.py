@@ -273,6 +273,46 @@ def test_columns_that_differ_only_in_case_are_never_taken_for_one(site, name, st
     assert site.hot.table(name).to_pydict() == table.to_pydict()
 
 
+@pytest.mark.parametrize(
+    ("name", "columns", "sql"),
+    [
+        ("a.parquet", {"s": [{"x": 1, "X": 5}, {"x": 5, "X": 1}] * 200}, "s.X = 5"),
+        ("a.parquet", {"s": [[{"x": 1, "X": 5}], [{"x": 5, "X": 1}]] * 200}, "s[1].X = 5"),
+        ("x=1/X=5/a.parquet", {}, "x = 1"),
+    ],
+)
+def test_fields_and_partitions_that_differ_only_in_case_are_never_taken_for_one(site, name, columns, sql):
+    site.hot.write(name, pa.table({"n": range(400)} | columns))
+    policy = site.policy([{"selector": "where", "sql": "n >= 0"}], protect={"rows": sql}, action="delete")
+    assert "letter case" in policy("run", code=4)["skipped"][0]["reason"]
+    assert len(site.hot.table(name)) == 400
+
+
+def test_a_file_with_columns_that_differ_only_in_case_has_no_say_over_others(site):
+    values = [n * 7919 % 3001 / 3001 for n in range(3000)]
+    site.hot.write("a.parquet", pa.table({"C": pa.nulls(3000, pa.float64()), "c": values, "b": values}))
+    plain = pa.table({"c": values[:1000], "b": values[1000:2000]})
+    site.hot.write("b.parquet", plain)
+    site.policy([{"selector": "missing", "axis": "columns"}], action="delete")("run", code=4)
+    assert site.hot.table("b.parquet").to_pydict() == plain.to_pydict()
+
+
+@pytest.mark.parametrize(
+    "step", [{"selector": "where", "sql": "n >= 100"}, {"selector": "files", "older_than": "0s"}]
+)
+def test_expiry_and_queries_take_no_column_for_one_that_differs_only_in_case(site, step):
+    table = pa.table({"x": [1, 2] * 200, "X": [5, 6] * 200, "n": range(400)})
+    site.hot.write("a.parquet", table)
+    site.policy([step])("run")
+    answer = site.command("query", 'SELECT max("X") FROM everything', "--json")
+    assert answer.code and "letter case" in answer.out
+    policy = site.policy([step], protect={"rows": "x = 1"}, delete_after="1s")
+    time.sleep(1.1)
+    assert any("not expired" in skip["reason"] for skip in policy("run", code=4)["skipped"])
+    policy("restore")
+    assert site.hot.table("a.parquet").to_pydict() == table.to_pydict()
+
+
 def test_a_rule_on_another_column_acts_on_a_file_with_two_that_differ_only_in_case(site):
     table = pa.table({"x": range(400), "X": range(400, 800), "n": range(400)})
     site.hot.write("a.parquet", table)
