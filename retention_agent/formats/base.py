@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
@@ -58,6 +59,12 @@ class Dialect:
     """The most fields that a delimited row may have: the columns, and any empty fields after them."""
 
 
+@lru_cache(maxsize=256)
+def _shared(columns: tuple[Column, ...]) -> tuple[Column, ...]:
+    """The first equal tuple. A copy for each of many files would be most of the coordinator's memory."""
+    return columns
+
+
 @dataclass(frozen=True)
 class Layout:
     """All that is needed to read a file the same way again. It is stored, and holds no row's values."""
@@ -65,6 +72,12 @@ class Layout:
     format: Literal["parquet", "csv", "jsonl"]
     columns: tuple[Column, ...]
     dialect: Dialect | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", _shared(self.columns))
+
+    def __reduce__(self) -> tuple[type[Layout], tuple[object, ...]]:
+        return Layout, (self.format, self.columns, self.dialect)
 
     @property
     def names(self) -> tuple[str, ...]:

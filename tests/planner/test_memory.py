@@ -111,3 +111,11 @@ def test_many_small_files_make_a_sample_of_few_pieces_with_each_row_in_its_place
     (sample,) = samples
     assert sample.table["id"].num_chunks < 16
     assert (sample.table["id"].to_numpy() // 20 == sample.file).all() and len(sample.file) == 1200
+
+
+def test_files_that_worker_processes_indexed_share_one_description_of_their_columns(site):
+    for number in range(400):
+        site.hot.write(f"{number}.parquet", pa.table({"n": range(20), "m": range(20)}))
+    policy = site.policy([{"selector": "where", "sql": "n < 10"}], limits={"max_fraction": 1, "workers": 2})
+    plan = retention_agent.plan(policy.policy_file, state=site.state)
+    assert len(plan.files) == 400 and len({id(file.layout.columns) for file in plan.files}) == 1
