@@ -28,7 +28,8 @@ else beside it. It builds its inputs from public tables, needs about 15 GB in `-
 about an hour on two cores. The first use of a kernel compiles it, for some seconds that are left out.
 
 Seconds are wall-clock time, for commands from start to exit. A speed-up below 1x means that the peer
-is faster. Single runs vary by a tenth or more. See also [what 100 TB would take](scale.md)."""
+is faster. Runs vary by up to a quarter, so lines near 1x are ties: Parquet readings and `pca` on sylva
+fall on either side of their goals. See also [what 100 TB would take](scale.md)."""
 
 
 def main() -> None:
