@@ -66,9 +66,13 @@ def _ambiguity(policy: Policy, file: SourceFile) -> str | None:
     """These names are used without reading rows. All others are checked as the rows are read."""
     taken = (name for step in policy.forget if isinstance(step, Columns) for name in step.names)
     used = {name.lower() for name in (*taken, policy.source.time) if name}
+    if not used:
+        return None
+    columns = file.layout.names if file.layout else ()
     try:
-        for names in (file.layout.names if file.layout else (), file.partitions) if used else ():
-            require_distinct(name for name in names if name.lower() in used)
+        # Apart, since a column in the file may share its name with a partition, which it beats.
+        require_distinct(name for name in columns if name.lower() in used)
+        require_distinct(name for name in file.partitions if name.lower() in used)
     except FileError as error:
         return str(error)
     return None
