@@ -6,7 +6,7 @@ set of ids still in a hot file says which id each of its rows has.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +18,8 @@ from retention_agent.policy.model import CsvOptions
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from retention_agent.formats.idmap import IdMap
 
 ROW_ID = "__row_id"
 """The int64 column that every part has beside its data."""
@@ -127,6 +129,20 @@ class Piece:
 
     kind: Literal["rows", "cells"]
     path: Path
+
+
+@dataclass(frozen=True)
+class MappedPiece:
+    """A part on local disk that was cut from an earlier file, whose rows the hot file now continues."""
+
+    kind: Literal["rows", "cells"]
+    path: Path
+    format: str
+    """That of the file that it was cut from."""
+    ids: IdMap
+    """From the part's ids to the hot file's. Rows of the part that it does not map are ignored."""
+    constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
+    """Values that all its rows had as partitions, and that the hot file has as columns."""
 
 
 class Format(Protocol):

@@ -1,0 +1,84 @@
+"""A one-to-one mapping between two sets of row ids."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from pyroaring import BitMap
+
+from retention_agent.formats import rowset
+
+Ids = NDArray[np.int64]
+_WINDOW = 1 << 20
+
+
+@dataclass(frozen=True)
+class IdMap:
+    """Maps the k-th id of `source` to the k-th id of `target`, unless `order` says otherwise."""
+
+    source: BitMap
+    target: BitMap
+    order: bytes = b""
+    """If the mapping is not ascending: the target of each source id, as zlib of little-endian uint32."""
+
+    @classmethod
+    def of(cls, source: Ids, target: Ids) -> IdMap:
+        """From pairs in any order."""
+        target = target[np.argsort(source, kind="stable")]
+        order = b"" if (np.diff(target) > 0).all() else zlib.compress(target.astype("<u4").tobytes(), 1)
+        return cls(rowset.from_ids(source), rowset.from_ids(target), order)
+
+    @cached_property
+    def _targets(self) -> NDArray[np.uint32]:
+        return np.frombuffer(zlib.decompress(self.order), "<u4")
+
+    def _window(self, start: int, count: int) -> Ids:
+        if self.order:
+            return self._targets[start : start + count].astype(np.int64)
+        return rowset.window(self.target, start, count)
+
+    def pairs(self) -> Iterator[tuple[Ids, Ids]]:
+        """Batches of source ids, ascending, with their targets."""
+        for start in range(0, len(self.source), _WINDOW):
+            yield rowset.window(self.source, start, _WINDOW), self._window(start, _WINDOW)
+
+    def lookup(self, ids: Ids) -> tuple[NDArray[np.bool_], Ids]:
+        """Which of these ascending ids are mapped, and the targets of those."""
+        known = rowset.member(ids, self.source)
+        if not known.any():
+            return known, ids[:0]
+        ids = ids[known]
+        start = self.source.rank(int(ids[0])) - 1
+        count = self.source.rank(int(ids[-1])) - start
+        return known, self._window(start, count)[
+            np.searchsorted(rowset.window(self.source, start, count), ids)
+        ]
+
+    def image(self, rows: BitMap) -> BitMap:
+        """The targets of those of `rows` that are mapped."""
+        if self.source <= rows:
+            return self.target
+        return BitMap().union(*(rowset.from_ids(to[rowset.member(ids, rows)]) for ids, to in self.pairs()))
+
+    def inverse(self) -> IdMap:
+        if not self.order:
+            return IdMap(self.target, self.source)
+        return IdMap.of(self._targets.astype(np.int64), rowset.to_ids(self.source))
+
+    def then(self, following: IdMap) -> IdMap:
+        """This mapping followed by another, for the ids that both carry."""
+        middle = self.target & following.source
+        source, target = self.inverse().image(middle), following.image(middle)
+        if not (self.order or following.order):
+            return IdMap(source, target)
+        ids = rowset.to_ids(middle)
+        return IdMap.of(self.inverse().lookup(ids)[1], following.lookup(ids)[1])
+
+
+def identity(rows: BitMap) -> IdMap:
+    return IdMap(rows, rows)
