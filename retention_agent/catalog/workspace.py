@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Self
 from retention_agent.catalog.sql import connect
 from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.identity import check_not_renamed
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.state import State
 from retention_agent.ledger.tiers import Tiers
@@ -43,6 +44,10 @@ class Job:
     @property
     def scratch(self) -> Path:
         return self.local_scratch or Path(tempfile.gettempdir())
+
+    def mark(self, path: str) -> str | None:
+        """What a thinned file carries, to say which ledger has the rest of it."""
+        return None
 
     @contextmanager
     def fetch(self, entry: Entry) -> Iterator[Path]:
@@ -93,20 +98,26 @@ class Workspace:
         has_run = int(self.folder.recall("ledger") or 0) > 0
         if has_run or create:
             self.journal.store.check(create=not has_run)
-        if has_run and self.journal.head() < int(self.folder.recall("ledger") or 0):
+        if has_run and not self.journal.store.folders():
             raise StoreError(
-                f"the ledger at {self.journal.store.url} is empty or older than when it was last seen. "
-                f"Is its disk mounted? If it was removed on purpose, delete {self.folder.path}"
+                f"{self.journal.store.url} is empty, but this policy has run. Is its disk mounted? "
+                f"If the archive was removed on purpose, delete {self.folder.path}"
             )
 
     def require_ledger_place(self) -> None:
         """For commands whose "nothing is archived" must not be the answer of an absent disk."""
         self.journal.store.check()
 
-    def read_ledger(self) -> State:
+    def read_ledger(self, *, repairing: bool = False) -> State:
         self.check_ledger_place(create=False)
-        state = self.journal.replay()
+        state = self.journal.load()
+        if state.number < int(self.folder.recall("ledger") or 0) and not repairing:
+            raise StoreError(
+                f"the ledger at {self.journal.store.url} is older than when it was last seen. "
+                "Is its disk mounted? If manifests were lost, `repair` takes the parts in again"
+            )
         if not state.number:
-            self.journal.check_not_renamed()
-        self.folder.remember(ledger=state.number)
+            check_not_renamed(self.policy)
+        if not repairing:
+            self.folder.remember(ledger=state.number)
         return state

@@ -129,7 +129,8 @@ def _stage(job: Job, run: str, hold_until: datetime | None, rebuild: Rebuild) ->
             layout = write_rebuilt(job, rebuild, out)
             content = content_of(out)
         like = entry or (rebuild.whole.attributes if rebuild.whole else {})
-        staged = source.stage(file.path, out, run, like, remote=job.local_scratch is None)
+        mark = job.mark(file.path) if len(rebuild.takes) < len(file.takes) else None
+        staged = source.stage(file.path, out, run, like, remote=job.local_scratch is None, mark=mark)
     except BaseException:
         out.unlink(missing_ok=True)
         raise

@@ -130,7 +130,7 @@ class Stager:
         cut = Cut(file.ids, BitMap().union(*item.rows.values()), tuple(item.columns), item.cells, item.drop)
         takes = {}
         if item.rows:
-            takes["rows"] = self._take(file, "rows", before, item.rows)
+            takes["rows"] = replace(self._take(file, "rows", before, item.rows), relies_on=item.holders)
         if item.columns:
             take = self._take(file, "cells", before, dict.fromkeys(item.columns.values(), item.cells))
             takes["cells"] = replace(take, columns=cut.columns, drop=cut.drop)
@@ -152,7 +152,9 @@ class Stager:
             added[0] = replace(added[0], freed=before.size - after.size)
             scrubbed = self._scrub(file, layout, cut.rows, work)
             record = self._record(item, hot, after, layout, len(cut.ids) - len(cut.rows))
-            staged = job.source.stage(file.path, hot, self.run, entry, remote=job.local_scratch is None)
+            staged = job.source.stage(
+                file.path, hot, self.run, entry, remote=job.local_scratch is None, mark=job.mark(file.path)
+            )
         except BaseException:
             hot.unlink(missing_ok=True)
             raise

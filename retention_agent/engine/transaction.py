@@ -18,7 +18,7 @@ from retention_agent.engine.recovery import swaps_that_happened
 from retention_agent.engine.reserve import without_deleted
 from retention_agent.errors import FileError, RetentionError
 from retention_agent.ledger.journal import current_user
-from retention_agent.ledger.manifest import VERSION, Change, Manifest
+from retention_agent.ledger.manifest import VERSION, Change, Manifest, Operation
 from retention_agent.ledger.results import RestoreResult, RunResult
 from retention_agent.ledger.state import State
 from retention_agent.ledger.tiers import new_key
@@ -28,9 +28,7 @@ _SWAPS_AT_ONCE = 8
 
 
 class Transaction:
-    def __init__(
-        self, workspace: Workspace, state: State, run: str, operation: Literal["apply", "restore"]
-    ) -> None:
+    def __init__(self, workspace: Workspace, state: State, run: str, operation: Operation) -> None:
         self.workspace, self.state, self.run, self.operation = workspace, state, run, operation
 
     def write(self, phase: Literal["begin", "prepare", "commit", "end"], **facts: Any) -> None:
@@ -86,9 +84,20 @@ class Transaction:
                     workspace.source.purge(path)
 
     def end(
-        self, result: RunResult | None = None, restore: RestoreResult | None = None, **totals: Any
+        self,
+        result: RunResult | None = None,
+        restore: RestoreResult | None = None,
+        status: str | None = None,
+        **totals: Any,
     ) -> None:
-        self.write("end", result=result, restore=restore, totals=replace(self.state.totals(), **totals))
+        self.write(
+            "end",
+            result=result,
+            restore=restore,
+            status=status,
+            totals=replace(self.state.totals(), **totals),
+        )
+        self.workspace.journal.save_snapshot(self.state)
         self.workspace.folder.remember(ledger=self.state.number)
 
 
@@ -142,10 +151,13 @@ def _swept(workspace: Workspace) -> State:
     return state
 
 
-def begin(
-    workspace: Workspace, state: State, run: str, operation: Literal["apply", "restore"]
-) -> Transaction:
+def begin(workspace: Workspace, state: State, run: str, operation: Operation) -> Transaction:
     transaction = Transaction(workspace, state, run, operation)
-    transaction.write("begin", policy=workspace.policy.text, source=workspace.policy.source.path)
+    transaction.write(
+        "begin",
+        policy=workspace.policy.text,
+        source=workspace.policy.source.path,
+        ledger=workspace.policy.ledger_place.path,
+    )
     workspace.folder.remember(ledger=state.number)
     return transaction

@@ -36,7 +36,8 @@ def encode(value: object) -> bytes:
 
 
 def decode(kind: type[Value], data: bytes | str) -> Value:
-    value: Value = _adapter(kind).validate_json(data)
+    """Raises `ValueError` for an unknown key too: to ignore one could change what the others mean."""
+    value: Value = _adapter(kind).validate_json(data, extra="forbid")
     return value
 
 

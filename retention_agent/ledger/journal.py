@@ -1,24 +1,28 @@
-"""Reading and appending manifests."""
+"""Reading and appending manifests, and the snapshot that spares reading them all."""
 
 import getpass
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 
-from retention_agent.errors import FileError, LockedError, RetentionError, UsageError
-from retention_agent.ledger.manifest import Manifest, seal, unseal
+from retention_agent.errors import FileError, LockedError
+from retention_agent.ledger.manifest import VERSION, Manifest, seal, unseal
+from retention_agent.ledger.results import Problem
 from retention_agent.ledger.state import State
+from retention_agent.ledger.tiers import DamagedError
 from retention_agent.policy.model import Policy
-from retention_agent.stores.base import ExistsError, StoreError
+from retention_agent.stores.base import ExistsError, MissingError, StoreError
 from retention_agent.stores.opening import open_store
 
+SNAPSHOT = "ledger/snapshot"
 _NAME = re.compile(r"ledger/(\d{8})\.json")
 _READ_AHEAD = 16
-_MOST_NEIGHBOURS = 200
 
 
 def new_run_id() -> str:
@@ -32,84 +36,111 @@ def current_user() -> str:
         return f"uid {os.getuid()}"
 
 
-def _key(number: int) -> str:
+def manifest_key(number: int) -> str:
     return f"ledger/{number:08}.json"
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    version: int
+    state: State
+
+
 class Journal:
-    """One policy's ledger."""
+    """One policy's ledger. A manifest that is damaged or missing is passed over, and `problems` names it."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self.store = open_store(policy.ledger_place, policy.name)
 
-    def check_not_renamed(self) -> None:
-        """Under a new name a policy would see no history, and thin the survivors again."""
-        try:
-            names = open_store(self._policy.ledger_place).folders()
-        except StoreError:
-            return
-        for name in names[:_MOST_NEIGHBOURS]:
-            with suppress(RetentionError):
-                first = Journal(self._policy.model_copy(update={"name": name})).read(1)
-                if first.source == self._policy.source.path:
-                    break
-        else:
-            return
-        raise UsageError(
-            f"{self._policy.where('name')}: the policy `{name}` already keeps a ledger for this source in "
-            f"{self._policy.ledger_place.path}; use that name, or rename its folder in every tier"
-        )
-
     @contextmanager
     def lock(self) -> Iterator[None]:
         with self.store.lock("ledger/lock"):
             # A run that was killed while writing its first manifest left a draft and no other trace.
-            place = self._policy.ledger_place
-            drafts = self.store if place.is_s3 else open_store(place, f"{self._policy.name}/ledger")
-            drafts.sweep(new_run_id())
+            self.store.sweep(new_run_id(), ["ledger"])
             yield
 
-    def head(self) -> int:
-        """The number of the last manifest, after seeing that none before it is missing."""
-        numbers = {int(match[1]) for key in self.store.keys("ledger") if (match := _NAME.fullmatch(key))}
-        # A listing that ran beside a writer can miss a name, so look again before calling it lost.
-        for number in set(range(1, max(numbers, default=0))) - numbers:
-            if self.store.stat(_key(number)) is None:
-                raise RetentionError(
-                    f"{self.store.url}/{_key(number)}: this manifest is missing; "
-                    "put it back from a backup of the tier"
-                )
-        return max(numbers, default=0)
+    def numbers(self, after: int = 0) -> list[int]:
+        """Those of the manifests that are there, ascending."""
+        keys = self.store.keys("ledger", after=manifest_key(after))
+        return [int(match[1]) for key in keys if (match := _NAME.fullmatch(key))]
 
-    def read(self, number: int) -> Manifest:
-        where = f"{self.store.url}/{_key(number)}"
+    def head(self, at_least: int = 0) -> int:
+        return max(self.numbers(at_least), default=at_least)
+
+    def _bytes(self, key: str) -> bytes:
         try:
-            manifest = unseal(self.store.read(_key(number)), where)
+            return self.store.read(key)
+        except MissingError:
+            raise
         except FileError as error:
-            raise StoreError(f"{where}: {error}") from None
-        if manifest.number != number:
-            raise RetentionError(f"{where}: holds manifest {manifest.number}; put the right one back")
-        return manifest
+            raise StoreError(f"{self.store.url}/{key}: {error}") from None
 
-    def manifests(self) -> Iterator[Manifest]:
-        head = self.head()
-        with ThreadPoolExecutor(8) as readers:
-            for start in range(1, head + 1, _READ_AHEAD):
-                yield from readers.map(self.read, range(start, min(start + _READ_AHEAD, head + 1)))
+    def read(self, number: int) -> Manifest | Problem:
+        key = manifest_key(number)
+        try:
+            manifest = unseal(Manifest, self._bytes(key), f"{self.store.url}/{key}")
+            if manifest.number == number:
+                return manifest
+        except MissingError:
+            return Problem("missing", "the ledger", f"the manifest {key} is missing", key)
+        except DamagedError:
+            pass
+        return Problem("damaged", "the ledger", f"the manifest {key} is damaged", key)
+
+    def _read_all(self, numbers: Iterable[int]) -> Iterator[Manifest | Problem]:
+        numbers = iter(numbers)
+        with ThreadPoolExecutor(8 if self._policy.ledger_place.is_s3 else 1) as readers:
+            while some := list(islice(numbers, _READ_AHEAD)):
+                yield from readers.map(self.read, some)
+
+    def manifests(self, numbers: Iterable[int] | None = None) -> Iterator[Manifest]:
+        found = self._read_all(range(1, self.head() + 1) if numbers is None else numbers)
+        return (manifest for manifest in found if isinstance(manifest, Manifest))
 
     def newest_first(self) -> Iterator[Manifest]:
-        return map(self.read, range(self.head(), 0, -1))
+        found = map(self.read, range(self.head(), 0, -1))
+        return (manifest for manifest in found if isinstance(manifest, Manifest))
 
-    def replay(self) -> State:
-        state = State()
-        for manifest in self.manifests():
-            state.fold(manifest)
+    def problems(self, numbers: Iterable[int]) -> dict[int, Problem]:
+        """Which of these manifests can't be read."""
+        numbers = sorted(numbers)
+        found = zip(numbers, self._read_all(numbers), strict=True)
+        return {number: problem for number, problem in found if isinstance(problem, Problem)}
+
+    def snapshot(self) -> State | None:
+        """Raises `DamagedError` for one that is there but can't be used."""
+        try:
+            state = unseal(Snapshot, self._bytes(SNAPSHOT), f"{self.store.url}/{SNAPSHOT}").state
+        except MissingError:
+            return None
+        last = self.read(state.number)
+        if isinstance(last, Manifest) and last.run != state.last_run:
+            raise DamagedError("it is of another history than the manifests")
         return state
+
+    def load(self) -> State:
+        """The state now, from the snapshot and the manifests after it."""
+        with suppress(DamagedError):
+            return self.replay(self.snapshot())
+        return self.replay()
+
+    def replay(self, start: State | None = None) -> State:
+        state = start or State()
+        head = self.head(state.number)
+        for manifest in self.manifests(range(state.number + 1, head + 1)):
+            state.fold(manifest)
+        state.skip_to(head)
+        return state
+
+    def save_snapshot(self, state: State) -> None:
+        """It is a cache, so a failure to write it fails nothing."""
+        with suppress(FileError, StoreError):
+            self.store.overwrite(SNAPSHOT, seal(Snapshot(VERSION, state)))
 
     def append(self, manifest: Manifest) -> None:
         """Returns once the manifest is durable and has been read back."""
-        key, data = _key(manifest.number), seal(manifest)
+        key, data = manifest_key(manifest.number), seal(manifest)
         try:
             self.store.create(key, data)
             if self.store.read(key) != data:

@@ -1,5 +1,6 @@
 """What the ledger knows of one file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Literal
 from pyroaring import BitMap
 
 from retention_agent.formats.base import Layout
-from retention_agent.ledger.codec import RowSet
+from retention_agent.ledger.codec import Blob, RowSet
 from retention_agent.ledger.content import Content
 
 
@@ -24,6 +25,29 @@ class Part:
     """Where the part starts, when `key` is a tar file that packs several."""
     packed_with: int = 1
     """How many parts were written to `key`."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The file that a part was cut from, where the part can't be merged into today's file as it is."""
+
+    path: str
+    format: str
+    ids: RowSet
+    """The part's own ids for the take's rows."""
+    order: Blob = b""
+    """As `IdMap.order`."""
+
+
+@dataclass(frozen=True)
+class Digests:
+    """The stored digests of a hot file's rows, by which they are known again after its owner rewrites it."""
+
+    part: Part
+    rows: int
+    """The lineage's `rows` when they were made."""
+    complete: bool = True
+    """False where a sample of the rows is enough."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +74,20 @@ class Take:
     protect: str | None = None
     """`protect.rows` at the time, which none of these rows met."""
     part: Part | None = None
-    """None once it is deleted."""
+    """None once it is deleted or lost."""
+    lost: Part | None = None
+    """Its part, if a repair found that damaged or missing."""
+    origin: Origin | None = None
+    shared: bool = False
+    """Its part holds other rows too, until it is trimmed."""
+    label: str | None = None
+    """For a whole file, which can't describe itself: the key of its description in the first tier."""
+    relies_on: tuple[str, ...] = ()
+    """The lineages that hold the kept copies of the repeats that it took."""
+
+    @property
+    def fate(self) -> Literal["archived", "deleted", "lost"]:
+        return "archived" if self.part else "lost" if self.lost else "deleted"
 
     @cached_property
     def rows(self) -> BitMap:
@@ -74,11 +111,20 @@ class Lineage:
     hold_until: datetime | None = None
     takes: tuple[Take, ...] = ()
     """Oldest first. A restore removes a take; a deletion only removes its part."""
+    absent: RowSet = field(default_factory=BitMap)
+    """The ids that neither the file nor a take has, since those rows went on in other lineages."""
+    digests: Digests | None = None
+    formerly: tuple[str, ...] = ()
+    """The lineages whose rows its owner has moved into this one."""
+    dismissed: bool = False
+    """It is known to have no file any more. Only `restore --to` writes what is archived of it."""
 
     @cached_property
     def ids(self) -> BitMap:
         """The rows in the hot file, or in the file as it was taken whole."""
-        return BitMap(range(self.rows)).difference(*(t.rows for t in self.takes if t.kind == "rows"))
+        return BitMap(range(self.rows)).difference(
+            self.absent, *(t.rows for t in self.takes if t.kind == "rows")
+        )
 
     @property
     def archived(self) -> tuple[Take, ...]:
@@ -97,6 +143,18 @@ class Lineage:
     def deleted(self) -> BitMap:
         """The rows of which no copy is left."""
         return BitMap().union(*(t.rows for t in self.takes if t.kind != "cells" and not t.part))
+
+    @property
+    def needs_digests(self) -> bool:
+        """Whether it would matter if the rows of its hot file were taken for new ones."""
+        return bool(self.content and not self.dismissed and (self.judged or self.archived))
+
+    def stored_keys(self) -> Iterator[str]:
+        """All that it has in the tiers."""
+        yield from (self.digests.part.key,) if self.digests else ()
+        for take in self.takes:
+            if part := take.part or take.lost:
+                yield from filter(None, (part.key, take.label))
 
     def bare(self) -> "Lineage":
         """Without the takes, which a manifest does not repeat."""

@@ -1,8 +1,10 @@
 """The ledger's numbered records. A run is `begin`, any number of `prepare` and `commit`, then `end`."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeVar
 
 from blake3 import blake3
 
@@ -10,9 +12,12 @@ from retention_agent.errors import RetentionError
 from retention_agent.ledger.codec import decode, encode
 from retention_agent.ledger.lineage import Lineage, Part, Take
 from retention_agent.ledger.results import RestoreResult, RunResult, Totals
+from retention_agent.ledger.tiers import DamagedError
 from retention_agent.stores.base import Entry, Staged
 
-VERSION = 1
+VERSION = 2
+Operation = Literal["apply", "restore", "erase", "repair", "adopt", "dismiss"]
+Sealed = TypeVar("Sealed")
 _SEAL = b',"checksum":"'
 
 
@@ -30,6 +35,8 @@ class Change:
     staged: Staged | None = None
     removes: Entry | None = None
     """The file to remove, when it is taken whole."""
+    takes: tuple[Take, ...] | None = None
+    """Replaces the earlier takes, before `restored`, `scrubbed` and `added` have their effect."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +45,15 @@ class Manifest:
     number: int
     phase: Literal["begin", "prepare", "commit", "end"]
     run: str
-    operation: Literal["apply", "restore"]
+    operation: Operation
     time: datetime
     user: str
 
     policy: str | None = None
     """begin: the policy's text."""
     source: str | None = None
+    ledger: str | None = None
+    """begin: the paths of the source and of the ledger's place."""
 
     changes: tuple[Change, ...] = ()
     """prepare: changes that wait for their swap. commit: changes that need none."""
@@ -56,23 +65,38 @@ class Manifest:
     """commit: the takes whose part is deleted for its age."""
     reserve: Part | None = None
     baseline: Part | None = None
+    copying: tuple[str, ...] = ()
+    """commit: the takes whose parts are about to be moved. The run stages nothing after this."""
+    spare: tuple[str, ...] = ()
+    """commit: keys that no manifest names, and whose rows were found elsewhere."""
+    written_off: tuple[int, ...] | None = None
+    """A repair's commit, which states every lineage in full: the manifests that can't be read."""
+    redacted: bool = False
+    """commit: no earlier manifest spells out a key of a JSON Lines file any more."""
 
     result: RunResult | None = None
     """end: absent when a later command cleaned up after this run."""
     restore: RestoreResult | None = None
+    status: str | None = None
+    """end: the outcome of any other operation."""
     totals: Totals | None = None
+    undeleted: tuple[str, ...] = ()
+    """end: the released keys that storage refused to remove."""
 
 
-def seal(manifest: Manifest) -> bytes:
-    """JSON whose last key is the checksum of all the bytes before it."""
-    body = encode(manifest)[:-1]
+def seal(record: object) -> bytes:
+    """JSON whose first key is `version`, and whose last is the checksum of all the bytes before it."""
+    body = encode(record)[:-1]
     return body + _SEAL + blake3(body).hexdigest().encode() + b'"}\n'
 
 
-def unseal(data: bytes, where: str) -> Manifest:
+def unseal(kind: type[Sealed], data: bytes, where: str) -> Sealed:
+    """Reads every version up to this release's. A later version or an unknown key is refused."""
     body, _, checksum = data.rpartition(_SEAL)
-    if checksum[:64] != blake3(body).hexdigest().encode():
-        raise RetentionError(f"{where}: this manifest is damaged; put it back from a backup of the tier")
-    if not body.startswith(b'{"version":%d,' % VERSION):
-        raise RetentionError(f"{where}: written by a newer release of retention-agent; upgrade to read it")
-    return decode(Manifest, body + b"}")
+    version = re.match(rb'{"version":(\d+),', body)
+    if not version or checksum != blake3(body).hexdigest().encode() + b'"}\n':
+        raise DamagedError("its checksum differs")
+    if int(version[1]) <= VERSION:
+        with suppress(ValueError):
+            return decode(kind, body + b"}")
+    raise RetentionError(f"{where}: written by a newer release of retention-agent; upgrade to read it")

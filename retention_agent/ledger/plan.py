@@ -43,6 +43,8 @@ class FilePlan:
     """How much of that counts against `limits.max_fraction`."""
     relies_on: tuple[Entry, ...] = ()
     """Files that must be unchanged, because they hold the first copies of the repeats that it takes."""
+    holders: tuple[str, ...] = ()
+    """The lineages of those files."""
 
     @property
     def takes(self) -> bool:
@@ -69,6 +71,8 @@ class Plan:
     baseline: Blob | None = None
     old_reserve: dict[str, RowSet] | None = None
     """By lineage, the rows that stay in the reserve. None leaves the reserve as it is."""
+    reconciliation: str | None = None
+    """A digest of the owners' changes that the plan has taken into account, which are recorded first."""
 
 
 def step_totals(files: Sequence[FilePlan]) -> tuple[StepTotal, ...]:

@@ -33,7 +33,7 @@ class Bytes:
     pending: int = 0
     """Still held by old object versions."""
     overhead: int = 0
-    """The size of the reserve's copy and the baseline, which the tier also holds."""
+    """The size of the reserve's copy, the baseline and the row digests, which the tier also holds."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class RestoreResult:
 
 @dataclass(frozen=True)
 class Problem:
-    kind: Literal["damaged", "missing", "detached", "unreadable"]
+    kind: Literal["damaged", "missing", "detached", "unreadable", "unlisted"]
     path: str
     """The source file concerned."""
     cause: str
@@ -180,7 +180,8 @@ class Totals:
     tiers: tuple[TierTotal, ...] = ()
     loss_bound: float | None = None
     overhead_bytes: int = 0
-    """The size of the reserve's copy and the baseline."""
+    """The size of the reserve's copy, the baseline and the row digests."""
+    lost_rows: int = 0
 
     @property
     def archived_bytes(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 from retention_agent.ledger.lineage import Lineage, Part, Take
@@ -13,37 +14,76 @@ _SMALL_OBJECT = 128 * 1024
 
 @dataclass
 class State:
+    """It is stored as the snapshot, when no run is unfinished."""
+
     number: int = 0
     last_run: str = ""
+    source: str | None = None
+    ledger: str | None = None
+    """The paths of the source and of the ledger's place when the last run began. Format 1 has no `ledger`."""
+    seed: str = ""
+    """Keys the row digests."""
     files: dict[str, Lineage] = field(default_factory=dict)
     """By id, the most recently changed last."""
     reserve: Part | None = None
     baseline: Part | None = None
     hot_bytes: int | None = None
     loss_bound: float | None = None
+    undeleted: set[str] = field(default_factory=set)
+    """Released keys that storage refused to remove, as under Object Lock."""
+    skipped: set[int] = field(default_factory=set)
+    """The manifests that could not be read, and whose effect this state lacks."""
+    written_off: set[int] = field(default_factory=set)
+    """The unreadable manifests that a repair has made up for."""
+    names_keys: bool = False
+    """A manifest in format 1 spells out the keys of a JSON Lines file."""
 
     unfinished: Manifest | None = None
     """The `begin` of a run that has not ended: it is under way, or it was killed."""
     pending: tuple[Change, ...] = ()
+    copying: tuple[str, ...] = ()
+    """The takes whose parts the unfinished run has begun to move."""
     released: set[str] = field(default_factory=set)
-    """The keys in the tiers that the unfinished run stopped needing."""
+    """The keys in the tiers that a commit of the unfinished run has replaced, given up or made void."""
     rewritten: set[str] = field(default_factory=set)
     """The paths whose old versions the unfinished run may have to purge."""
     deleted: set[str] = field(default_factory=set)
     """The takes that the unfinished run deleted, whose values may still be in the reserve's copy."""
 
+    def copy(self) -> "State":
+        return State(**{name: copy(value) for name, value in vars(self).items()})
+
     def fold(self, manifest: Manifest) -> None:
+        self.skip_to(manifest.number - 1)
         self.number, self.last_run = manifest.number, manifest.run
+        self.seed = self.seed or manifest.run
         if manifest.phase == "begin":
+            self.source, self.ledger = manifest.source, manifest.ledger
+        if manifest.phase == "end":
+            self._end(manifest)
+        elif self.unfinished is None or self.unfinished.run != manifest.run:
+            # If its `begin` is unreadable, the first manifest that is left of a run stands in.
             self.unfinished = manifest
-        elif manifest.phase == "prepare":
+        if manifest.phase == "prepare":
             self.pending = manifest.changes
         elif manifest.phase == "commit":
             self._commit(manifest)
-        else:
-            self.unfinished, self.released, self.rewritten, self.deleted = None, set(), set(), set()
-            if manifest.totals:
-                self.hot_bytes, self.loss_bound = manifest.totals.hot_bytes, manifest.totals.loss_bound
+
+    def skip_to(self, number: int) -> None:
+        """Pass over unreadable manifests. Swaps that waited for one count as done, and release nothing."""
+        if number <= self.number:
+            return
+        self.skipped.update(range(self.number + 1, number + 1))
+        self.number, released = number, self.released.copy()
+        for change in self.pending:
+            self.put(change)
+        self.pending, self.released = (), released
+
+    def _end(self, manifest: Manifest) -> None:
+        self.unfinished, self.copying, self.undeleted = None, (), set(manifest.undeleted)
+        self.released, self.rewritten, self.deleted = set(), set(), set()
+        if manifest.totals:
+            self.hot_bytes, self.loss_bound = manifest.totals.hot_bytes, manifest.totals.loss_bound
 
     def swapped(self, manifest: Manifest) -> list[Change]:
         """The pending changes that the next manifest says have happened."""
@@ -52,33 +92,49 @@ class State:
 
     def _commit(self, manifest: Manifest) -> None:
         done = self.swapped(manifest)
-        self.pending = ()
+        self.released.update(key for change in self.pending for key in self.after(change).stored_keys())
+        self.pending, self.copying = (), manifest.copying or self.copying
         self.rewritten.update(change.file.path for change in done)
-        self.deleted.update(manifest.expired, (t.id for change in done for t in change.added if not t.part))
-        for change in (*manifest.changes, *done):
-            self._put(self.after(change))
+        changes = (*manifest.changes, *done)
+        self.deleted.update(
+            manifest.expired, (t.id for change in changes for t in change.added if not t.part)
+        )
+        if manifest.written_off is not None:
+            self.files, self.skipped, self.written_off = {}, set(), set(manifest.written_off)
+            self.reserve = self.baseline = None
+        for change in changes:
+            self.put(change)
         parts: dict[str, Part | None] = {**manifest.moved, **dict.fromkeys(manifest.expired)}
         for file in list(self.files.values()) if parts else ():
             if any(take.id in parts for take in file.takes):
-                self._put(replace(file, takes=_with_parts(file.takes, parts)), reorder=False)
+                self._set(replace(file, takes=_with_parts(file.takes, parts)))
             if any(parts.get(take.id, take) is None for take in file.takes):
                 self.rewritten.add(file.path)
         for old, new in ((self.reserve, manifest.reserve), (self.baseline, manifest.baseline)):
             if old and new:
                 self.released.add(old.key)
+        self.released.update(manifest.spare)
         self.reserve = manifest.reserve or self.reserve
         self.baseline = manifest.baseline or self.baseline
+        self.names_keys &= not manifest.redacted
 
-    def _put(self, file: Lineage, reorder: bool = True) -> None:
-        old = self.files.pop(file.id, None) if reorder else self.files[file.id]
-        self.files[file.id] = file
-        self.released.update(take.part.key for take in (old.takes if old else ()) if take.part)
+    def put(self, change: Change) -> None:
+        file = self.after(change)
+        self.names_keys |= file.layout != change.file.layout
+        self._set(file)
+        self.files[file.id] = self.files.pop(file.id)
+
+    def _set(self, file: Lineage) -> None:
+        if old := self.files.get(file.id):
+            self.released.update(old.stored_keys())
+        self.files[file.id] = file if file.needs_digests else replace(file, digests=None)
 
     def after(self, change: Change) -> Lineage:
         """The file as it is once the change has happened."""
         old = self.files.get(change.file.id)
-        kept = tuple(take for take in (old.takes if old else ()) if take.id not in change.restored)
-        return replace(change.file, takes=_with_parts(kept, dict(change.scrubbed)) + change.added)
+        earlier = change.takes if change.takes is not None else old.takes if old else ()
+        kept = tuple(take for take in earlier if take.id not in change.restored)
+        return replace(change.file.bare(), takes=_with_parts(kept, dict(change.scrubbed)) + change.added)
 
     def with_takes(self, file: Lineage) -> Lineage:
         return self.after(Change(file))
@@ -86,14 +142,20 @@ class State:
     def archived(self) -> Iterator[tuple[Lineage, Take, Part]]:
         return ((file, take, take.part) for file in self.files.values() for take in file.takes if take.part)
 
+    def auxiliary(self) -> Iterator[tuple[str, Part]]:
+        """The agent's own records in the tiers, each with what it is for."""
+        yield from (("the reserve", part) for part in (self.reserve,) if part)
+        yield from (("the baseline", part) for part in (self.baseline,) if part)
+        yield from ((file.path, file.digests.part) for file in self.files.values() if file.digests)
+
     def needed_keys(self) -> set[str]:
         own = (part.key for part in (self.reserve, self.baseline) if part)
-        return {*own, *(part.key for _, _, part in self.archived())}
+        return {*own, *(key for file in self.files.values() for key in file.stored_keys())}
 
     def totals(self) -> Totals:
         objects: dict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)
         parts: Counter[tuple[str, str | None]] = Counter()
-        for _, _, part in self.archived():
+        for part in {part for _, _, part in self.archived()}:
             objects[part.tier, part.storage_class][part.key] += part.content.size
             parts[part.tier, part.storage_class] += 1
         tiers = tuple(
@@ -104,20 +166,24 @@ class State:
                 objects=len(sizes),
                 object_sizes=dict(Counter(size // 1024 for size in sizes.values() if size < _SMALL_OBJECT)),
             )
-            for tier, sizes in objects.items()
+            for tier, sizes in sorted(objects.items(), key=str)
         )
         takes = [take for file in self.files.values() for take in file.takes]
+        rows: Counter[str] = Counter()
+        for take in takes:
+            rows[take.fate] += 0 if take.kind == "cells" else sum(map(len, take.steps.values()))
         return Totals(
             hot_bytes=self.hot_bytes,
             reclaimed_bytes=sum(take.freed for take in takes if not take.held),
-            archived_rows=sum(len(take.rows) for take in takes if take.kind != "cells" and take.part),
-            deleted_rows=sum(len(take.rows) for take in takes if take.kind != "cells" and not take.part),
+            archived_rows=rows["archived"],
+            deleted_rows=rows["deleted"],
+            lost_rows=rows["lost"],
             files_thinned=sum(bool(file.takes) for file in self.files.values()),
             tiers=tiers,
             loss_bound=self.loss_bound if takes else None,
-            overhead_bytes=sum(part.content.size for part in (self.reserve, self.baseline) if part),
+            overhead_bytes=sum(part.content.size for _, part in self.auxiliary()),
         )
 
 
 def _with_parts(takes: tuple[Take, ...], parts: dict[str, Part | None]) -> tuple[Take, ...]:
-    return tuple(replace(take, part=parts[take.id]) if take.id in parts else take for take in takes)
+    return tuple(replace(t, part=parts[t.id], lost=None) if t.id in parts else t for t in takes)

@@ -43,7 +43,7 @@ class Report:
 
 def past_run(end: Manifest) -> PastRun:
     totals, result = end.totals or Totals(), end.result
-    status, rows = "recovered", 0
+    status, rows = end.status or "recovered", 0
     if result:
         status, rows = result.status, result.rows.before - result.rows.after
     elif end.restore:
@@ -54,7 +54,7 @@ def past_run(end: Manifest) -> PastRun:
 
 
 def build_report(workspace: Workspace, run: str | None = None) -> Report:
-    workspace.check_ledger_place(create=False)
+    workspace.read_ledger()
     ends = [manifest for manifest in workspace.journal.manifests() if manifest.phase == "end"]
     results = {end.run: end.result for end in ends if end.result}
     # Plans, and runs that changed nothing, are known to the state folder only.

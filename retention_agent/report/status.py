@@ -94,7 +94,7 @@ def next_run(policy: Policy, after: datetime) -> datetime | None:
 
 def policy_status(workspace: Workspace) -> PolicyStatus:
     policy, unfinished, end = workspace.policy, None, None
-    workspace.check_ledger_place(create=False)
+    workspace.read_ledger()
     for manifest in workspace.journal.newest_first():
         if manifest.phase == "end":
             end = manifest

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,6 +68,12 @@ class Staged:
 
 
 @dataclass(frozen=True)
+class Version:
+    key: str
+    id: str
+
+
+@dataclass(frozen=True)
 class Usage:
     total: int
     free: int
@@ -91,8 +97,11 @@ class Store(Protocol):
         that can't be listed. The times of S3 objects are those of the listing.
         """
 
-    def keys(self, prefix: str) -> list[str]:
-        """The sorted keys below a folder, which need not exist. Imports nothing heavy."""
+    def keys(self, prefix: str, after: str = "") -> list[str]:
+        """The sorted keys below a folder, which need not exist, that are greater than `after`.
+
+        It imports nothing heavy, and does not enter the sub-folders that sort before `after`.
+        """
 
     def folders(self) -> list[str]:
         """The names of the folders directly below the root."""
@@ -114,6 +123,9 @@ class Store(Protocol):
     def create(self, key: str, content: bytes | Path) -> None:
         """Write one of the agent's own files, whole and durably, unless it exists. A path is consumed."""
 
+    def overwrite(self, key: str, content: bytes) -> None:
+        """Replace or write one of the agent's own files in one step, leaving no old version."""
+
     def remove(self, key: str) -> None:
         """Remove one of the agent's own files with all its versions. A missing key is no error."""
 
@@ -133,7 +145,14 @@ class Store(Protocol):
         """Where to write new content for a key. Only the agent's user can read it there."""
 
     def stage(
-        self, key: str, path: Path, run: str, like: Entry | dict[str, str], *, remote: bool = False
+        self,
+        key: str,
+        path: Path,
+        run: str,
+        like: Entry | dict[str, str],
+        *,
+        remote: bool = False,
+        mark: str | None = None,
     ) -> Staged:
         """Make the content at a staging path ready to replace an entry, or to return as described.
 
@@ -155,11 +174,12 @@ class Store(Protocol):
         Whatever a writer added to a displaced file is put back into the visible one.
         """
 
-    def sweep(self, run: str) -> None:
+    def sweep(self, run: str, folders: Sequence[str] | None = None) -> None:
         """Clear all that a run staged or displaced, once its swaps are settled. No write is lost.
 
         Every run ends with this. A file that was written to while a killed `delete` had it set
         aside comes back, so look whether a delete happened only after the sweep.
+        With `folders`, only those need be looked at, and nothing below them.
         """
 
     def old_bytes(self, key: str) -> int:
@@ -169,6 +189,13 @@ class Store(Protocol):
 
     def purge(self, key: str) -> None:
         """Remove the superseded versions of a user's file."""
+
+    def old_versions(self) -> list[Version]:
+        """Every superseded version of every key."""
+
+    def fetch_version(self, version: Version, scratch: Path) -> AbstractContextManager[Path]: ...
+
+    def remove_version(self, version: Version) -> None: ...
 
     def usage(self) -> Usage | None:
         """The filesystem's size and free space; None for S3."""

@@ -36,6 +36,7 @@ def test_harm_to_the_ledger_stops_every_command(site, harm):
     site.policy("id < 50").hot.write("a.csv", orders())
     site("run")
     name = "test/ledger/00000002.json"
+    site.cold.remove("test/ledger/snapshot")
     flip(site.cold, name) if harm == "damaged" else site.cold.remove(name)
     for command in ("verify", "run", "restore"):
         assert f"00000002.json: this manifest is {harm}" in site(command, code=1)["error"]

@@ -5,6 +5,7 @@ import fcntl
 import os
 import secrets
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -21,10 +22,15 @@ def create(target: Name, content: bytes | Path) -> None:
     if target.status():
         raise FileExistsError(errno.EEXIST, "exists")
     if isinstance(content, bytes) or not _moved(content, target):
-        _write(target, content)
+        _write(target, content, syscalls.rename_unless_taken)
     os.fsync(target.folder)
     if isinstance(content, Path):
         content.unlink(missing_ok=True)
+
+
+def overwrite(target: Name, content: bytes) -> None:
+    _write(target, content, Name.rename)
+    os.fsync(target.folder)
 
 
 def remove_if_abandoned(unfinished: Name) -> None:
@@ -50,7 +56,7 @@ def _moved(path: Path, target: Name) -> bool:
     return True
 
 
-def _write(target: Name, content: bytes | Path) -> None:
+def _write(target: Name, content: bytes | Path, rename: Callable[[Name, Name], object]) -> None:
     unfinished = target.beside(UNFINISHED + secrets.token_hex(8))
     with unfinished.open(os.O_WRONLY | os.O_CREAT | os.O_EXCL) as file, ExitStack() as failing:
         failing.callback(unfinished.unlink)
@@ -61,7 +67,7 @@ def _write(target: Name, content: bytes | Path) -> None:
             with content.open("rb") as source, open(file, "wb", closefd=False) as sink:
                 shutil.copyfileobj(source, sink, CHUNK)
         _seal(file, target)
-        syscalls.rename_unless_taken(unfinished, target)
+        rename(unfinished, target)
         failing.pop_all()
 
 

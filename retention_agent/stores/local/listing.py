@@ -29,7 +29,7 @@ def problem_of(mode: int, links: int) -> str | None:
 
 
 def walk(
-    root: int, problems: dict[str, str], *, deep: bool = True
+    root: int, problems: dict[str, str], *, deep: bool = True, after: str = ""
 ) -> Iterator[tuple[str, int, list[str], list[str]]]:
     """Each folder's key prefix, descriptor, files and temporary names. Fills in `problems`."""
     pending = [""]
@@ -47,7 +47,8 @@ def walk(
                     hidden += [name for name in files if name.startswith(HIDDEN)]
                     files = [name for name in files if not name.startswith(HIDDEN)]
                 if deep:
-                    pending += [f"{prefix}{name}/" for name in folders if not name.startswith(HIDDEN)]
+                    inner = (f"{prefix}{name}/" for name in folders if not name.startswith(HIDDEN))
+                    pending += [path for path in inner if path > after or after.startswith(path)]
                 yield prefix, folder, files, hidden
         except OSError as error:
             if not prefix or error.errno not in OF_ONE_FILE:

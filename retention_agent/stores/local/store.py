@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import posixpath
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from retention_agent.stores.base import (
     Staged,
     StoreError,
     Usage,
+    Version,
     scan_schema,
 )
 from retention_agent.stores.layout import CHANGED, CHUNK, HIDDEN, key_parts, run_prefix, table_format
@@ -47,19 +48,19 @@ class LocalStore:
             return scan(root, self.only)
         return scan_schema().empty_table()
 
-    def keys(self, prefix: str) -> list[str]:
+    def keys(self, prefix: str, after: str = "") -> list[str]:
         parts = key_parts(prefix.rstrip("/")) if prefix else []
         above = "".join(f"{part}/" for part in parts)
         problems: dict[str, str] = {}
         found: list[str] = []
         with suppress(MissingError), self.tree.folder(parts) as folder:
-            walk = listing.walk(folder, problems, deep=self.only is None)
+            walk = listing.walk(folder, problems, deep=self.only is None, after=after.removeprefix(above))
             found = [above + inner + name for inner, _, names, _ in walk for name in names]
         if problems:
             # A shorter list would pass for a shorter history.
             key, problem = problems.popitem()
             raise StoreError(f"{self.url}/{above}{key}: {problem}; give the agent's user access to it")
-        return sorted(key for key in found if self.only in (None, key))
+        return sorted(key for key in found if key > after and self.only in (None, key))
 
     def folders(self) -> list[str]:
         names: list[str] = []
@@ -96,6 +97,10 @@ class LocalStore:
     def create(self, key: str, content: bytes | Path) -> None:
         with self.tree.name(key, PRIVATE) as name:
             creating.create(name, content)
+
+    def overwrite(self, key: str, content: bytes) -> None:
+        with self.tree.name(key, PRIVATE) as name:
+            creating.overwrite(name, content)
 
     def remove(self, key: str) -> None:
         with suppress(MissingError), self.tree.name(key) as name:
@@ -145,7 +150,14 @@ class LocalStore:
             return self.tree.root.joinpath(*parts, make_aside(folder, run), CONTENT)
 
     def stage(
-        self, key: str, path: Path, run: str, like: Entry | dict[str, str], *, remote: bool = False
+        self,
+        key: str,
+        path: Path,
+        run: str,
+        like: Entry | dict[str, str],
+        *,
+        remote: bool = False,
+        mark: str | None = None,
     ) -> Staged:
         home = path.parent.relative_to(self.tree.root).as_posix()
         replaces = like if isinstance(like, Entry) else None
@@ -193,14 +205,16 @@ class LocalStore:
         ours = (staged.handle["inode"], staged.size, int(staged.handle["mtime_ns"]))
         return True if entry and (entry.token.split("-")[0], entry.size, entry.mtime_ns) == ours else None
 
-    def sweep(self, run: str) -> None:
-        with suppress(MissingError), self.tree.folder([]) as root:
-            for prefix, folder, _, hidden in listing.walk(root, {}, deep=self.only is None):
-                for name in hidden:
-                    if name.startswith(run_prefix(run)):
-                        self._clear(prefix + name)
-                    elif name.startswith(creating.UNFINISHED):
-                        creating.remove_if_abandoned(Name(folder, name))
+    def sweep(self, run: str, folders: Sequence[str] | None = None) -> None:
+        for top in [""] if folders is None else folders:
+            with suppress(MissingError), self.tree.folder(key_parts(top) if top else []) as root:
+                walk = listing.walk(root, {}, deep=self.only is None and folders is None)
+                for prefix, folder, _, hidden in walk:
+                    for name in hidden:
+                        if name.startswith(run_prefix(run)):
+                            self._clear(posixpath.join(top, prefix + name))
+                        elif name.startswith(creating.UNFINISHED):
+                            creating.remove_if_abandoned(Name(folder, name))
 
     def old_bytes(self, key: str) -> int:
         return 0
@@ -209,6 +223,15 @@ class LocalStore:
         return False
 
     def purge(self, key: str) -> None:
+        """A folder keeps no versions."""
+
+    def old_versions(self) -> list[Version]:
+        return []
+
+    def fetch_version(self, version: Version, scratch: Path) -> AbstractContextManager[Path]:
+        raise MissingError("a folder keeps no versions")
+
+    def remove_version(self, version: Version) -> None:
         """A folder keeps no versions."""
 
     def usage(self) -> Usage | None:

@@ -60,10 +60,11 @@ def pages(bucket: Bucket, prefix: str, **arguments: Any) -> Iterator[Page]:
     yield page
 
 
-def keys(bucket: Bucket, prefix: str) -> list[str]:
-    paths = (path for page in pages(bucket, bucket.prefix + prefix) for path in page.paths())
+def keys(bucket: Bucket, prefix: str, after: str) -> list[str]:
+    start = {"StartAfter": bucket.prefix + after} if after else {}
+    paths = (path for page in pages(bucket, bucket.prefix + prefix, **start) for path in page.paths())
     found = (path[len(bucket.prefix) :] for path in paths if not path.endswith("/"))
-    return sorted(key for key in found if f"/{HIDDEN}" not in f"/{key}")
+    return sorted(key for key in found if key > after and f"/{HIDDEN}" not in f"/{key}")
 
 
 def folders(bucket: Bucket) -> list[str]:

@@ -18,9 +18,10 @@ ATTEMPTS = 3
 THAWED_DAYS = 7
 
 
-def chunks(bucket: Bucket, key: str, start: int = 0, length: int | None = None) -> Iterator[bytes]:
+def chunks(
+    bucket: Bucket, key: str, start: int = 0, length: int | None = None, **arguments: str
+) -> Iterator[bytes]:
     last = "" if length is None else start + length - 1
-    arguments: dict[str, str] = {}
     failures = 0
     while length != 0:
         if start or length:
@@ -43,7 +44,7 @@ def chunks(bucket: Bucket, key: str, start: int = 0, length: int | None = None) 
 
 
 @contextmanager
-def download(bucket: Bucket, key: str, scratch: Path) -> Iterator[Path]:
+def download(bucket: Bucket, key: str, scratch: Path, **arguments: str) -> Iterator[Path]:
     with ExitStack() as stack:
         with explained(str(scratch)):
             scratch.mkdir(0o700, parents=True, exist_ok=True)
@@ -51,7 +52,7 @@ def download(bucket: Bucket, key: str, scratch: Path) -> Iterator[Path]:
             name = key.rpartition("/")[2].replace("\0", "")[-60:]
             path = Path(stack.enter_context(TemporaryDirectory(dir=scratch)), name)
             with path.open("wb") as file:
-                file.writelines(chunks(bucket, key))
+                file.writelines(chunks(bucket, key, 0, None, **arguments))
         yield path
 
 

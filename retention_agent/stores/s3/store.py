@@ -5,13 +5,13 @@ from __future__ import annotations
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from retention_agent.stores.base import Entry, MissingError, Staged, Usage
+from retention_agent.stores.base import Entry, MissingError, Staged, Usage, Version
 from retention_agent.stores.layout import run_prefix, table_format
 from retention_agent.stores.local.failures import explained
 from retention_agent.stores.s3 import attributes, listing, reading, swapping, uploads, versions, writing
@@ -54,10 +54,10 @@ class S3Store:
     def scan(self) -> pa.Table:
         return listing.scan(self.bucket, self.only)
 
-    def keys(self, prefix: str) -> list[str]:
+    def keys(self, prefix: str, after: str = "") -> list[str]:
         if self.only:
             return [self.only] if not prefix and self.stat(self.only) else []
-        return listing.keys(self.bucket, f"{prefix.rstrip('/')}/" if prefix else "")
+        return listing.keys(self.bucket, f"{prefix.rstrip('/')}/" if prefix else "", after)
 
     def folders(self) -> list[str]:
         return [] if self.only else listing.folders(self.bucket)
@@ -89,6 +89,12 @@ class S3Store:
         writing.create(self.bucket, key, content)
         if isinstance(content, Path):
             content.unlink()
+
+    def overwrite(self, key: str, content: bytes) -> None:
+        self._require_locks()
+        with uploads.body_of(content) as body:
+            self.bucket.call("put_object", key, **body)
+        versions.purge(self.bucket, key)
 
     def remove(self, key: str) -> None:
         self._require_locks()
@@ -123,7 +129,14 @@ class S3Store:
             return Path(tempfile.mkdtemp(prefix=run_prefix(run), dir=scratch), "content")
 
     def stage(
-        self, key: str, path: Path, run: str, like: Entry | dict[str, str], *, remote: bool = False
+        self,
+        key: str,
+        path: Path,
+        run: str,
+        like: Entry | dict[str, str],
+        *,
+        remote: bool = False,
+        mark: str | None = None,
     ) -> Staged:
         with ExitStack() as failing, explained(str(path.parent)):
             failing.callback(swapping.remove_staging, path)
@@ -143,7 +156,7 @@ class S3Store:
     def settle(self, staged: Staged) -> bool | None:
         return swapping.settle(self.bucket, staged)
 
-    def sweep(self, run: str) -> None:
+    def sweep(self, run: str, folders: Sequence[str] | None = None) -> None:
         for scratch in tuple(self._scratch_folders):
             for folder in scratch.glob(f"{run_prefix(run)}*"):
                 shutil.rmtree(folder, ignore_errors=True)
@@ -157,6 +170,18 @@ class S3Store:
 
     def purge(self, key: str) -> None:
         versions.purge(self.bucket, key)
+
+    def old_versions(self) -> list[Version]:
+        listed = versions.below(self.bucket, self.only or "") if self.bucket.versioning else ()
+        old = (found for found in listed if "Size" in found and not found["IsLatest"])
+        named = (Version(found["Key"].removeprefix(self.bucket.prefix), found["VersionId"]) for found in old)
+        return [version for version in named if self.only in (None, version.key)]
+
+    def fetch_version(self, version: Version, scratch: Path) -> AbstractContextManager[Path]:
+        return reading.download(self.bucket, version.key, scratch, VersionId=version.id)
+
+    def remove_version(self, version: Version) -> None:
+        versions.remove_one(self.bucket, version.key, version.id)
 
     def usage(self) -> Usage | None:
         return None

@@ -42,6 +42,13 @@ def remove(bucket: Bucket, key: str) -> None:
         bucket.call("delete_object", key, tolerate=MISSING)
 
 
+def remove_one(bucket: Bucket, key: str, version: str) -> None:
+    try:
+        bucket.call("delete_object", key, VersionId=version, tolerate=MISSING)
+    except FileError as error:
+        raise FileError(f"a version can't be removed, as under Object Lock: {error}") from None
+
+
 def remove_scratch(bucket: Bucket, key: str) -> None:
     """A bucket's default retention holds scratch objects too. Then they can only be hidden."""
     try:
@@ -56,7 +63,4 @@ def _delete(bucket: Bucket, key: str, versions: list[Reply]) -> None:
     # One at a time, because `delete_objects` hides failures in a 200. The latest goes last, so
     # that no older version shows in between.
     for version in sorted(versions, key=lambda version: version["IsLatest"]):
-        try:
-            bucket.call("delete_object", key, VersionId=version["VersionId"], tolerate=MISSING)
-        except FileError as error:
-            raise FileError(f"a version can't be removed, as under Object Lock: {error}") from None
+        remove_one(bucket, key, version["VersionId"])
