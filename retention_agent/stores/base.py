@@ -106,6 +106,9 @@ class Store(Protocol):
     def folders(self) -> list[str]:
         """The names of the folders directly below the root."""
 
+    def has_files(self) -> bool:
+        """Whether there is any file, found without listing them all."""
+
     def enclosing_table(self) -> str | None:
         """`Delta`, `Iceberg` or `Hudi`, if a folder above the root is such a table."""
 
@@ -141,6 +144,9 @@ class Store(Protocol):
     def describe(self, key: str) -> dict[str, str]:
         """Owner, mode, times and extended attributes, or their S3 kin, for `stage` to put back."""
 
+    def mark(self, key: str) -> str | None:
+        """The mark that `stage` gave a file. It is no part of the file's description."""
+
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
         """Where to write new content for a key. Only the agent's user can read it there."""
 
@@ -157,6 +163,7 @@ class Store(Protocol):
         """Make the content at a staging path ready to replace an entry, or to return as described.
 
         With `remote`, another machine may do the swap, so the content can't stay on local scratch.
+        `mark` replaces any earlier mark, and is left out where the storage has no room for it.
         """
 
     def swap(self, staged: Staged) -> Entry:

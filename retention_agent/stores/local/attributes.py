@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import sys
+from contextlib import suppress
 
 from retention_agent.errors import FileError
 
@@ -14,8 +15,9 @@ else:
     from xattr import getxattr, listxattr, removexattr, setxattr
 
 XATTR = "xattr:"
-OF_THE_CONTENT = {"security.ima", "security.evm"}
-"""Hashes that the kernel keeps up by itself."""
+MARK = "user.retention_agent"
+OF_THE_CONTENT = {MARK, "security.ima", "security.evm"}
+"""The agent's mark, and hashes that the kernel keeps up by itself."""
 REFUSALS = (errno.EPERM, errno.EACCES, errno.EOPNOTSUPP, errno.EINVAL, errno.E2BIG, errno.ERANGE)
 
 
@@ -30,8 +32,14 @@ def describe(file: int) -> dict[str, str]:
     } | {XATTR + name: base64.b64encode(value).decode() for name, value in _xattrs(file).items()}
 
 
-def dress(file: int, like: dict[str, str]) -> None:
-    """Give a file what `describe` saw. What the description leaves out stays as it is."""
+def mark_of(file: int) -> str | None:
+    with suppress(OSError):
+        return bytes(getxattr(file, MARK)).decode(errors="replace")
+    return None
+
+
+def dress(file: int, like: dict[str, str], mark: str | None = None) -> None:
+    """Give a file what `describe` saw, and a mark. What the description leaves out stays as it is."""
     what = "owner"
     try:
         # The owner goes first, because a change of owner clears set-id bits and capabilities.
@@ -41,6 +49,11 @@ def dress(file: int, like: dict[str, str]) -> None:
             os.fchown(file, int(like["uid"]), int(like["gid"]))
         what = "extended attributes"
         _set_xattrs(file, like)
+        if mark:
+            # After the owner's attributes, which have first claim on the room, and may forbid writing.
+            with suppress(OSError):
+                os.fchmod(file, stat.S_IRUSR | stat.S_IWUSR)
+                setxattr(file, MARK, mark.encode())
         what = "mode and times"
         os.fchmod(file, int(like["mode"], 8))
         os.utime(file, ns=(int(like["atime_ns"]), int(like["mtime_ns"])))

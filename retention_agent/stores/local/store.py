@@ -68,6 +68,11 @@ class LocalStore:
             names = [item.name for item in items if item.is_dir(follow_symlinks=False)]
         return [] if self.only else sorted(name for name in names if not name.startswith(HIDDEN))
 
+    def has_files(self) -> bool:
+        if self.only:
+            return self.stat(self.only) is not None
+        return any(names for _, _, names in os.walk(self.tree.root))
+
     def enclosing_table(self) -> str | None:
         root = Path(os.path.realpath(self.tree.root))
         return table_format(map(str, [root, *root.parents]), _names_in)
@@ -137,6 +142,10 @@ class LocalStore:
         with self.tree.name(key) as name, name.open() as file:
             return attributes.describe(file)
 
+    def mark(self, key: str) -> str | None:
+        with self.tree.name(key) as name, name.open() as file:
+            return attributes.mark_of(file)
+
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
         if self.only not in (None, key):
             # A missing folder with a dot in its name was taken for a file.
@@ -169,7 +178,7 @@ class LocalStore:
                     like, old = attributes.describe(file), Look.of(file)
             with aside.content.open() as file:
                 new = Look.of(file)
-                attributes.dress(file, like)
+                attributes.dress(file, like, mark)
                 new = Look(new.inode, new.size, os.fstat(file).st_mtime_ns, new.edges)
                 aside.write_note(Note(posixpath.basename(key), old, new), first=True)
                 os.fsync(file)

@@ -13,9 +13,11 @@ from retention_agent.stores.base import Entry
 from retention_agent.stores.s3.bucket import Bucket, Reply
 from retention_agent.stores.s3.failures import DENIED, UNSUPPORTED, Failure
 
-STAMP = "retention-agent"
+MARK = "retention-agent"
+"""Release 1 wrote its stamps under this name."""
+STAMP = "retention-agent-write"
 METADATA = "meta:"
-OF_THE_CONTENT = {STAMP, "md5chksum"}
+OF_THE_CONTENT = {MARK, STAMP, "md5chksum"}
 """rclone would take a stale `md5chksum` for damage."""
 HEADERS = (
     *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType"),
@@ -27,6 +29,7 @@ GRANTS = {
     "READ_ACP": "GrantReadACP",
     "WRITE_ACP": "GrantWriteACP",
 }
+_METADATA_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,12 @@ class Stamp:
     size: int
     write: str = field(default_factory=lambda: secrets.token_hex(8))
     mtime_ns: str = ""
+    mark: str | None = None
+    """To be written beside it."""
 
     @classmethod
     def on(cls, head: Reply) -> Stamp | None:
-        metadata = {name.lower(): value for name, value in head.get("Metadata", {}).items()}
-        match metadata.get(STAMP, "").split(":"):
+        match (metadata_value(head, STAMP) or metadata_value(head, MARK) or "").split(":"):
             # The size shows a stamp that an owner's tool copied onto other content.
             case [size, write, mtime] if size == str(head["ContentLength"]):
                 return cls(int(size), write, mtime if mtime.removeprefix("-").isdecimal() else "")
@@ -49,6 +53,10 @@ class Stamp:
     def is_on(self, head: Reply) -> bool:
         found = Stamp.on(head)
         return found is not None and found.write == self.write
+
+
+def metadata_value(head: Reply, name: str) -> str | None:
+    return next((value for key, value in head.get("Metadata", {}).items() if key.lower() == name), None)
 
 
 def entry_of(key: str, head: Reply) -> Entry:
@@ -81,8 +89,17 @@ def arguments_for(like: dict[str, str], stamp: Stamp) -> dict[str, Any]:
     if "BucketKeyEnabled" in arguments:
         arguments["BucketKeyEnabled"] = True
     metadata = {name[len(METADATA) :]: like[name] for name in like if name.startswith(METADATA)}
-    metadata[STAMP] = f"{stamp.size}:{stamp.write}:{like.get('mtime_ns', '')}"
+    own = {STAMP: f"{stamp.size}:{stamp.write}:{like.get('mtime_ns', '')}", MARK: stamp.mark}
+    for name, value in own.items():
+        if value and _fits(metadata | {name: value}):
+            metadata[name] = value
     return arguments | {"Metadata": metadata}
+
+
+def _fits(metadata: dict[str, str]) -> bool:
+    """Whether S3 takes this much user metadata. Some servers count the headers' prefix too."""
+    size = sum(len(f"x-amz-meta-{name}{value}".encode()) for name, value in metadata.items())
+    return size <= _METADATA_BYTES
 
 
 def require_no_hold(bucket: Bucket, key: str, head: Reply) -> None:

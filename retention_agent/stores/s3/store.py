@@ -62,6 +62,12 @@ class S3Store:
     def folders(self) -> list[str]:
         return [] if self.only else listing.folders(self.bucket)
 
+    def has_files(self) -> bool:
+        if self.only:
+            return self.stat(self.only) is not None
+        paths = listing.first_page(self.bucket, self.bucket.prefix).paths()
+        return any(not path.endswith("/") for path in paths)
+
     def enclosing_table(self) -> str | None:
         def names_in(folder: str) -> list[str]:
             # Credentials are often confined to the source's own prefix.
@@ -122,6 +128,9 @@ class S3Store:
     def describe(self, key: str) -> dict[str, str]:
         return attributes.describe(self.bucket, key, self._head(key))
 
+    def mark(self, key: str) -> str | None:
+        return attributes.metadata_value(self._head(key), attributes.MARK)
+
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
         self._scratch_folders.add(scratch)
         with explained(str(scratch)):
@@ -140,7 +149,7 @@ class S3Store:
     ) -> Staged:
         with ExitStack() as failing, explained(str(path.parent)):
             failing.callback(swapping.remove_staging, path)
-            staged = swapping.stage(self.bucket, key, path, run, like, remote)
+            staged = swapping.stage(self.bucket, key, path, run, like, remote, mark)
             failing.pop_all()
         return staged
 

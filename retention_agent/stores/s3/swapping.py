@@ -23,16 +23,22 @@ from retention_agent.stores.s3.writing import Write, goes_in_parts
 
 
 def stage(
-    bucket: Bucket, key: str, path: Path, run: str, like: Entry | dict[str, str], remote: bool
+    bucket: Bucket,
+    key: str,
+    path: Path,
+    run: str,
+    like: Entry | dict[str, str],
+    remote: bool,
+    mark: str | None,
 ) -> Staged:
     replaces = like if isinstance(like, Entry) else None
-    stamp = Stamp(path.stat().st_size)
+    stamp = Stamp(path.stat().st_size, mark=mark)
     in_parts = goes_in_parts(bucket, stamp.size, wanted=remote)
     if isinstance(like, Entry):
         head = _admit(Write(bucket, key, like.token), COMPLETE if in_parts else PUT)
         like = attributes.describe(bucket, key, head)
     like = {"mtime_ns": str(int(time.time()) * 10**9)} | like
-    handle = {"write": stamp.write, "like": json.dumps(like)}
+    handle = {"write": stamp.write, "like": json.dumps(like)} | ({"mark": mark} if mark else {})
     if in_parts:
         upload = Upload.start(bucket, key, attributes.arguments_for(like, stamp), run_prefix(run))
         upload.send(path, stamp.size)
@@ -50,7 +56,7 @@ def stage(
 def swap(bucket: Bucket, staged: Staged) -> Entry:
     key, handle = staged.key, staged.handle
     write = Write(bucket, key, staged.replaces.token if staged.replaces else None)
-    stamp, like = Stamp(staged.size, handle["write"]), json.loads(handle["like"])
+    stamp, like = Stamp(staged.size, handle["write"], mark=handle.get("mark")), json.loads(handle["like"])
     with ExitStack() as stack:
         if "upload" not in handle and "scratch" in handle:
             path = stack.enter_context(reading.download(bucket, handle["scratch"], Path(gettempdir())))
