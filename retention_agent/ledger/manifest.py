@@ -73,6 +73,8 @@ class Manifest:
     """A repair's commit, which states every lineage in full: the manifests that can't be read."""
     redacted: bool = False
     """commit: no earlier manifest spells out a key of a JSON Lines file any more."""
+    discarded: tuple[str, ...] = ()
+    """commit: the seeds of ledgers that are gone for good, whose marks on files no longer count."""
 
     result: RunResult | None = None
     """end: absent when a later command cleaned up after this run."""

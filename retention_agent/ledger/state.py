@@ -23,6 +23,7 @@ class State:
     """The paths of the source and of the ledger's place when the last run began. Format 1 has no `ledger`."""
     seed: str = ""
     """Keys the row digests."""
+    discarded: set[str] = field(default_factory=set)
     files: dict[str, Lineage] = field(default_factory=dict)
     """By id, the most recently changed last."""
     reserve: Part | None = None
@@ -114,6 +115,7 @@ class State:
             if old and new:
                 self.released.add(old.key)
         self.released.update(manifest.spare)
+        self.discarded.update(manifest.discarded)
         self.reserve = manifest.reserve or self.reserve
         self.baseline = manifest.baseline or self.baseline
         self.names_keys &= not manifest.redacted
