@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from retention_agent.catalog.database import Catalog, record_from
 from retention_agent.catalog.listing import list_source
-from retention_agent.catalog.matching import appendable, candidates, continues, known_contents
+from retention_agent.catalog.matching import appendable, candidates, continues, emptied, known_contents
 from retention_agent.catalog.record import Known, Record, look
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
@@ -50,6 +50,7 @@ def refresh(workspace: Workspace, state: State) -> Index:
     index, fresh = Index(listing, {}, {}), {}
 
     def open_all(tasks: list[tuple[Entry, Known]]) -> None:
+        workspace.check_first_history([entry.key for entry, _ in tasks])
         task = partial(look, workspace.job, state.number)
         for (entry, _), record in workspace.pool.map("Indexing", task, tasks):
             if isinstance(record, FileError):
@@ -85,7 +86,7 @@ def refresh(workspace: Workspace, state: State) -> Index:
     wanted = pc.or_(listing["tabular"], _could_be(lost, listing)) if lost else listing["tabular"]
     unknown = pc.and_(pc.is_null(listing["record"]), pc.is_null(listing["problem"]))
     wanted = pc.and_(pc.and_not(pc.and_(wanted, listing["selected"]), expected), unknown)
-    taken = set(found.values())
+    taken = {f.path for files in at.values() for f in files if f.id in found and not emptied(f)}
     strangers = [entry for entry in checked if entry.key not in taken] if any(map(appendable, lost)) else []
     known = known_contents(lost)
     open_all([(entry, known) for entry in (*entries(listing.filter(wanted)), *strangers)])

@@ -19,6 +19,11 @@ def appendable(file: Lineage) -> bool:
     return file.layout is not None and file.layout.format != "parquet"
 
 
+def emptied(file: Lineage) -> bool:
+    """Whether the agent has left it no rows, so that any file with its header begins like it."""
+    return bool(file.takes) and not file.ids
+
+
 def known_contents(files: Iterable[Lineage]) -> Known:
     known: Known = {}
     for file in files:
@@ -33,6 +38,8 @@ def continues(record: Record, file: Lineage) -> bool:
     if record.content == file.content:
         return True
     if file.content is None or file.content not in record.starts or not appendable(file):
+        return False
+    if emptied(file) and not record.marked:
         return False
     # If the last rows were taken and the owner put the original back, it only looks like an append.
     return not any(
@@ -58,7 +65,7 @@ def match(
     # Of two states that a file begins with, the longer says more.
     ranked = sorted(files, key=lambda file: -(file.content.size if file.content else 0))
     for file in ranked:
-        if file.path in records:
+        if file.path in records and (not emptied(file) or records[file.path].content == file.content):
             claim(file.path, file)
     holders: dict[Content | None, list[str]] = defaultdict(list)
     for path in sorted((records.keys() - found.keys()) & selected.keys()):
@@ -69,4 +76,8 @@ def match(
             # A file with no rows left is just like any other, but for the time that a rename keeps.
             if file.ids or (records[path].content == file.content and selected[path] == file.mtime_ns):
                 claim(path, file)
+    # Last, since another thinned file may have been renamed to its name.
+    for file in ranked:
+        if file.path in records:
+            claim(file.path, file)
     return found

@@ -33,6 +33,8 @@ class Record:
     """The ledger that `starts` was checked against."""
     settled: str | None = None
     """The digest of a policy that has nothing more to take from this content."""
+    marked: bool = False
+    """It has grown from a known content, and still carries this ledger's mark."""
 
 
 def look(job: Job, ledger_number: int, task: tuple[Entry, Known]) -> Record:
@@ -42,7 +44,8 @@ def look(job: Job, ledger_number: int, task: tuple[Entry, Known]) -> Record:
         starts = tuple(head for head in heads if head in known)
         layout = next(filter(None, (known[head] for head in reversed(starts))), None)
         record = describe(path, entry.key, job.policy.source, content, layout)
-    return replace(record, starts=starts, ledger_number=ledger_number)
+    marked = any(head != content for head in starts) and job.has_marked(entry.key)
+    return replace(record, starts=starts, ledger_number=ledger_number, marked=marked)
 
 
 def describe(path: Path, key: str, source: Source, content: Content, known: Layout | None) -> Record:

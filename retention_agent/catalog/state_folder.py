@@ -11,6 +11,7 @@ from pathlib import Path
 from retention_agent.errors import RetentionError, UsageError
 from retention_agent.ledger.codec import decode, encode
 from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.places import same_place
 from retention_agent.ledger.plan import Plan
 from retention_agent.ledger.results import RunResult
 from retention_agent.policy.model import Policy
@@ -95,6 +96,26 @@ class StateFolder:
 
     def recall(self, fact: str) -> str | None:
         return _read_about(self.path / "about.json").get(fact)
+
+    def used_ledgers(self) -> dict[Path, str | None]:
+        """The sub-folders that have seen a ledger of this name and source, each with the ledger's place.
+
+        Release 1 noted neither source nor place, so its sub-folders are known by the policy's file.
+        """
+        policy, found = self._policy, {}
+        for note in self.root.glob(f"{policy.name}-????????/about.json"):
+            about = _read_about(note)
+            seen, now = about.get("source"), policy.source.path
+            if seen is None:
+                seen, now = about.get("policy", ""), os.path.abspath(policy.file)
+            if int(about.get("ledger", 0)) and same_place(seen, now):
+                found[note.parent] = about.get("place")
+        return found
+
+    def forget_ledgers(self) -> None:
+        """Drop every trace that this name and source have had a ledger."""
+        for folder in {self.path, *self.used_ledgers()}:
+            (folder / "about.json").unlink(missing_ok=True)
 
     def save_result(self, result: RunResult) -> None:
         with suppress(OSError):

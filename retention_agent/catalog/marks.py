@@ -1,0 +1,68 @@
+"""The marks on thinned files, which say whose ledger has the rest of them."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache, partial
+from urllib.parse import parse_qsl, urlencode
+
+from retention_agent.errors import FileError
+from retention_agent.ledger.places import canonical, has_files, lies_in, place_at, same_place
+from retention_agent.policy.model import Policy
+from retention_agent.stores.base import Store
+
+_REQUESTS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Mark:
+    """It is the same on all of a ledger's files, so that a filesystem can store it once."""
+
+    policy: str
+    source: str
+    ledger: str
+    seed: str
+    """The ledger's `State.seed`, which stays the same when the ledger moves."""
+
+    @classmethod
+    def of(cls, policy: Policy, seed: str) -> "Mark":
+        return cls(policy.name, canonical(policy.source.path), canonical(policy.ledger_place.path), seed)
+
+    @classmethod
+    def on(cls, store: Store, key: str) -> "Mark | None":
+        """A file's mark. There is none on a file that is gone or can't be read."""
+        with suppress(FileError, KeyError):
+            values = dict(parse_qsl(store.mark(key) or "", errors="surrogateescape"))
+            return cls(values["policy"], values["source"], values["ledger"], values["seed"])
+        return None
+
+    @property
+    def text(self) -> str:
+        """In ASCII, as S3 metadata must be."""
+        return urlencode(asdict(self), safe="/", errors="surrogateescape")
+
+    def is_from(self, policy: Policy, seed: str) -> bool:
+        """Whether the policy's ledger wrote it. `seed` is that ledger's, and empty before its first run."""
+        in_place = self.policy == policy.name and same_place(self.ledger, policy.ledger_place.path)
+        return bool(seed) and (self.seed == seed or in_place)
+
+
+def marks_in(source: Store, policy: Policy, keys: Sequence[str]) -> Iterator[tuple[str, Mark]]:
+    """The keys that have a mark, each with it, as the storage has them now.
+
+    Copies are left out: a file is one if it lies outside its mark's source, and that source is still there.
+    """
+
+    @cache
+    def is_there(path: str) -> bool:
+        place = place_at(path, policy)
+        return place is not None and has_files(place)
+
+    root, read = canonical(source.url), partial(Mark.on, source)
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        marks = list(threads.map(read, keys) if policy.source.is_s3 else map(read, keys))
+    for key, mark in zip(keys, marks, strict=True):
+        if mark and (lies_in(posixpath.join(root, key), mark.source) or not is_there(mark.source)):
+            yield key, mark
