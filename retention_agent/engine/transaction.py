@@ -159,5 +159,6 @@ def begin(workspace: Workspace, state: State, run: str, operation: Operation) ->
         source=workspace.policy.source.path,
         ledger=workspace.policy.ledger_place.path,
     )
+    workspace.job.ledger_seed = state.seed
     workspace.folder.remember(ledger=state.number)
     return transaction
