@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.catalog.paths import HIDDEN, is_included
+from retention_agent.catalog.paths import AGENTS_OWN, HIDDEN, is_included
 from retention_agent.formats.registry import SUFFIXES
+from retention_agent.ledger.places import canonical
 from retention_agent.policy.model import Policy
 from retention_agent.stores.base import Store
 
@@ -40,6 +41,7 @@ def list_source(source: Store, policy: Policy, own: tuple[Path, ...] = ()) -> pa
     odd = pc.or_(pc.match_substring(keys, "_"), pc.match_substring(keys, "/."))
     odd = pc.or_(odd, pc.or_(pc.starts_with(keys, "."), pc.match_substring(keys, ".metadata.json")))
     selected = pc.invert(pc.match_substring_regex(keys, HIDDEN)) if pc.any(odd).as_py() else pc.invert(odd)
+    selected = pc.and_not(selected, _in_an_archive(source, keys))
     for path in own:
         relative = os.path.relpath(path, policy.source.path)
         if not policy.source.is_s3 and not relative.startswith(".."):
@@ -53,6 +55,22 @@ def list_source(source: Store, policy: Policy, own: tuple[Path, ...] = ()) -> pa
     problem = _problems(source, policy, listing, keys.filter(odd))
     listing = listing.set_column(listing.schema.get_field_index("problem"), "problem", problem)
     return listing.append_column("selected", selected).append_column("tabular", tabular)
+
+
+def _in_an_archive(source: Store, keys: pa.ChunkedArray) -> pa.ChunkedArray | bool:
+    """Which keys are files of some policy's tier, ledger or state folder. The source may lie inside one."""
+    root = os.fsencode(canonical(source.url)).decode(errors="replace") + "/"
+    if re.search(AGENTS_OWN, root):
+        return True
+    # The pattern spans at most two folders above a key.
+    above = "/".join(root.split("/")[-3:])
+    return pa.chunked_array(
+        [
+            pc.match_substring_regex(pc.binary_join_element_wise(f"/{above}", some, ""), AGENTS_OWN)
+            for some in keys.chunks
+        ],
+        pa.bool_(),
+    )
 
 
 def _problems(source: Store, policy: Policy, listing: pa.Table, odd_keys: pa.ChunkedArray) -> pa.ChunkedArray:
