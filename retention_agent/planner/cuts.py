@@ -95,7 +95,8 @@ def file_plan(
     cells, drop, notes = settle_columns(policy, draft)
     newly_seen = draft.sampled and policy.target is not None and file.lineage.seen < file.lineage.rows
     renamed = file.matched is not None and file.matched.path != file.path
-    if not (draft.takes or draft.judged or newly_seen or renamed):
+    new_holder = draft.holds_copies and file.matched is None
+    if not (draft.takes or draft.judged or newly_seen or renamed or new_holder):
         return None, notes
     rows = {i: ids for i, ids in sorted(draft.taken.items()) if ids}
     freed = estimate(policy, draft)
@@ -116,5 +117,6 @@ def file_plan(
         estimate=freed,
         limited_share=estimate(policy, draft, orders_only=True) / freed if vouched and freed else 1.0,
         relies_on=tuple(sorted(draft.relies_on, key=lambda entry: entry.key)),
+        holders=tuple(sorted(draft.holders)),
     )
     return plan, notes

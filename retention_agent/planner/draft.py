@@ -29,7 +29,13 @@ class Draft:
     reserve: BitMap = field(default_factory=BitMap)
     """The file's rows in the reserve, hot or not."""
     relies_on: set[Entry] = field(default_factory=set)
-    """The other files that hold the first copies of its repeats."""
+    """The other files that hold the kept copies of its repeats."""
+    holders: set[str] = field(default_factory=set)
+    """The lineages that hold them, its own included."""
+    holds_copies: bool = False
+    """It is among a draft's `holders`, so the ledger must learn its lineage."""
+    foreign: bool = False
+    """Another policy has thinned it."""
     sampled: bool = False
     """The guard has seen the file in this run."""
 

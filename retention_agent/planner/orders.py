@@ -8,14 +8,16 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
+from retention_agent.ledger.identity import adopt_command
 from retention_agent.ledger.results import Skip
 from retention_agent.planner.draft import Draft
+from retention_agent.planner.lifetimes import HOLDS_COPIES, compared_columns, needed_holders, seconds_left
 from retention_agent.planner.standing import whole_file_step
-from retention_agent.planner.validation import conditions
+from retention_agent.planner.validation import conditions, protection
 from retention_agent.policy.mistakes import PolicyError
 from retention_agent.policy.model import Policy, Step
 from retention_agent.rules.condition import MisfitError
-from retention_agent.rules.repeats import Repeats, find_repeats
+from retention_agent.rules.repeats import Candidate, find_repeats
 from retention_agent.rules.scanning import PROTECT, Conditions, scan
 from retention_agent.rules.steps import Columns
 
@@ -43,7 +45,39 @@ def offer_columns(draft: Draft, columns: Mapping[str, int]) -> None:
 
 
 def follow_rules(workspace: Workspace, drafts: list[Draft], types: Mapping[str, pa.DataType]) -> list[Skip]:
-    """Fill in the open drafts. A file that can't be evaluated is closed and returned as skipped."""
+    """Fill in the open drafts. A file that must be left alone is closed and returned as skipped."""
+    opened, skips = [draft for draft in drafts if draft.open], []
+    for draft in opened:
+        draft.whole = whole_file_step(workspace.policy, draft.file, draft.age)
+    for holder, dependant in needed_holders(drafts):
+        holder.whole = None
+        skips.append(Skip(holder.file.path, HOLDS_COPIES.format(dependant.file.path)))
+    skips += _evaluate(workspace, opened, types)
+    skips += _leave_foreign(workspace, opened)
+    # A file that was to go may turn out to stay, and then so must its holders.
+    for holder, dependant in needed_holders(drafts):
+        holder.close()
+        skips.append(Skip(holder.file.path, HOLDS_COPIES.format(dependant.file.path)))
+    return skips
+
+
+def _leave_foreign(workspace: Workspace, drafts: list[Draft]) -> list[Skip]:
+    """Close the drafts that would change a file which only another ledger has thinned."""
+    at_stake = {d.file.path: d for d in drafts if (d.takes or d.eligible) and not d.file.lineage.takes}
+    skips = []
+    for path, mark in workspace.foreign_marks(list(at_stake)).items():
+        at_stake[path].close()
+        at_stake[path].foreign = True
+        reason = (
+            f"thinned by the policy `{mark.policy}`, whose ledger is in {mark.ledger}; leave it out with "
+            "`source.exclude`, or restore it with that policy. If that archive is gone for good, run "
+            f"{adopt_command(workspace.policy, mark.policy)}"
+        )
+        skips.append(Skip(path, reason, failed=True))
+    return skips
+
+
+def _evaluate(workspace: Workspace, drafts: list[Draft], types: Mapping[str, pa.DataType]) -> list[Skip]:
     policy = workspace.policy
     sql = Conditions(conditions(policy), {name.lower(): kind for name, kind in types.items()})
     could_match = [condition.time_filter() for key, condition in sql.by_key.items() if key != PROTECT]
@@ -51,7 +85,6 @@ def follow_rules(workspace: Workspace, drafts: list[Draft], types: Mapping[str, 
     columns, to_scan = ordered_columns(policy), []
     for draft in drafts:
         file = draft.file
-        draft.whole = whole_file_step(policy, file, draft.age)
         if not file.survey or not file.record or not file.rows:
             continue
         if draft.whole is None and not file.record.settled:
@@ -115,23 +148,41 @@ def _finish(draft: Draft) -> Skip | None:
 
 
 def take_repeats(workspace: Workspace, drafts: list[Draft]) -> list[Skip]:
-    skips = []
-    for i, step in enumerate(workspace.policy.forget):
+    """Fill in the repeats. Of a row's copies, the one in the file that lives longest stays."""
+    policy, skips = workspace.policy, []
+    for i, step in enumerate(policy.forget):
         if not finds_repeats(step) or not any(draft.eligible for draft in drafts):
             continue
         # A file that may still be being written is no safe home for the one copy that stays.
-        settled_age = workspace.policy.source.min_age.total_seconds()
-        readable = [d for d in drafts if d.file.rows and d.whole is None and d.age >= settled_age]
-        entries = {draft.file.path: draft.file.entry for draft in readable}
-        staying = {draft.file.path: draft.staying for draft in readable}
-        found = find_repeats(workspace, [draft.file for draft in readable], staying, step.named_columns())
-        for draft in readable:
-            repeats = found.get(draft.file.path, Repeats())
+        settled = (d for d in drafts if d.age >= policy.source.min_age.total_seconds())
+        readable = {d.file.path: d for d in settled if d.file.rows and d.whole is None and not d.foreign}
+        files = [Candidate(d.file, d.staying, seconds_left(policy, d)) for d in readable.values()]
+        found = find_repeats(workspace, files, compared_columns(policy, step))
+        for path, repeats in found.items():
+            draft = readable[path]
             if isinstance(repeats, FileError):
-                skips += [Skip(draft.file.path, str(repeats), failed=True)] if draft.open else []
+                skips += [Skip(path, str(repeats), failed=True)] if draft.open else []
                 draft.close()
-            else:
-                spared = draft.reserve if workspace.policy.action == "delete" else BitMap()
-                draft.taken[i] = (repeats.rows & draft.eligible) - spared
-                draft.relies_on |= {entries[path] for path in repeats.firsts - {draft.file.path}}
+                continue
+            spared = draft.reserve if policy.action == "delete" else BitMap()
+            skips += _reopen(workspace, draft, (repeats.outlived & draft.file.lineage.judged) - spared)
+            draft.taken[i] = (repeats.rows & draft.eligible) - spared
+            for holder in (readable[first] for first in repeats.firsts if draft.taken[i]):
+                holder.holds_copies = True
+                draft.holders.add(holder.file.lineage.id)
+                draft.relies_on |= {holder.file.entry} - {draft.file.entry}
     return skips
+
+
+def _reopen(workspace: Workspace, draft: Draft, rows: BitMap) -> list[Skip]:
+    """Make judged rows eligible again, as repeats of copies that will outlive them."""
+    survey, ids = draft.file.survey, draft.file.lineage.ids
+    if not (rows and draft.open and survey) or survey.unwritable:
+        return []
+    if condition := protection(workspace.policy):
+        try:
+            draft.protected = scan(workspace.job, Conditions({PROTECT: condition}, {}), draft.file)[PROTECT]
+        except FileError:
+            return []
+    draft.eligible |= rows - draft.protected - BitMap(ids[at] for at in survey.witnesses)
+    return _leave_foreign(workspace, [draft])

@@ -1,6 +1,6 @@
 """Exact repeats of rows across all the files of a source."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby
@@ -20,26 +20,37 @@ from retention_agent.pool import Pool
 from retention_agent.rules.fingerprints import BYTES_A_ROW, Fingerprinter, Rows
 from retention_agent.tuning import release_memory
 
-# A row's place sorts as (not yet judged, file, row id).
-_NEW, _FILE, _FILE_MASK, _ID_MASK = 62, 32, 2**30 - 1, 2**32 - 1
+# A row's place is the rank of its group, and then its id. A group is a file's judged or its other rows.
+_RANK, _ID_MASK = 32, 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A file in which to look for repeats."""
+
+    file: SourceFile
+    rows: BitMap
+    seconds_left: float
+    """Until a rule takes the file."""
 
 
 @dataclass
 class Repeats:
     rows: BitMap = field(default_factory=BitMap)
+    outlived: BitMap = field(default_factory=BitMap)
+    """Those of the rows whose kept copy is in a file that lives longer."""
     firsts: set[str] = field(default_factory=set)
     """The files that hold the copies which stay."""
 
 
 def _add(
-    connection: duckdb.DuckDBPyConnection, number: int, file: SourceFile, found: Path | pa.Buffer
+    connection: duckdb.DuckDBPyConnection, file: SourceFile, ranks: tuple[int, int], found: Path | pa.Buffer
 ) -> None:
+    """`ranks` are those of the file's judged rows and of its others."""
     with pa.input_stream(found, compression=None) as stream:
         for batch in pa.ipc.open_stream(stream):
             ids = batch["id"].to_numpy().astype(np.int64)
-            place = (
-                (~rowset.member(ids, file.lineage.judged)).astype(np.int64) << _NEW | number << _FILE | ids
-            )
+            place = np.where(rowset.member(ids, file.lineage.judged), *ranks) << _RANK | ids
             connection.register("batch", batch.set_column(2, "place", pa.array(place)))
             connection.execute("INSERT INTO seen FROM batch")
     if isinstance(found, Path):
@@ -63,9 +74,16 @@ def _fingerprinted(
 
 
 def find_repeats(
-    workspace: Workspace, files: Sequence[SourceFile], staying: Mapping[str, BitMap], keys: Sequence[str]
+    workspace: Workspace, candidates: Sequence[Candidate], keys: Sequence[str]
 ) -> dict[str, Repeats | FileError]:
-    """By path, the rows among `staying` that repeat an earlier one. Rows already judged come first."""
+    """By path, the rows that repeat another.
+
+    The copy that stays is in the file that lives longest. Among those it is one already judged, or the first.
+    """
+    files, lives = [c.file for c in candidates], np.array([c.seconds_left for c in candidates])
+    groups = sorted((-life, new, number) for number, life in enumerate(lives) for new in (False, True))
+    rank = {(number, new): at for at, (_, new, number) in enumerate(groups)}
+    file_of = np.array([number for _, _, number in groups], np.int64)
     failed: dict[str, FileError] = {}
     found: dict[str, Repeats] = {}
     every = (
@@ -73,7 +91,7 @@ def find_repeats(
     )
     numbers = {name: number for number, name in enumerate(sorted({name.lower() for name in keys or every}))}
     fingerprinter = Fingerprinter(workspace.job, numbers, bool(keys))
-    tasks = [Rows(number, file, staying[file.path]) for number, file in enumerate(files)]
+    tasks = [Rows(number, candidate.file, candidate.rows) for number, candidate in enumerate(candidates)]
     with closing(connect(workspace.policy.limits.memory // 4, workspace.scratch)) as connection:
         connection.execute("SET preserve_insertion_order = false")
         connection.execute("CREATE TABLE seen (high UBIGINT, low UBIGINT, place BIGINT)")
@@ -81,20 +99,22 @@ def find_repeats(
             if isinstance(digests, FileError):
                 failed[task.file.path] = digests
             else:
-                _add(connection, task.number, task.file, digests)
+                _add(connection, task.file, (rank[task.number, False], rank[task.number, True]), digests)
         # The workers are done, so DuckDB can have their share.
         release_memory()
         connection.execute(f"SET memory_limit = '{workspace.policy.limits.memory // 2}B'")
         repeats = connection.sql(
-            f"""SELECT place, (first >> {_FILE}) & {_FILE_MASK} FROM seen JOIN (
+            f"""SELECT place, first >> {_RANK} FROM seen JOIN (
                 SELECT high, low, min(place) AS first FROM seen GROUP BY ALL HAVING count(*) > 1
             ) USING (high, low) WHERE place > first ORDER BY place"""
         )
         for batch in repeats.to_arrow_reader():
             places, firsts = (column.to_numpy() for column in batch.columns)
-            ends = np.flatnonzero(np.diff(places >> _FILE)) + 1
-            for run, holders in zip(np.split(places, ends), np.split(firsts, ends), strict=True):
-                of_file = found.setdefault(files[int(run[0]) >> _FILE & _FILE_MASK].path, Repeats())
-                of_file.rows.update(rowset.from_ids(run & _ID_MASK))
-                of_file.firsts.update(files[number].path for number in np.unique(holders))
+            ends = np.flatnonzero(np.diff(places >> _RANK)) + 1
+            for run, holders in zip(np.split(places, ends), np.split(file_of[firsts], ends), strict=True):
+                number, ids = file_of[run[0] >> _RANK], run & _ID_MASK
+                of_file = found.setdefault(files[number].path, Repeats())
+                of_file.rows.update(rowset.from_ids(ids))
+                of_file.outlived.update(rowset.from_ids(ids[lives[holders] > lives[number]]))
+                of_file.firsts.update(files[holder].path for holder in np.unique(holders))
     return {**found, **failed}
