@@ -42,7 +42,7 @@ def make_plan(workspace: Workspace, state: State) -> Plan:
     drafts, skips = _open_drafts(workspace, inventory, now)
     types = column_types(draft.file for draft in drafts)
     _check_columns(workspace, state, drafts, list(types))
-    skips += follow_rules(workspace, [draft for draft in drafts if draft.open], types)
+    skips += follow_rules(workspace, drafts, types)
     skips += defer_beyond_limit(policy, drafts)
     decision, old_reserve = _select(workspace, state, drafts, skips)
     files, notes = _file_plans(workspace, state, drafts, old_reserve, spared(policy, decision))
