@@ -9,8 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from retention_agent.formats.registry import SUFFIXES
 from retention_agent.insight.glance import Glance, bytes_of, glance, trial_workspace
 from retention_agent.insight.traits import LOG_DAYS, Traits, find_traits
+from retention_agent.ledger.content import short_digest
 from retention_agent.planner.outcome import DEFAULT_MAX_FRACTION
 from retention_agent.policy.model import Source
 from retention_agent.progress import Progress
@@ -21,6 +23,7 @@ from retention_agent.report.wording import plural, printable, size, some
 Lines = Iterator[str]
 _FILES_OPENED = 16
 _WIDTH = 79
+_LONGEST_NAME = 60
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[A-Za-z_/][A-Za-z0-9_./=-]*")
 
 
@@ -144,12 +147,19 @@ def _policy(name: str, source: Source, seen: Glance, traits: Traits) -> Lines:
     yield '# schedule: "0 3 * * 0"  # for `serve`: Sundays at 03:00'
 
 
+def _name(source: Source) -> str:
+    """The source's own name, without a table's suffix. A long one ends in a digest, to stay distinct."""
+    stem = PurePosixPath(source.path).name
+    suffix = next((suffix for suffix in SUFFIXES if stem.lower().endswith(suffix)), "")
+    name = re.sub(r"[^\w-]+", "-", stem[: len(stem) - len(suffix)]).strip("-") or "data"
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 7]}-{short_digest(name)[:6]}"
+
+
 def write_starter(place: Mapping[str, str], target: str | None, progress: Progress) -> Starter:
     with trial_workspace(place, progress, target=target) as workspace:
         seen, source = glance(workspace, _FILES_OPENED), workspace.policy.source
         traits = find_traits(workspace, seen)
-    stem = PurePosixPath(source.path).name.lstrip(".").partition(".")[0]
-    name = re.sub(r"[^\w-]+", "-", stem).strip("-")[:60] or "data"
+    name = _name(source)
     policy = "".join(f"{line}\n" for line in _policy(name, source, seen, traits))
     return Starter(name, traits.target, () if traits.target else traits.candidates[:5], policy)
 
