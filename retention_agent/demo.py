@@ -1,6 +1,8 @@
 """The whole job on made-up data, from plan to proven restore."""
 
-import shutil
+import json
+import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pyarrow.parquet as pq
 
 from retention_agent import api
 from retention_agent.errors import UsageError
+from retention_agent.ledger.content import content_of
 from retention_agent.ledger.results import RestoreResult, RunResult
 from retention_agent.progress import Progress
 from retention_agent.report.layout import Screen, heading, text, verbatim
@@ -17,8 +20,11 @@ from retention_agent.report.terminal import render
 
 _MONTHS = 4
 _ROWS_A_MONTH = 7_500
-_MARK = "# Made by `retention-agent demo`. The data is made up: no real machine is behind it.\n"
+_WRITTEN = ("policy.yaml", "report.html", "sensors", "archive", "restored")
+_RECORD = ".demo.json"
+"""Lists the files that the demo made, with their checksums."""
 _POLICY = """\
+# Made by `retention-agent demo`. The data is made up: no real machine is behind it.
 version: 1
 name: demo
 source:
@@ -70,24 +76,67 @@ def _readings(month: int) -> pa.Table:
     )
 
 
-def _make_folder(folder: Path) -> Path:
-    """An earlier demo is cleared away. Any other content is someone's own."""
-    policy = folder / "policy.yaml"
-    if policy.is_file() and policy.read_bytes().startswith(_MARK.encode()):
-        for name in ("sensors", "archive", "restored", ".state"):
-            shutil.rmtree(folder / name, ignore_errors=True)
-    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} is not empty; name a new folder for the demo")
-    folder.mkdir(parents=True, exist_ok=True)
-    policy.write_text(_MARK + _POLICY)
-    return policy
+def _files(folder: Path) -> dict[str, str]:
+    """By path, the checksum of each file under the names that the demo writes to. A link has none."""
+    tops = [folder / name for name in _WRITTEN]
+    paths = [*tops, *(path for top in tops if not top.is_symlink() for path in top.rglob("*"))]
+    return {
+        path.relative_to(folder).as_posix(): content_of(path).digest if _is_regular(path) else ""
+        for path in paths
+        if path.is_symlink() or (path.exists() and not path.is_dir())
+    }
+
+
+def _is_regular(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _is_from_restore(folder: Path, name: str, originals: dict[str, pa.Table]) -> bool:
+    """Whether a file is as the `restore` that the demo suggests leaves it."""
+    path, original = folder / name, originals.get(name.removeprefix("sensors/"))
+    with suppress(ValueError, OSError, AttributeError):
+        if _is_regular(path) and original is not None:
+            return bool(pq.ParquetFile(path).read().equals(original, check_metadata=True))
+        if _is_regular(path) and name.startswith("archive/demo/ledger/"):
+            return path.name == "snapshot" or json.loads(path.read_bytes()).get("operation") == "restore"
+    return False
+
+
+def _clear(folder: Path, originals: dict[str, pa.Table]) -> None:
+    """Delete an earlier demo's files. Raises `UsageError`, deleting none, if any other is among them."""
+    try:
+        made = dict(json.loads((folder / _RECORD).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise UsageError(f"{folder} is not empty; name a new folder for the demo") from None
+        return
+    files = _files(folder)
+    for name, checksum in sorted(files.items()):
+        if checksum != made.get(name) and not _is_from_restore(folder, name, originals):
+            raise UsageError(
+                f"{folder / name} was added or changed after the last demo, so nothing there is deleted; "
+                "name a new folder for the demo"
+            )
+    for name in files:
+        (folder / name).unlink()
 
 
 def run_demo(folder: Path, progress: Progress) -> Demo:
-    policy, state = _make_folder(folder), folder / ".state"
     originals = {f"month={month:02}/readings.parquet": _readings(month) for month in range(1, _MONTHS + 1)}
+    _clear(folder, originals)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix="retention-agent-demo-") as scratch:
+            return _run(folder, originals, Path(scratch), progress)
+    finally:
+        (folder / _RECORD).write_text(json.dumps(_files(folder), indent=1))
+
+
+def _run(folder: Path, originals: dict[str, pa.Table], scratch: Path, progress: Progress) -> Demo:
+    policy, state = folder / "policy.yaml", scratch / "state"
+    policy.write_text(_POLICY)
     for name, table in originals.items():
-        (folder / "sensors" / name).parent.mkdir(parents=True)
+        (folder / "sensors" / name).parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(table, folder / "sensors" / name)
     result = api.apply(
         policy, api.plan(policy, state=state, progress=progress), state=state, progress=progress
@@ -95,9 +144,7 @@ def run_demo(folder: Path, progress: Progress) -> Demo:
     page = folder / "report.html"
     api.report(policy, html=page, state=state)
     # The proof needs only the policy, the source and the tier.
-    shutil.rmtree(state)
-    restore = api.restore(policy, to=folder / "restored", state=state, progress=progress)
-    shutil.rmtree(state)
+    restore = api.restore(policy, to=folder / "restored", state=scratch / "empty", progress=progress)
     copies = {name: pq.ParquetFile(folder / "restored" / name).read() for name in originals}
     exact = all(copies[name].equals(table, check_metadata=True) for name, table in originals.items())
     return Demo(str(folder), "made up", result, restore, exact, str(page))
