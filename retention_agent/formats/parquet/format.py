@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.formats.base import ROW_ID, Cut, Format, Layout, Outputs, Piece, Survey
-from retention_agent.formats.parquet import typed
+from retention_agent.formats.parquet import sample, typed
 from retention_agent.formats.parquet.part import read_origin
 from retention_agent.formats.parquet.rebuild import rebuild
 from retention_agent.formats.parquet.source import open_source
@@ -28,6 +28,10 @@ class Parquet:
     ) -> Iterator[pa.RecordBatch]:
         with open_source(path) as source:
             yield from typed.read(source, source.outline, layout.names if columns is None else columns)
+
+    def read_sample(self, path: Path, layout: Layout, positions: BitMap) -> Iterator[pa.RecordBatch]:
+        with open_source(path) as source:
+            yield from sample.read(source, layout.names, positions)
 
     def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
         with open_source(path) as source:

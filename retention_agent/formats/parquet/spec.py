@@ -97,7 +97,13 @@ class Page:
     TYPE = field(1, I32)
     COMPRESSED = field(3, I32)
     CHECKSUM = field(4, I32)
-    DICTIONARY, DATA_V2 = 2, 3
+    DATA_HEADER = field(5, STRUCT)
+    DATA_V2_HEADER = field(8, STRUCT)
+    VALUES = field(1, I32)
+    ENCODING = field(2, I32)
+    V2_ENCODING = field(4, I32)
+    """These three are fields of the data headers."""
+    DATA, DICTIONARY, DATA_V2 = 0, 2, 3
 
 
 class Physical:

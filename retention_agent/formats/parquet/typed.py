@@ -57,8 +57,7 @@ def visible(form: Form) -> list[str]:
 
 def read(source: Source, form: Form, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """These columns, typed by `form`'s schema and metadata."""
-    if missing := [name for name in names if name not in form.schema.columns]:
-        raise FileError(f"it has no column {missing[0]!r}")
+    require(form, names)
     if not names:
         rows = pa.RecordBatch.from_arrays([pa.nulls(min(source.rows, BATCH_BYTES // 8))], [""]).select([])
         yield from (rows.slice(0, source.rows - at) for at in range(0, source.rows, len(rows) or 1))
@@ -67,12 +66,25 @@ def read(source: Source, form: Form, names: Sequence[str]) -> Iterator[pa.Record
     leaves = source.schema.leaf_numbers(names)
     for number in range(len(source.group_rows)):
         for batch in source.batches(reader, number, number, leaves, BATCH_BYTES):
-            batch = batch.select(names)
-            schema = pa.schema([pa.field(field.name, _usable(field.type)) for field in batch.schema])
-            columns = [
-                c if c.type == t else c.cast(t) for c, t in zip(batch.columns, schema.types, strict=True)
-            ]
-            yield pa.RecordBatch.from_arrays(columns, schema=schema)
+            yield usable_batch(batch, names)
+
+
+def require(form: Form, names: Sequence[str]) -> None:
+    if missing := [name for name in names if name not in form.schema.columns]:
+        raise FileError(f"it has no column {missing[0]!r}")
+
+
+def usable_batch(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
+    """These columns of a batch from Arrow's reader, in types that DuckDB takes."""
+    batch = batch.select(names)
+    schema = pa.schema([pa.field(field.name, _usable(field.type)) for field in batch.schema])
+    columns = [c if c.type == t else c.cast(t) for c, t in zip(batch.columns, schema.types, strict=True)]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def open_groups(source: Source, file: pa.NativeFile, groups: list[bytes]) -> pq.ParquetReader:
+    """Arrow's reader for row groups that lie in `file` and have the source's types."""
+    return _open(file, source.outline, groups, source.footer.get(File.CREATED_BY, b""))
 
 
 def _open(file: pa.NativeFile, form: Form, groups: list[bytes], created_by: bytes = b"") -> pq.ParquetReader:

@@ -10,7 +10,7 @@ from pyroaring import BitMap
 
 from retention_agent.errors import FileError
 from retention_agent.formats.base import ROW_ID, Cut, Layout, Outputs, Piece, Survey
-from retention_agent.formats.rowset import member
+from retention_agent.formats.rowset import member, runs
 from retention_agent.formats.text import parts, rewrite
 from retention_agent.formats.text.arrays import from_numpy, joined
 from retention_agent.formats.text.cells import Syntax
@@ -45,6 +45,14 @@ class TextFormat:
         work = partial(read_block, self.syntax, layout, layout.names if columns is None else columns)
         with reading(path, layout) as reader:
             yield from each_in_order(work, reader.blocks())
+
+    def read_sample(self, path: Path, layout: Layout, positions: BitMap) -> Iterator[pa.RecordBatch]:
+        start = 0
+        with reading(path, layout) as reader:
+            for block in reader.blocks(positions.max() + 1 if positions else 0):
+                for run in runs(positions, start, start + len(block)):
+                    yield from read_block(self.syntax, layout, layout.names, block.rows(run.start, run.stop))
+                start += len(block)
 
     def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
         return rewrite.split(self.syntax, path, layout, cut, out)

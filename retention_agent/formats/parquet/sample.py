@@ -1,0 +1,109 @@
+"""Reading a few runs of rows without decoding the row groups and pages between them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.formats.base import BATCH_BYTES
+from retention_agent.formats.parquet import bands, footer, thrift, typed
+from retention_agent.formats.parquet.settings import read_header
+from retention_agent.formats.parquet.source import Source
+from retention_agent.formats.parquet.spec import (
+    MAGIC,
+    PLAIN_DICTIONARY,
+    RLE_DICTIONARY,
+    Chunk,
+    Group,
+    Meta,
+    Page,
+)
+from retention_agent.formats.parquet.thrift import Struct
+
+_BATCH_ROWS = 4096
+_ROWS_WORTH_SKIPPING = 50_000
+"""Seeking to a run costs about as much as decoding this many rows."""
+_DATA_HEADERS = {
+    Page.DATA: (Page.DATA_HEADER, Page.ENCODING),
+    Page.DATA_V2: (Page.DATA_V2_HEADER, Page.V2_ENCODING),
+}
+
+
+def read(source: Source, names: Sequence[str], positions: BitMap) -> Iterator[pa.RecordBatch]:
+    """These columns of the rows at these positions, typed as `typed.read` types them."""
+    typed.require(source.outline, names)
+    reader = typed.open_groups(source, source.file, source.encoded_groups)
+    leaves = source.schema.leaf_numbers(names)
+    # A page of a nested column does not say how many rows it holds.
+    flat = all(leaf.flat for leaf in source.schema.leaves)
+    for number, end in enumerate(accumulate(source.group_rows)):
+        runs = rowset.runs(positions, end - source.group_rows[number], end)
+        if not runs:
+            continue
+        pieces = [run[at : at + _BATCH_ROWS] for run in runs for at in range(0, len(run), _BATCH_ROWS)]
+        if flat and leaves and runs[-1].start > _ROWS_WORTH_SKIPPING * len(pieces):
+            found = (_seek(source, number, leaves, piece) for piece in pieces)
+            yield from (typed.usable_batch(batch, names) for batch in found)
+        else:
+            batches = source.batches(reader, number, number, leaves, BATCH_BYTES // 8)
+            yield from (typed.usable_batch(batch, names) for batch in _within(batches, runs))
+
+
+def _within(batches: Iterator[pa.RecordBatch], runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
+    """The rows of these runs. No batch is read after the last of them."""
+    batch, start, end = None, 0, 0
+    for run in runs:
+        while run:
+            if batch is None or run.start >= end:
+                if (batch := next(batches, None)) is None:
+                    raise FileError("it is damaged: a row group has other rows than its footer says")
+                start, end = end, end + len(batch)
+            else:
+                yield batch.slice(run.start - start, len(run))
+                run = run[end - run.start :]
+
+
+def _seek(source: Source, number: int, leaves: list[int], run: range) -> pa.RecordBatch:
+    """One run of a row group, read from a copy of only the pages that hold it."""
+    group, columns = source.group(number), {}
+    for band in bands.divide(source.schema, group[Group.CHUNKS], leaves):
+        data, chunks, firsts = bytearray(MAGIC), list(group[Group.CHUNKS]), {}
+        for leaf in band:
+            meta = chunks[leaf][Chunk.META]
+            pages, held = _pages(source.file, meta, run)
+            moved = {Meta.DATA_PAGE: len(data), Meta.COMPRESSED: len(pages), Meta.VALUES: len(held)}
+            chunks[leaf] = {Chunk.OFFSET: 0, Chunk.META: meta | moved | {Meta.DICTIONARY_PAGE: 0}}
+            data += pages
+            firsts[leaf] = held.start
+        view = {Group.CHUNKS: chunks, Group.BYTES: group[Group.BYTES], Group.ROWS: group[Group.ROWS]}
+        reader = typed.open_groups(source, pa.BufferReader(data), [thrift.encode(view)])
+        for leaf, first in firsts.items():
+            batches = reader.iter_batches(_BATCH_ROWS, [0], [leaf], use_threads=False)
+            found = pa.concat_batches(_within(batches, [range(run.start - first, run.stop - first)]))
+            columns[found.schema.names[0]] = found.column(0)
+    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+
+def _pages(file: pa.NativeFile, meta: Struct, run: range) -> tuple[bytes, range]:
+    """The pages of a flat column that are needed to read the run, and the rows in them."""
+    at, first, row = footer.first_page(meta), 0, 0
+    dictionary, pages, coded = (0, at), [], False
+    while row < run.stop:
+        header, size = read_header(file, at)
+        size += header[Page.COMPRESSED]
+        if header[Page.TYPE] == Page.DICTIONARY:
+            dictionary = size, at
+        elif header[Page.TYPE] in _DATA_HEADERS:
+            key, encoding = _DATA_HEADERS[header[Page.TYPE]]
+            details = thrift.decode(header[key])[0]
+            row += details[Page.VALUES]
+            if row <= run.start:
+                first = row
+            else:
+                pages.append(file.read_at(size, at))
+                coded |= details[encoding] in (PLAIN_DICTIONARY, RLE_DICTIONARY)
+        at += size
+    return b"".join([file.read_at(*dictionary), *pages] if coded else pages), range(first, row)
