@@ -7,11 +7,12 @@ set of ids still in a hot file says which id each of its rows has.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from blake3 import blake3
 from pyroaring import BitMap
 
 from retention_agent.policy.model import CsvOptions
@@ -74,16 +75,41 @@ class Layout:
     format: Literal["parquet", "csv", "jsonl"]
     columns: tuple[Column, ...]
     dialect: Dialect | None = None
+    hints: tuple[Column, ...] = ()
+    """The types of JSON Lines keys that it does not name. Each has the key's `name_digest` as its name."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", _shared(self.columns))
+        object.__setattr__(self, "hints", _shared(self.hints))
 
     def __reduce__(self) -> tuple[type[Layout], tuple[object, ...]]:
-        return Layout, (self.format, self.columns, self.dialect)
+        return Layout, (self.format, self.columns, self.dialect, self.hints)
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
+
+    def hinted(self, name: str) -> Column | None:
+        """The column that the hints describe for this key, if any."""
+        hint = self._hints_by_digest.get(name_digest(name)) if self.hints else None
+        return hint and replace(hint, name=name)
+
+    @cached_property
+    def _hints_by_digest(self) -> dict[str, Column]:
+        return {hint.name: hint for hint in self.hints}
+
+
+def name_digest(name: str) -> str:
+    """A short digest of a column's name, whatever its letter case."""
+    return blake3(name.lower().encode(errors="backslashreplace")).hexdigest(8)
+
+
+def without_keys(layout: Layout) -> Layout:
+    """A JSON Lines layout with hints in place of its columns, since keys can be data. Others are unchanged."""
+    if layout.format != "jsonl":
+        return layout
+    hints = (*layout.hints, *(replace(column, name=name_digest(column.name)) for column in layout.columns))
+    return replace(layout, columns=(), hints=tuple({hint.name: hint for hint in hints}.values()))
 
 
 @dataclass(frozen=True)
@@ -155,6 +181,7 @@ class Format(Protocol):
         """Look at the file called `name`. `known` is its layout when the agent last wrote it.
 
         With `known`, the dialect and spellings stand, so that rows keep their numbers and meaning.
+        Its hints apply to the keys that the file has, and the result has no hints.
         """
 
     def read(
@@ -172,6 +199,7 @@ class Format(Protocol):
         """Write the new hot file and the parts, and return the hot file's layout.
 
         It returns only after reading all of them back and seeing that they rebuild the original.
+        For JSON Lines, that layout and each part name only the keys of their own records.
         """
 
     def rebuild(

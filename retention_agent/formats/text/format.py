@@ -26,7 +26,7 @@ class TextFormat:
     syntax: Syntax
 
     def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> Survey:
-        if known and known.columns:
+        if known and (known.columns or (known.format == "jsonl" and known.dialect)):
             return Surveyor(self.syntax, known, known=True).survey(path, options)
         layout = self.syntax.sniff(path, name, options)
         found = Surveyor(self.syntax, layout, known=False).survey(path, options)

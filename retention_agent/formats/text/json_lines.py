@@ -54,7 +54,7 @@ class JsonLines:
         return Layout("jsonl", (), replace(storage_of(path, name, options.encoding), header=False))
 
     def cells(self, block: Block, layout: Layout, slots: int, outer: bool = False) -> Iterator[Cells]:
-        room = max(slots, len(layout.columns), 4)
+        room = max(slots, len(layout.columns), len(layout.hints), 4)
         for rows, spans, tags in batches(block, room):
             keys, ends = np.empty((room, 2), np.int64), rows.offsets[1:]
             stop, at = run(

@@ -21,6 +21,7 @@ RECORD = "record"
 DAMAGED = "an archive part is damaged"
 _KEY = "retention_agent"
 _SCHEMA = pa.schema([pa.field(ROW_ID, pa.int64(), False), pa.field(RECORD, pa.binary(), False)])
+_LAYOUT_KEYS = ("format", "columns", "dialect")
 _GROUP_BYTES = 2 << 20
 
 
@@ -65,7 +66,8 @@ class About:
         def plain(value: Any) -> Any:
             return value.decode(errors="surrogateescape") if isinstance(value, bytes) else vars(value)
 
-        return json.dumps({"version": VERSION} | vars(self), default=plain)
+        layout = {key: getattr(self.layout, key) for key in _LAYOUT_KEYS}
+        return json.dumps({"version": VERSION} | vars(self) | {"layout": layout}, default=plain)
 
 
 @contextmanager

@@ -168,8 +168,11 @@ def _restored_layout(layout: Layout, pieces: Sequence[Piece]) -> Layout:
         old, new = dialect_of(before), dialect_of(layout)
         if replace(old, width=0, compression=None) != replace(new, width=0, compression=None):
             raise FileError("it is now read with another encoding, delimiter or header than its parts were")
-        columns = {column.name: column for column in before.columns + layout.columns}
-        layout = Layout(layout.format, tuple(columns.values()), replace(new, width=max(old.width, new.width)))
+        returning = () if set(before.names) <= set(layout.names) else before.columns
+        columns = {column.name: layout.hinted(column.name) or column for column in returning}
+        columns |= {column.name: column for column in layout.columns}
+        dialect = replace(new, width=max(old.width, new.width))
+        layout = replace(layout, columns=tuple(columns.values()), dialect=dialect)
     return layout
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from retention_agent.formats.base import ROW_ID, Layout, Survey
+from retention_agent.formats.base import ROW_ID, Layout, Survey, name_digest
 from retention_agent.formats.text.arrays import Ints, slices
 from retention_agent.formats.text.cells import Cells, Shapes, Syntax
 from retention_agent.formats.text.judge import Judge
@@ -53,7 +53,8 @@ class Surveyor:
     def _see(self, cells: Cells, names: list[str], found: Shapes) -> None:
         shapes, counts = found.shapes, found.counts
         for index, name in enumerate(names):
-            judge = self._judges.get(name) or self._judges.setdefault(name, Judge(name, None, False))
+            if (judge := self._judges.get(name)) is None:
+                judge = self._judges[name] = Judge(name, self._layout.hinted(name), False)
             if judge.readings:
                 judge.see(
                     self._rows, shapes[index], counts[index], partial(self._text, cells, name, shapes[index])
@@ -76,13 +77,16 @@ class Surveyor:
         shown = set().union(*(judge.evidence for judge in self._judges.values()))
         usual = dialect_of(self._layout).delimiter != ";"
         verdicts = [judge.verdict(self._rows, ordered, shown, usual) for judge in self._judges.values()]
+        if places := {hint.name: place for place, hint in enumerate(self._layout.hints)}:
+            # Columns keep their order, whichever rows are left.
+            verdicts.sort(key=lambda verdict: places.get(name_digest(verdict.column.name), len(places)))
         unwritable = None
         if self._cut_short and self._short_rows == 1:
             unwritable = "its last line is incomplete: it may still be being written"
         elif ROW_ID in self._judges:
             unwritable = f"it has a column called {ROW_ID}, the name that archive parts use for row ids"
         return Survey(
-            replace(self._layout, columns=tuple(verdict.column for verdict in verdicts)),
+            replace(self._layout, columns=tuple(verdict.column for verdict in verdicts), hints=()),
             self._rows,
             tuple(sorted({row for verdict in verdicts for row in verdict.witnesses})),
             {v.column.name: (v.times.least, v.times.greatest) for v in verdicts if v.times},

@@ -1,0 +1,60 @@
+"""A JSON Lines key can be data, so it is named only where a record has it."""
+
+import pickle
+from dataclasses import replace
+
+from pyroaring import BitMap
+
+from retention_agent.formats.base import Column, Dialect, Layout, name_digest, without_keys
+from retention_agent.ledger.codec import decode, encode
+from tests.formats.text_files import TextFile
+
+KEY = "alice@example.com"
+LINES = (
+    '{"n":0.5,"day":"31/01/2024","note":"é"}\n'
+    f'{{"n":1,"{KEY}":1}}\n'
+    '{"day":"01/02/2024","n":2,"note":"2024-01-01"}\n'
+)
+
+
+def test_a_layout_without_keys_has_their_types_but_not_their_names():
+    layout = Layout("jsonl", (Column(KEY, "date", spelling="dmy"),), Dialect())
+    hidden = without_keys(layout)
+    assert hidden == replace(layout, columns=(), hints=(Column(name_digest(KEY), "date", spelling="dmy"),))
+    assert name_digest(KEY.upper()) == "b0592e381d5b6b5b"
+    assert hidden.hinted(KEY) == layout.columns[0]
+    assert hidden == without_keys(hidden) == pickle.loads(pickle.dumps(hidden))
+    assert hidden == decode(Layout, encode(hidden))
+    assert b"hints" not in encode(layout)
+    assert without_keys(csv := replace(layout, format="csv")) == csv
+    later = without_keys(replace(hidden, columns=(Column("n", "integer"), Column(KEY, "text"))))
+    assert [hint.kind for hint in later.hints] == ["text", "integer"]
+
+
+def test_hints_keep_the_types_and_order_of_the_keys_that_are_left(tmp_path):
+    file = TextFile(tmp_path, LINES.encode("cp1252"), "t.jsonl")
+    first = file.layout
+    file.cut([0, 1])
+    file.layout = without_keys(first)
+    assert file.survey().layout == replace(first, columns=first.columns[:3])
+    assert [column.kind for column in file.layout.columns] == ["number", "date", "text"]
+
+
+def test_the_dialect_stands_when_no_key_is_left(tmp_path):
+    file = TextFile(tmp_path, LINES.encode("cp1252"), "t.jsonl")
+    file.cut([0, 1, 2])
+    file.layout = without_keys(file.layout)
+    assert file.survey().layout.dialect.encoding == "cp1252"
+    assert file.restore() == LINES.encode("cp1252")
+
+
+def test_a_layout_without_keys_is_enough_to_rebuild(tmp_path):
+    file = TextFile(tmp_path, LINES, "t.jsonl")
+    rows = file.rows()
+    file.cut([1], ["note"], drop=True)
+    file.layout = without_keys(file.layout)
+    layout = file.format.rebuild(None, file.layout, BitMap(), file.pieces, out := tmp_path / "out")
+    assert next(file.format.read(out, layout, ["n", KEY])).to_pylist() == [{"n": 1.0, KEY: 1}]
+    assert file.restore() == LINES.encode()
+    file.survey()
+    assert file.rows() == rows
