@@ -105,7 +105,7 @@ def name_digest(name: str) -> str:
 
 
 def without_keys(layout: Layout) -> Layout:
-    """A JSON Lines layout with hints in place of its columns, since keys can be data. Others are unchanged."""
+    """A JSON Lines layout with hints in place of its columns, as keys can be data. Others are unchanged."""
     if layout.format != "jsonl":
         return layout
     hints = (*layout.hints, *(replace(column, name=name_digest(column.name)) for column in layout.columns))

@@ -143,7 +143,8 @@ class Model:
     def check(self):
         found = self.format.survey(self.path, f"data.{self.name}", CsvOptions(), self.layout)
         assert (found.rows, found.unwritable) == (len(self.rows), None)
-        assert list(self.layout.names) == self.names
+        if self.rows or self.name != "jsonl":
+            assert list(self.layout.names) == self.names
         assert sum(map(len, self.format.read(self.path, self.layout, []))) == len(self.rows)
         hot = [row for batch in self.format.read(self.path, self.layout) for row in batch.to_pylist()]
         assert hot == [{name: self.rows[n][name] for name in self.names} for n in sorted(self.rows)]

@@ -3,11 +3,13 @@
 import pickle
 from dataclasses import replace
 
+import pytest
 from pyroaring import BitMap
 
-from retention_agent.formats.base import Column, Dialect, Layout, name_digest, without_keys
+from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout, Piece, name_digest, without_keys
+from retention_agent.formats.text import parts
 from retention_agent.ledger.codec import decode, encode
-from tests.formats.text_files import TextFile
+from tests.formats.text_files import TextFile, small_blocks
 
 KEY = "alice@example.com"
 LINES = (
@@ -58,3 +60,41 @@ def test_a_layout_without_keys_is_enough_to_rebuild(tmp_path):
     assert file.restore() == LINES.encode()
     file.survey()
     assert file.rows() == rows
+
+
+def names_in(piece):
+    return parts.about_part(piece.path).layout.names
+
+
+@pytest.mark.parametrize("hide", [False, True])
+@pytest.mark.parametrize("block_bytes", [30, 4096])
+def test_the_hot_file_and_each_part_name_only_their_own_keys(tmp_path, monkeypatch, block_bytes, hide):
+    small_blocks(monkeypatch, block_bytes)
+    text = '{"n":1}\n' * 40 + f'{{"{KEY}":1}}\n{{"n":2,"c\\u0065ll":3}}\n{{"hot":4,"x":5}}'
+    file = TextFile(tmp_path, text, "t.jsonl")
+    file.layout = without_keys(file.layout) if hide else file.layout
+    file.cut([*range(20), 40], ["x"], [*range(20, 40), 41])
+    assert (file.layout.names, file.layout.hints) == (("n", "cell", "hot", "x"), ())
+    assert [names_in(piece) for piece in file.pieces] == [("n", "cell", "x"), ("n", KEY)]
+    assert KEY.encode() not in file.pieces[0].path.read_bytes()
+    assert file.restore() == text.encode()
+    assert file.column(KEY)[40] == 1
+
+
+@pytest.mark.parametrize(
+    ("gone", "names"), [([], ("n", KEY)), ([1], ("n",)), ([0, 1], ()), ([0, 1, 2], ())], ids=str
+)
+def test_scrubbing_prunes_a_part_that_names_every_key_of_its_file(tmp_path, gone, names):
+    lines = ['{"n":0}\n', f'{{"{KEY}":1}}\n', "{}\n", '{"hot":3}\n']
+    file = TextFile(tmp_path, "".join(lines), "t.jsonl")
+    about = parts.About(file.layout, b"", b"")
+    file.cut([0, 1, 2])
+    with parts.writing(unpruned := tmp_path / "unpruned", about) as write:
+        write(*parts.chunks_of(file.pieces[0].path))
+    file.format.scrub_part(unpruned, BitMap(gone), out := tmp_path / "scrubbed")
+    file.pieces = [Piece("rows", out)]
+    assert names_in(file.pieces[0]) == names
+    assert (KEY.encode() in out.read_bytes()) == (KEY in names)
+    ids = [row[ROW_ID] for batch in file.format.read_part(out) for row in batch.to_pylist()]
+    assert ids == [n for n in range(3) if n not in gone]
+    assert file.restore().decode() == "".join(line for n, line in enumerate(lines) if n not in gone)

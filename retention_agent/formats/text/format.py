@@ -55,6 +55,9 @@ class TextFormat:
                 start += len(block)
 
     def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
+        if layout.hints:
+            # A part must name its keys to be read.
+            layout = self.survey(path, path.name, CsvOptions(), layout).layout
         return rewrite.split(self.syntax, path, layout, cut, out)
 
     def rebuild(
@@ -81,6 +84,6 @@ class TextFormat:
         about = parts.about_part(path)
         if about.last and about.last[0] in rows:
             about.last = None
-        with parts.writing(out, about) as write:
+        with rewrite.writing_part(self.syntax, out, about) as write:
             for chunk in parts.chunks_of(path):
                 write(chunk.where(~member(chunk.ids, rows)))

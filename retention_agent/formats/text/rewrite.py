@@ -18,6 +18,7 @@ from retention_agent.formats.base import Cut, Layout, Outputs, Piece
 from retention_agent.formats.rowset import member
 from retention_agent.formats.text.arrays import Mask, from_bytes, from_numpy, joined, slices
 from retention_agent.formats.text.cells import Syntax
+from retention_agent.formats.text.keys import UsedKeys
 from retention_agent.formats.text.merge import merge, numbered
 from retention_agent.formats.text.parts import About, Chunk, about_part, writing
 from retention_agent.formats.text.records import Block, Reader, dialect_of, find_rows, reading
@@ -37,6 +38,20 @@ def _writing_text(path: Path, layout: Layout, like: Path, digest: blake3 | None)
                 digest.update(data)
 
         yield hash_and_write
+
+
+@contextmanager
+def writing_part(syntax: Syntax, path: Path, about: About) -> Iterator[Callable[[Chunk], None]]:
+    """Write a part whose description names only the keys of its own records, and its taken columns."""
+    keys = UsedKeys(syntax, about.layout, about.columns)
+    with writing(path, about) as write:
+
+        def see_and_write(chunk: Chunk) -> None:
+            keys.see(chunk.records)
+            write(chunk)
+
+        yield see_and_write
+        about.layout = keys.layout()
 
 
 def _edited(syntax: Syntax, block: Block, layout: Layout, cut: Cut, changed: Mask) -> pa.BinaryArray:
@@ -94,7 +109,7 @@ def _hot_layout(layout: Layout, cut: Cut) -> Layout:
 
 
 def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
-    hot_layout = _hot_layout(layout, cut)
+    hot_keys = UsedKeys(syntax, _hot_layout(layout, cut))
     # Records from a cells part hide the hot file's own in a merge, so those need a check of their own.
     original, hot = blake3(), blake3() if cut.columns else None
     with reading(path, layout) as reader, ExitStack() as stack:
@@ -103,9 +118,9 @@ def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) ->
         about = About(layout, reader.preamble, preamble, cut.columns, cut.drop)
         take: dict[str, Callable[[Chunk], None]] = {}
         if cut.columns:
-            take["cells"] = stack.enter_context(writing(out.cells, about))
+            take["cells"] = stack.enter_context(writing_part(syntax, out.cells, about))
         if cut.rows:
-            take["rows"] = stack.enter_context(writing(out.rows, replace(about, columns=())))
+            take["rows"] = stack.enter_context(writing_part(syntax, out.rows, replace(about, columns=())))
         original.update(reader.preamble)
         write(preamble)
         for whole, kept, taken in in_order(
@@ -116,13 +131,14 @@ def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) ->
                 take[kind](chunk)
             if kept:
                 write(joined(kept.records))
+                hot_keys.see(kept.records)
                 last = int(kept.ids[-1]), len(kept.records[-1].as_py())
                 about.last = last if "cells" in taken and taken["cells"].ids[-1] == last[0] else None
         for data in reader.rest():
             original.update(data)
             write(data)
     pieces = [piece for piece in (Piece("cells", out.cells), Piece("rows", out.rows)) if piece.kind in take]
-    staying = cut.ids - cut.rows
+    staying, hot_layout = cut.ids - cut.rows, hot_keys.layout()
     _verify(out.hot, hot_layout, staying, pieces, original)
     if hot:
         _verify(out.hot, hot_layout, staying, [], hot)
