@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from retention_agent.errors import FileError
 from retention_agent.formats.base import Piece
 from retention_agent.formats.parquet import assembly, encoder, sink, thrift
 from retention_agent.formats.parquet.format import FORMAT
-from tests.formats.parquet_checks import History, read, survey, traces
+from tests.formats.parquet_checks import History, duck, read, survey, traces
 
 SECRET = "zz-secret"
 NUMBER = 0x7A7A7A7A12345678
@@ -220,3 +221,59 @@ FORMAT.rebuild(out.hot, layout, ids[9:], [Piece("cells", out.cells), Piece("rows
 sys.exit("pandas" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == 0
+
+
+def with_ordered_secret(folder):
+    """Row 1 alone has the secret label, in two columns whose order is not alphabetical."""
+    labels = pa.array([SECRET, "c", "b", "a"])
+    coded = pa.DictionaryArray.from_arrays(pa.array([1, 0, 2, 3, 3], pa.int8()), labels, ordered=True)
+    return write(folder, pa.table({"one": coded, "other": coded, "n": range(5)}))
+
+
+def has_order_of_secret(path):
+    return traces(path, b"%d" % zlib.crc32(SECRET.encode()))
+
+
+def test_a_cells_part_does_not_record_the_categories_of_other_columns(tmp_path):
+    history = with_ordered_secret(tmp_path)
+    assert not has_order_of_secret(history.cut(columns=["n"]).cells)
+
+
+@pytest.mark.parametrize(("taken", "gone"), [([0, 1], [1]), ([0, 1], [0, 1]), ([0], [0])], ids=str)
+def test_scrubbing_forgets_the_place_of_a_category(taken, gone, tmp_path):
+    part = with_ordered_secret(tmp_path).cut(taken).rows
+    FORMAT.scrub_part(part, BitMap(gone), scrubbed := tmp_path / "scrubbed")
+    assert has_order_of_secret(part)
+    assert not has_order_of_secret(scrubbed)
+    assert not has_secret(scrubbed)
+
+
+@pytest.mark.parametrize("how", ["row", "blank", "drop"])
+def test_a_partly_restored_file_does_not_keep_the_place_of_a_taken_category(how, tmp_path):
+    history = with_ordered_secret(tmp_path)
+    original = pq.read_table(history.path)
+    history.cut([0])
+    history.cut([2])
+    assert has_order_of_secret(history.restore(history.pieces[1:]))
+    out = history.cut([1]) if how == "row" else history.cut([], ["one", "other"], [1], how == "drop")
+    assert not has_order_of_secret(out.hot)
+    FORMAT.scrub_part(history.pieces[0].path, BitMap([1]), scrubbed := tmp_path / "scrubbed")
+    assert not has_order_of_secret(scrubbed)
+    assert pq.read_table(history.restore()).equals(original, check_metadata=True)
+
+
+@pytest.mark.parametrize("how", ["rows", "cells"])
+def test_a_part_without_any_row_left_holds_no_value(how, tmp_path):
+    blooms = {"word": {"ndv": 10}, "number": {"ndv": 10}}
+    history = write(tmp_path, with_secret(12), bloom_filter_options=blooms, write_page_index=True)
+    history.cut([0, 1]) if how == "rows" else history.cut([], ["word", "coded", "nested", "number"], [0, 1])
+    FORMAT.scrub_part(history.pieces[0].path, BitMap([0, 1]), scrubbed := tmp_path / "scrubbed")
+    assert not has_secret(scrubbed)
+    assert not list(FORMAT.read_part(scrubbed))
+    probe = (
+        f"SELECT bool_and(bloom_filter_excludes) FROM parquet_bloom_probe('{history.path}', 'word', '{{}}')"
+    )
+    assert [duck(probe.format(word)) for word in (SECRET, "w2")] == [[(True,)], [(False,)]]
+    hot = pq.read_table(history.path).to_pylist()
+    history.pieces = [Piece(how, scrubbed)]
+    assert pq.read_table(history.restore()).to_pylist() == hot

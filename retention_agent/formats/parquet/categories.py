@@ -6,7 +6,7 @@ a later deletion could not reach there.
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,7 +88,7 @@ def reunite(
     form: Form, sources: Sequence[Source], recorded: Sequence[Mapping[str, Order]]
 ) -> tuple[Form, dict[str, pa.Array]]:
     """The categories of a hot file, which comes first, and its parts, in the order that those recorded."""
-    recorded = [*recorded, form.document(_CARRIED), sources[0].outline.document(_CARRIED)]
+    recorded = [*recorded, carried_orders(form), carried_orders(sources[0].outline)]
     found, carried = {}, {}
     for name, ordered in categorical(form).items():
         holders = (source for source in sources if name in source.schema.columns)
@@ -105,7 +105,28 @@ def reunite(
         if ordered and order and set(order).difference(map(zlib.crc32, labels)):
             carried[name] = order
         found[name] = _to_arrow(labels)
-    return form.put(_CARRIED, json.dumps(carried).encode() if carried else None), found
+    return _carrying(form, carried), found
+
+
+def carried_orders(form: Form) -> dict[str, Order]:
+    return form.document(_CARRIED)
+
+
+def prune_carried(form: Form, names: Collection[str], counts: Mapping[str, Census]) -> Form:
+    """The form with the carried orders of only these columns, less the labels that leave them."""
+    return _carrying(form, pruned(carried_orders(form), names, counts))
+
+
+def pruned(
+    orders: Mapping[str, Order], names: Collection[str], counts: Mapping[str, Census]
+) -> dict[str, Order]:
+    """The orders of only these columns, less the labels that leave them."""
+    kept = {name: order for name, order in orders.items() if name in names}
+    return kept | {name: forget(kept[name], counts[name].leaving) for name in kept.keys() & counts.keys()}
+
+
+def _carrying(form: Form, orders: Mapping[str, Order]) -> Form:
+    return form.put(_CARRIED, json.dumps(orders).encode() if orders else None)
 
 
 def forget(order: Order, labels: set[bytes]) -> Order:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from retention_agent.errors import FileError
 from retention_agent.formats.base import ROW_ID
-from retention_agent.formats.parquet import arrays, footer, thrift
-from retention_agent.formats.parquet.categories import Order
+from retention_agent.formats.parquet import arrays, categories, footer, thrift
+from retention_agent.formats.parquet.categories import Census, Order
 from retention_agent.formats.parquet.form import GEO, Form
 from retention_agent.formats.parquet.schema import parse, reshape
 from retention_agent.formats.parquet.settings import LeafSettings, Settings
@@ -42,6 +42,11 @@ class Origin:
     group_starts: list[int]
     """The first row id of each row group, if the groups are sorted."""
     orders: dict[str, Order]
+
+    def pruned(self, names: Collection[str], counts: Mapping[str, Census]) -> Origin:
+        """With the category orders of only these columns, less the labels that leave them."""
+        form = categories.prune_carried(self.form, names, counts)
+        return Origin(form, self.group_starts, categories.pruned(self.orders, names, counts))
 
 
 def part_form(origin: Origin, kind: str, names: Collection[str]) -> Form:

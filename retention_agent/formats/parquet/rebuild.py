@@ -38,7 +38,8 @@ def rebuild(hot: Source | None, ids: BitMap, parts: Sequence[Source], out: Path)
     form = _target(hot, origins, rows, appended=hot_rows > len(ids)) if hot else _without_hot(origins)
 
     sources = [hot, *parts] if hot else list(parts)
-    form, labels = categories.reunite(form, sources, [origin.orders for origin in origins])
+    recorded = [one for origin in origins for one in (origin.orders, categories.carried_orders(origin.form))]
+    form, labels = categories.reunite(form, sources, recorded)
     coded = frozenset(_repetitive(sources, form) | set(labels))
 
     untouched = {}

@@ -39,6 +39,7 @@ def split(source: Source, cut: Cut, out: Outputs) -> Layout:
     hot_counts = counts | _censuses(source, blanked, cut.ids, cut.rows | cut.cells)
     orders = {name: counted.order(ordered[name]) for name, counted in counts.items()}
     origin = Origin(before, group_starts(source, cut.ids), orders)
+    after = categories.prune_carried(after, after.names, hot_counts)
     coded = source.repetitive() | set(counts)
     untouched = set(reuse.untouched_groups(source, cut.ids, cut.rows | cut.cells, after).values())
 
@@ -50,7 +51,8 @@ def split(source: Source, cut: Cut, out: Outputs) -> Layout:
             rows = shop.sink(out.rows, part_form(origin, "rows", before.names), len(cut.rows), kept)
         if cut.columns:
             kept = {name: counted.for_taken() for name, counted in cell_counts.items()}
-            cells = shop.sink(out.cells, part_form(origin, "cells", cut.columns), len(cut.cells), kept)
+            form = part_form(origin.pruned(cut.columns, {}), "cells", cut.columns)
+            cells = shop.sink(out.cells, form, len(cut.cells), kept)
         start = 0
         for number, size in enumerate(source.group_rows):
             if number in untouched:
@@ -72,8 +74,9 @@ def scrub(part: Source, rows: BitMap, out: Path) -> None:
     kind, origin = read_origin(part)
     ids = part_ids(part)
     counts = _censuses(part, origin.orders.keys() & part.schema.columns.keys(), ids, rows)
-    orders = origin.orders | {n: categories.forget(origin.orders[n], c.leaving) for n, c in counts.items()}
-    form = part_form(replace(origin, orders=orders), kind, part.schema.columns)
+    # A part without rows brings back no labels, and so needs no order.
+    origin = origin.pruned(part.schema.columns if ids - rows else (), counts)
+    form = part_form(origin, kind, part.schema.columns)
     with workshop() as shop:
         sink = shop.sink(out, form, len(ids - rows), {n: c.for_others() for n, c in counts.items()})
         for table in part.stored(part.repetitive() | set(counts)):
