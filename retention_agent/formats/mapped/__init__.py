@@ -1,0 +1,1 @@
+"""Reading and restoring parts that were cut from an earlier version of the hot file."""

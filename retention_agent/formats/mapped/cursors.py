@@ -1,0 +1,146 @@
+"""Stepping through a hot file and many pieces together, in order of row id and in bounded memory."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from io import SEEK_END
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.allowance import allowance
+from retention_agent.errors import FileError
+from retention_agent.formats.base import BATCH_BYTES, ROW_ID
+from retention_agent.formats.idmap import IdMap, Ids
+from retention_agent.formats.mapped.reading import Batch, Read, remap, rows_in, split_ids
+from retention_agent.formats.rowset import window
+from retention_agent.formats.text.arrays import Mask, from_numpy
+from retention_agent.formats.text.merge import MISCOUNT
+
+_BYTES_AN_OPEN_PART = 8 * BATCH_BYTES
+_SPILLED_SHARE = 16
+"""One batch from each spilled stream, taken together, is at most this fraction of the memory."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The rows of a part under its own ids, and where they go."""
+
+    read: Read
+    ids: IdMap
+
+
+class _Cursor:
+    def __init__(self, batches: Iterator[Batch], spilled: bool) -> None:
+        self._batches, self._batch_rows = batches, 1
+        self.reading = not spilled
+        self.ids: Ids = np.empty(0, np.int64)
+        self._table: pa.Table = None
+        self.fill()
+
+    def fill(self) -> None:
+        """Read on when half a batch is left, which keeps the steps long however many streams there are."""
+        if 2 * len(self.ids) >= self._batch_rows:
+            return
+        if (batch := next(self._batches, None)) is None:
+            self.reading = False
+            return
+        ids, table = batch
+        self._batch_rows = len(ids)
+        if len(self.ids):
+            ids, table = np.concatenate([self.ids, ids]), pa.concat_tables([self._table, table])
+        self.ids, self._table = ids, table
+
+    def take(self, last: int) -> Batch:
+        count = int(np.searchsorted(self.ids, last, "right"))
+        batch = self.ids[:count], self._table.slice(0, count)
+        self.ids, self._table = self.ids[count:], self._table.slice(count)
+        return batch
+
+
+def numbered(tables: Iterable[pa.Table], ids: BitMap) -> Iterator[Batch]:
+    """The hot file's rows with their ids, of which there must be just enough."""
+    seen = 0
+    for table in filter(len, tables):
+        if seen + len(table) > len(ids):
+            raise FileError(MISCOUNT)
+        yield window(ids, seen, len(table)), table
+        seen += len(table)
+    if seen < len(ids):
+        raise FileError(MISCOUNT)
+
+
+def steps(hot: Iterator[Batch], streams: Sequence[Stream], folder: Path) -> Iterator[dict[int, Batch]]:
+    """For one range of ids after another, each stream's rows by its index, and the hot file's under -1.
+
+    A stream is opened when its first id is reached. If too many are open by then, or it needs sorting,
+    it is copied to a temporary file in `folder`, and read from there in small batches.
+    """
+    memory = allowance().memory
+    waiting = deque(sorted((s.ids.target.min(), n) for n, s in enumerate(streams) if s.ids.target))
+    cursors = {-1: _Cursor(hot, spilled=False)}
+    with TemporaryFile(dir=folder) as spill:
+        while True:
+            cursors = {number: cursor for number, cursor in cursors.items() if len(cursor.ids)}
+            last = min((int(cursor.ids[-1]) for cursor in cursors.values()), default=None)
+            while waiting and (last is None or waiting[0][0] <= last):
+                stream = streams[number := waiting.popleft()[1]]
+                batches = remap(stream.read, stream.ids)
+                crowded = sum(c.reading for c in cursors.values()) > memory // _BYTES_AN_OPEN_PART
+                if spilled := crowded or bool(stream.ids.order):
+                    size = min(BATCH_BYTES, memory // _SPILLED_SHARE // len(streams))
+                    batches = _spilled(batches, spill, size)
+                if len((cursor := _Cursor(batches, spilled)).ids):
+                    cursors[number] = cursor
+                    last = int(cursor.ids[-1] if last is None else min(last, cursor.ids[-1]))
+            if last is None:
+                return
+            yield {n: cursors[n].take(last) for n in sorted(cursors) if cursors[n].ids[0] <= last}
+            for cursor in cursors.values():
+                cursor.fill()
+
+
+def _spilled(batches: Iterator[Batch], file: IO[bytes], size: int) -> Iterator[Batch]:
+    """The same rows in batches of about `size` bytes, all written to `file` before the first is given."""
+    places = []
+    for ids, table in batches:
+        table = table.append_column(ROW_ID, from_numpy(ids))
+        for batch in table.to_batches(rows_in(table, size)):
+            places.append(file.seek(0, SEEK_END))
+            with pa.ipc.new_stream(file, batch.schema) as writer:
+                writer.write_batch(batch)
+    for place in places:
+        file.seek(place)
+        batch = pa.ipc.open_stream(file).read_next_batch()
+        if len(batch):
+            yield split_ids(batch)
+
+
+def ascending(ids: Sequence[Ids]) -> tuple[Ids, Ids]:
+    """The ids of several streams of rows in order, and where each is in their concatenation."""
+    joined = np.concatenate([np.empty(0, np.int64), *ids])
+    order = np.argsort(joined, kind="stable")
+    joined = joined[order]
+    if (joined[1:] == joined[:-1]).any():
+        raise FileError("a row is both in the file and in a part, or in two parts; run `verify`")
+    return joined, order
+
+
+def locate(ids: Ids, wanted: Ids) -> tuple[Mask, Ids]:
+    """Which of `wanted` are among the ascending, non-empty `ids`, and the positions of those."""
+    places = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
+    found = ids[places] == wanted
+    return found, places[found]
+
+
+def orphans(rows: Sequence[Ids], cells: Sequence[Ids]) -> Iterator[Mask]:
+    """For each stream of cells, which of its ids neither the rows nor an earlier stream have."""
+    seen = np.concatenate([np.empty(0, np.int64), *rows])
+    for ids in cells:
+        new = ~np.isin(ids, seen)
+        seen = np.concatenate([seen, ids[new]])
+        yield new

@@ -1,0 +1,102 @@
+"""Reading a part under the row ids of the file that continues it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from retention_agent.allowance import allowance
+from retention_agent.formats.base import BATCH_BYTES, ROW_ID, MappedPiece
+from retention_agent.formats.idmap import IdMap, Ids
+from retention_agent.formats.registry import get_format
+from retention_agent.formats.text.arrays import from_numpy, to_numpy
+
+Batch = tuple[Ids, pa.Table]
+"""Ascending row ids, and the rows that have them."""
+Read = Callable[[], Iterator[Batch]]
+
+_WINDOWS_IN_MEMORY = 8
+"""Sorting a window copies it more than once, and the caller needs room too."""
+
+
+def read_mapped(piece: MappedPiece) -> Iterator[pa.RecordBatch]:
+    """The mapped rows of a part in ascending order of target id: `ROW_ID`, typed values, constants."""
+
+    def read() -> Iterator[Batch]:
+        return map(split_ids, get_format(piece.format).read_part(piece.path))
+
+    for ids, table in remap(read, piece.ids):
+        yield from with_constants(table, piece).add_column(0, ROW_ID, from_numpy(ids)).to_batches()
+
+
+def split_ids(batch: pa.RecordBatch) -> Batch:
+    return to_numpy(batch[ROW_ID], np.int64), pa.Table.from_batches([batch]).drop_columns(ROW_ID)
+
+
+def constants_of(piece: MappedPiece, names: list[str]) -> dict[str, pa.Scalar]:
+    """The constants to add to a piece that has these columns. A column of its own takes precedence."""
+    own = {name.lower() for name in names}
+    constants = piece.constants if piece.kind == "rows" else {}
+    return {name: value for name, value in constants.items() if name.lower() not in own}
+
+
+def with_constants(table: pa.Table, piece: MappedPiece) -> pa.Table:
+    for name, value in constants_of(piece, table.column_names).items():
+        table = table.append_column(name, pa.repeat(value, len(table)))
+    return table
+
+
+def remap(read: Read, ids: IdMap) -> Iterator[Batch]:
+    """The rows of `read()` that `ids` maps, under their target ids and in that order.
+
+    A map that is not ascending takes one pass for each window of rows that fits in memory.
+    """
+    if not ids.order:
+        yield from _mapped(read(), ids)
+        return
+    ids = replace(ids)  # A map keeps its unpacked order, which must not outlive this read.
+    start, end = 0, ids.target.max() + 1
+    while start < end:
+        held, start = _window(_mapped(read(), ids), start, end)
+        if held:
+            targets = np.concatenate([targets for targets, _ in held])
+            table = pa.concat_tables(table for _, table in held).combine_chunks()
+            held.clear()
+            order, step = np.argsort(targets), rows_in(table, BATCH_BYTES)
+            for at in range(0, len(order), step):
+                yield targets[order[at : at + step]], table.take(from_numpy(order[at : at + step]))
+
+
+def rows_in(table: pa.Table, size: int) -> int:
+    """How many of a table's rows take about `size` bytes, and at least one."""
+    return max(1, size * len(table) // max(int(table.nbytes), 1))
+
+
+def _mapped(batches: Iterator[Batch], ids: IdMap) -> Iterator[Batch]:
+    for source, table in batches:
+        known, targets = ids.lookup(source)
+        if len(targets):
+            yield targets, table if len(targets) == len(source) else table.filter(from_numpy(known))
+
+
+def _window(batches: Iterator[Batch], start: int, end: int) -> tuple[list[Batch], int]:
+    """The rows with ids from `start` on that fit in memory, unsorted, and the id at which they end."""
+    held: list[Batch] = []
+    size, budget = 0, allowance().memory // _WINDOWS_IN_MEMORY
+    for batch in batches:
+        for ids, table in _between([batch], start, end):
+            held.append((ids, table))
+            size += ids.nbytes + table.nbytes
+        while size > budget and len(ids := np.concatenate([ids for ids, _ in held])) > 1:
+            keep = 3 * len(ids) // 4
+            end = int(np.partition(ids, keep)[keep])
+            held = list(_between(held, start, end))
+            size = sum(ids.nbytes + table.nbytes for ids, table in held)
+    return held, end
+
+
+def _between(batches: list[Batch], start: int, end: int) -> Iterator[Batch]:
+    for ids, table in batches:
+        if (inside := (ids >= start) & (ids < end)).any():
+            yield ids[inside], table.filter(from_numpy(inside))
