@@ -1,0 +1,115 @@
+"""Reading a Parquet file or part in its own Arrow types, with nothing narrowed."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types
+
+from retention_agent.errors import FileError
+from retention_agent.formats.base import BATCH_BYTES, ROW_ID, MappedPiece
+from retention_agent.formats.mapped.reading import Batch, split_ids
+from retention_agent.formats.parquet import range_index, typed
+from retention_agent.formats.parquet.form import PANDAS, Form
+from retention_agent.formats.parquet.part import read_origin
+from retention_agent.formats.parquet.source import Source, open_source
+from retention_agent.formats.parquet.spec import File, Physical
+
+_INT96 = np.dtype([("nanoseconds", "<i8"), ("day", "<i4")])
+_JULIAN_EPOCH, _DAYS_IN_NANOSECOND_RANGE = 2_440_588, 106_750
+_READ_BUFFER = 1 << 16
+_READ_AS_BYTES = ("Interval", "Geometry", "Geography")
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type without dictionary or view encoding, which not every Arrow function takes."""
+    if types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if types.is_binary_view(kind) else kind
+
+
+def plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [column.cast(plain_type(column.type)) for column in batch.columns]
+    return pa.RecordBatch.from_arrays(columns, batch.schema.names)
+
+
+def int96_unit(source: Source) -> str:
+    """The unit in which all of a file's INT96 timestamps can be read exactly."""
+    names = {leaf.path[0] for leaf in source.schema.leaves if leaf.physical == Physical.INT96}
+    distant, fine = set(), False
+    for table in source.stored(names=names) if names else ():
+        for name in names:
+            for leaf in _leaves(table[name].combine_chunks()):
+                if leaf.type == pa.binary(_INT96.itemsize) and len(leaf := leaf.drop_null()):
+                    times = np.frombuffer(leaf.buffers()[1], _INT96, leaf.offset + len(leaf))[leaf.offset :]
+                    fine |= bool((times["nanoseconds"] % 1000).any())
+                    if (abs(times["day"] - _JULIAN_EPOCH) > _DAYS_IN_NANOSECOND_RANGE).any():
+                        distant.add(name)
+    if distant and fine:
+        raise FileError(f"column {min(distant)!r} has times too distant to be held with its nanoseconds")
+    return "us" if distant else "ns"
+
+
+def _leaves(array: pa.Array) -> list[pa.Array]:
+    if not array.type.num_fields:
+        return [array]
+    children = array.flatten() if types.is_struct(array.type) else [array.flatten()]
+    return [leaf for child in children for leaf in _leaves(child)]
+
+
+def open_reader(source: Source, form: Form, unit: str) -> pq.ParquetReader:
+    """Arrow's reader for `source`, typed by `form`, with INT96 timestamps in `unit`."""
+    view = typed._open(source.file, form, source.encoded_groups, source.footer.get(File.CREATED_BY, b""))
+    reader = pq.ParquetReader()
+    reader.open(
+        source.file,
+        metadata=view.metadata,
+        buffer_size=_READ_BUFFER,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=unit,
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
+    )
+    return reader
+
+
+def read(source: Source, form: Form, unit: str, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """These columns of every row, in plain types."""
+    reader, leaves = open_reader(source, form, unit), source.schema.leaf_numbers(names)
+    for number in range(len(source.group_rows)):
+        for batch in source.batches(reader, number, number, leaves, BATCH_BYTES):
+            yield plain(batch.select(names))
+
+
+def part_names(part: Source, form: Form, wanted: Sequence[str], index: str | None = None) -> dict[str, str]:
+    """The name that each of a part's columns has in a file with the columns `wanted`.
+
+    The column that stands in for a RangeIndex becomes `index`, or takes the index's name. If it has
+    no name, it is left out unless the file has it too.
+    """
+    names = {name: name for name in form.names if name in part.schema.columns}
+    stand_in = range_index.index_column(form)
+    if stand_in in names and stand_in not in wanted:
+        label = range_index.as_range(form).document(PANDAS)["index_columns"][0]["name"]
+        name = index or (None if label is None else str(label))
+        if name is None or name.lower() in map(str.lower, form.names):
+            del names[stand_in]
+        else:
+            names[stand_in] = name
+    return names
+
+
+def read_part(piece: MappedPiece, names: dict[str, str]) -> Iterator[Batch]:
+    """The columns of a part that are keys of `names`, each under its value."""
+    with open_source(piece.path) as part:
+        form = read_origin(part)[1].form.with_columns(part.schema.columns, ROW_ID)
+        for leaf, stored in zip(
+            part.schema.leaves, open_reader(part, form, "us").metadata.schema, strict=True
+        ):
+            if str(stored.logical_type).startswith(_READ_AS_BYTES):
+                raise FileError(f"its archived column {leaf.path[0]!r} has a type that pyarrow can't convert")
+        for batch in read(part, form, int96_unit(part), [ROW_ID, *names]):
+            yield split_ids(batch.rename_columns([ROW_ID, *names.values()]))
