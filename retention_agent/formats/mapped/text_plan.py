@@ -1,0 +1,180 @@
+"""What a restored text file will look like: its columns, its header and its line end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+
+import pyarrow as pa
+
+from retention_agent.errors import FileError
+from retention_agent.formats.base import Column, Layout, MappedPiece
+from retention_agent.formats.mapped import fields, parquet_values
+from retention_agent.formats.mapped.columns import folded, with_returning
+from retention_agent.formats.mapped.reading import constants_of
+from retention_agent.formats.mapped.spelling import NUMBERS, decimal_mark
+from retention_agent.formats.parquet import typed
+from retention_agent.formats.parquet.part import read_origin
+from retention_agent.formats.parquet.source import open_source
+from retention_agent.formats.text.parts import About, about_part, chunks_of
+from retention_agent.formats.text.records import Reader, dialect_of, reading
+from retention_agent.formats.unify import require_distinct
+
+
+@dataclass(frozen=True)
+class Part:
+    piece: MappedPiece
+    layout: Layout
+    """Of the file that it was cut from."""
+    names: tuple[str, ...]
+    """The columns that may be taken from it."""
+    about: About | None = None
+    """Of a text part."""
+    renames: dict[str, str] | None = None
+    """Of a Parquet part: what each of its columns is called in `names`."""
+
+    @property
+    def constants(self) -> dict[str, pa.Scalar]:
+        return constants_of(self.piece, list(self.names))
+
+
+@dataclass(frozen=True)
+class Plan:
+    layout: Layout
+    hot_names: tuple[str, ...]
+    preamble: bytes
+    newline: bytes
+    parts: list[Part]
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """By folded name."""
+        return dict(zip(folded(self.layout.names), self.layout.columns, strict=True))
+
+
+def typed_column(name: str, kind: pa.DataType) -> Column:
+    """The column that values of this type make when they are spelled out. Only nested ones are `other`."""
+    found = typed._kind(parquet_values.plain_type(kind))
+    if found == "other" and not kind.num_fields:
+        found = "boolean" if isinstance(kind, pa.Bool8Type) else "text"
+    return Column(name, found, spelling={"number": "plain", "date": "ymd", "timestamp": "ymd"}.get(found))
+
+
+def same_syntax(one: Layout, other: Layout) -> bool:
+    return one.format == other.format and dialect_of(one).delimiter == dialect_of(other).delimiter
+
+
+def line_end(data: bytes) -> bytes | None:
+    return next((end for end in (b"\r\n", b"\n", b"\r") if data.endswith(end)), None)
+
+
+def part_line_end(part: Part) -> bytes | None:
+    """The line end of the file that a text part was cut from, if the part shows it."""
+    if part.about is None:
+        return None
+    firsts = (chunk.records[0].as_py() for chunk in chunks_of(part.piece.path) if len(chunk))
+    return line_end(part.about.preamble) or line_end(next(firsts, b""))
+
+
+def plan_text(hot: Path | None, layout: Layout, pieces: Sequence[MappedPiece]) -> Plan:
+    parts = [_describe(piece, layout, whole=hot is None) for piece in pieces]
+    if hot is None:
+        base = next((part for part in parts if same_syntax(part.layout, layout)), parts[0])
+        stored = dialect_of(layout)
+        dialect = replace(dialect_of(base.layout), compression=stored.compression, encoding=stored.encoding)
+        layout, newline = replace(base.layout, dialect=dialect), part_line_end(base)
+        preamble = about_part(base.piece.path).preamble
+    else:
+        with reading(hot, layout) as reader:
+            firsts = (block.records[0].as_py() for block in reader.blocks(1))
+            preamble, newline = reader.preamble, line_end(reader.preamble) or line_end(next(firsts, b""))
+        layout = _with_unnamed(layout, parts) if layout.format == "csv" else layout
+    newline = newline or next(filter(None, map(part_line_end, parts)), b"\n")
+    merged = _merged_layout(layout, parts)
+    return Plan(merged, layout.names, _preamble(preamble, layout, merged, parts), newline, parts)
+
+
+def _describe(piece: MappedPiece, hot: Layout, whole: bool) -> Part:
+    if piece.format != "parquet":
+        about = about_part(piece.path)
+        names = about.layout.names if whole or piece.kind == "rows" else about.columns
+        require_distinct(names)
+        return Part(piece, about.layout, names, about)
+    with open_source(piece.path) as part:
+        form = read_origin(part)[1].form
+        renames = parquet_values.part_names(part, form, hot.names)
+        schema = typed._open(part.file, form, []).schema_arrow
+    require_distinct(renames.values())
+    shown = {*typed.visible(form), *renames}
+    columns = tuple(typed_column(renames.get(f.name, f.name), f.type) for f in schema if f.name in shown)
+    return Part(piece, Layout("parquet", columns), tuple(renames.values()), renames=renames)
+
+
+def _with_unnamed(layout: Layout, parts: Sequence[Part]) -> Layout:
+    """The hot file's layout, with its unnamed columns called what the parts call them.
+
+    A survey numbers those by position, which a drop changes, and omits them at the end if they are empty.
+    """
+    dialect, known = dialect_of(layout), {name for part in parts for name in part.layout.names}
+    width = max(dialect.width, len(layout.columns))
+    columns = [*layout.columns, *(Column(f"column{n}", "empty") for n in range(len(layout.columns), width))]
+    if not dialect.header and parts and all(c.name == f"column{n}" for n, c in enumerate(columns)):
+        newest = parts[0].layout.names
+        cuts = [part.about for part in parts if part.about and part.about.drop]
+        names = [name for name in newest if not any(name in cut.columns for cut in cuts)]
+        if len(names) > width > 0:
+            raise FileError("it has no header and fewer columns than its parts, so they can't be matched")
+        spare = (name for n in range(len(names), len(known) + width) if (name := f"column{n}") not in known)
+        columns = [
+            replace(c, name=names[n] if n < len(names) else next(spare)) for n, c in enumerate(columns)
+        ]
+    while len(columns) > len(layout.columns) and columns[-1].name not in known:
+        columns.pop()
+    return replace(layout, columns=tuple(columns))
+
+
+def _merged_layout(hot: Layout, parts: Sequence[Part]) -> Layout:
+    """The hot file's columns and those that return, each with the spelling that its values must have."""
+    names, columns = list(hot.names), dict(zip(folded(hot.names), hot.columns, strict=True))
+    marks = {decimal_mark(column) for column in hot.columns}
+    usual = "comma" if "comma" in marks else "plain" if "point" in marks or hot.format == "jsonl" else None
+    for part in parts:
+        added = [typed_column(name, value.type) for name, value in part.constants.items()]
+        taken = {*part.names, *part.constants}
+        names = with_returning(names, [*part.layout.names, *(column.name for column in added)], taken)
+        for old in (column for column in (*part.layout.columns, *added) if column.name in taken):
+            new = columns.setdefault(old.name.lower(), Column(old.name, "empty"))
+            if new.kind == "empty" or (new.kind in NUMBERS and not new.spelling and decimal_mark(old)):
+                own = same_syntax(part.layout, hot) or old.kind not in NUMBERS or not usual
+                spelling = old.spelling if own else usual
+                columns[old.name.lower()] = Column(new.name, old.kind, spelling=spelling)
+    dialect = dialect_of(hot)
+    width = max(dialect.width - len(hot.columns), 0) + len(names)
+    return Layout(hot.format, tuple(columns[key] for key in folded(names)), replace(dialect, width=width))
+
+
+def _header(preamble: bytes, layout: Layout) -> tuple[str, list[str], str]:
+    """What precedes the header's fields, the fields, and what follows."""
+    header = Reader(BytesIO(preamble).read, layout).header
+    if not header:
+        return fields.decode(preamble), [], ""
+    above, names, end = fields.split(fields.decode(preamble[-header.size :]), dialect_of(layout).delimiter)
+    return fields.decode(preamble[: -header.size]) + above, names, end
+
+
+def _preamble(preamble: bytes, hot: Layout, merged: Layout, parts: Sequence[Part]) -> bytes:
+    """The hot file's preamble with the returning columns in its header, quoted as they used to be."""
+    if not dialect_of(hot).header or merged.names == hot.names:
+        return preamble
+    delimiter = dialect_of(hot).delimiter
+    written: dict[str, str] = {}
+    for part in reversed(parts):
+        if part.about and same_syntax(part.layout, hot) and not set(part.names) <= set(hot.names):
+            written |= dict(
+                zip(part.layout.names, _header(part.about.preamble, part.layout)[1], strict=False)
+            )
+    above, names, end = _header(preamble, hot)
+    written |= dict(zip(hot.names, names, strict=False))
+    row = [written.get(name, fields.quote(name, delimiter)) for name in merged.names]
+    return fields.encode(above + delimiter.join([*row, *names[len(hot.names) :]]) + end)

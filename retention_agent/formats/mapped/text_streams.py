@@ -1,0 +1,136 @@
+"""A part's rows as records in the hot file's syntax: as they were written if possible, else converted."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyroaring import BitMap
+
+from retention_agent.formats.base import Column, Cut
+from retention_agent.formats.idmap import Ids
+from retention_agent.formats.mapped import fields, parquet_values
+from retention_agent.formats.mapped.columns import folded
+from retention_agent.formats.mapped.reading import Batch
+from retention_agent.formats.mapped.spelling import MOMENTS, as_fields, conflicts, spell
+from retention_agent.formats.mapped.text_plan import Part, Plan, part_line_end, same_syntax, typed_column
+from retention_agent.formats.mapped.text_values import SYNTAX, block_of, mapped_chunks, read_columns
+from retention_agent.formats.rowset import member
+from retention_agent.formats.text.arrays import from_bytes, from_numpy
+from retention_agent.formats.text.parts import RECORD, About
+from retention_agent.formats.text.records import dialect_of
+from retention_agent.formats.text.rewrite import _edited
+
+CUT = "cut"
+"""Beside a cells part's own record: that record as the cut left it in the hot file."""
+
+_OUTER_LINE_ENDS = r"\A(?:\r\n?|\n)|(?:\r\n?|\n)\z"
+_CELLS_CONVERTED_AT_ONCE = 100_000
+
+
+@dataclass(frozen=True)
+class Records:
+    """The records of one part."""
+
+    part: Part
+    plan: Plan
+    raw: bool
+    """Whether they are the part's own."""
+
+    @classmethod
+    def of(cls, part: Part, plan: Plan) -> "Records":
+        return cls(part, plan, _fits(part, plan))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The folded names of their fields."""
+        if self.raw:
+            return folded(self.part.layout.names)
+        return folded(self.plan.layout.names if self.part.piece.kind == "rows" else self.part.names)
+
+    def read(self) -> Iterator[Batch]:
+        return self._raw(self.part.about) if self.raw and self.part.about else self._converted()
+
+    def _raw(self, about: About) -> Iterator[Batch]:
+        layout, adapt = about.layout, part_line_end(self.part) not in (None, self.plan.newline)
+        cut = Cut(BitMap(), BitMap(), about.columns, drop=about.drop)
+        for chunk in mapped_chunks(self.part.piece):
+            records = chunk.records
+            if adapt:
+                records = pc.replace_substring_regex(records, _OUTER_LINE_ENDS, self.plan.newline)
+            columns = {RECORD: records}
+            if self.part.piece.kind == "cells":
+                block, every = block_of(records, layout), np.ones(len(chunk), bool)
+                columns[CUT] = _edited(SYNTAX[layout.format], block, layout, cut, every)
+            yield chunk.ids, pa.table(columns)
+
+    def _converted(self) -> Iterator[Batch]:
+        layout, names, step = self.plan.layout, self.names, _CELLS_CONVERTED_AT_ONCE // len(self.names) + 1
+        for ids, texts in self._texts():
+            for name, value in self.part.constants.items():
+                texts.append((typed_column(name, value.type), spell(pa.repeat(value, len(ids)), name)))
+            for at in range(0, len(ids), step):
+                columns = {}
+                for old, text in texts:
+                    key = old.name.lower()
+                    columns[key] = as_fields(text[at : at + step], old, self.plan.columns[key], layout)
+                rows = self._joined(columns, names, len(ids[at : at + step]))
+                records = from_bytes([fields.encode(row) + self.plan.newline for row in rows])
+                yield ids[at : at + step], pa.table({RECORD: records})
+
+    def _texts(self) -> Iterator[tuple[Ids, list[tuple[Column, pa.Array]]]]:
+        """Batches of ids, with each column's text and how that is spelled."""
+        part, layout = self.part, self.part.layout
+        if layout.format == self.plan.layout.format == "jsonl":
+            layout = replace(layout, columns=tuple(map(self._verbatim, layout.columns)))
+        known = {column.name: column for column in layout.columns}
+        olds = [known[name] for name in part.names]
+        if part.renames is None:
+            for ids, columns in read_columns(part.piece, layout, part.names):
+                yield ids, [self._text(old, *pair) for old, pair in zip(olds, columns, strict=True)]
+            return
+        for ids, table in parquet_values.read_part(part.piece, part.renames):
+            if (mapped := member(ids, part.piece.ids.source)).any():
+                table = table.filter(from_numpy(mapped))
+                yield ids[mapped], [(c, spell(table[c.name].combine_chunks(), c.name)) for c in olds]
+
+    def _verbatim(self, old: Column) -> Column:
+        """A JSON column as one whose values are copied as they were written, unless they need respelling."""
+        return (
+            old if conflicts(old, self.plan.columns.get(old.name.lower(), old)) else Column(old.name, "other")
+        )
+
+    def _text(self, old: Column, values: pa.Array, text: pa.Array) -> tuple[Column, pa.Array]:
+        if old.kind in MOMENTS and conflicts(old, self.plan.columns[old.name.lower()]):
+            return old, spell(values, old.name)
+        return old, values if old.kind == "other" and self.plan.layout.format == "csv" else text
+
+    def _joined(self, columns: dict[str, Sequence[str | None]], names: Sequence[str], rows: int) -> list[str]:
+        layout = self.plan.layout
+        if layout.format == "csv":
+            dialect, absent = dialect_of(layout), [None] * rows
+            table = [columns.get(name, absent) for name in names]
+            table += [absent] * (dialect.width - len(layout.columns))
+            return [
+                fields.join([f or "" for f in row], dialect.delimiter) for row in zip(*table, strict=True)
+            ]
+        members = []
+        for name in filter(columns.__contains__, names):
+            key = json.dumps(self.plan.columns[name].name, ensure_ascii=False)
+            members.append([f"{key}:{value or 'null'}" for value in columns[name]])
+        return ["{" + ",".join(row) + "}" for row in zip(*members, strict=True)]
+
+
+def _fits(part: Part, plan: Plan) -> bool:
+    """Whether the part's fields, as they were written, mean the same in the hot file."""
+    if not same_syntax(part.layout, plan.layout) or part.constants:
+        return False
+    taken = set(part.names)
+    pairs = [(old, plan.columns[old.name.lower()]) for old in part.layout.columns if old.name in taken]
+    if plan.layout.format == "jsonl" and any(old.name != new.name for old, new in pairs):
+        return False
+    extra, room = (dialect_of(one).width - len(one.columns) for one in (part.layout, plan.layout))
+    too_wide = extra > room and part.about is not None and part.about.preamble != plan.preamble
+    return not too_wide and not any(conflicts(old, new) for old, new in pairs)
