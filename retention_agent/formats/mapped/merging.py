@@ -1,0 +1,35 @@
+"""Putting parts back into a file that its owner has edited, re-saved or compacted."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.errors import FileError
+from retention_agent.formats.base import Layout, MappedPiece
+from retention_agent.formats.mapped.parquet_merge import merge_parquet
+from retention_agent.formats.mapped.text_merge import merge_text
+from retention_agent.formats.unify import require_distinct
+
+
+def merge_mapped(
+    hot: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[MappedPiece], out: Path
+) -> None:
+    """Write the hot file, whose rows have `ids`, to `out` with the pieces (newest first) put back.
+
+    Rows come in order of id, and columns match by name. Cells are filled only where they are now empty.
+    Without a hot file, each id that only cells pieces have gets a row too. The result is read back.
+    Raises `FileError` if an id has two rows or a value can't be kept; `out` is then to be discarded.
+    """
+    require_distinct(layout.names)
+    if hot is None and not pieces:
+        raise FileError("it is gone, and has no parts to restore")
+    try:
+        if layout.format == "parquet":
+            merge_parquet(hot, ids, pieces, out)
+        else:
+            merge_text(hot, layout, ids, pieces, out)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        # Arrow's own words may quote a value.
+        raise FileError(f"pyarrow can't merge columns of its types ({type(error).__name__})") from error
