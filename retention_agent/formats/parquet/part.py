@@ -6,7 +6,7 @@ import base64
 import json
 import zlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any
 
@@ -21,10 +21,12 @@ from retention_agent.formats.parquet.schema import parse, reshape
 from retention_agent.formats.parquet.settings import LeafSettings, Settings
 from retention_agent.formats.parquet.source import Source
 from retention_agent.formats.parquet.spec import File, Physical
+from retention_agent.formats.versions import NEWER, require_known, require_version
 
 KEY = b"retention_agent.part"
 VERSION = 1
 
+_KEYS = ("version", "kind", "footer", "settings", "group_starts", "category_orders")
 _ID_FIELD = pa.field(ROW_ID, pa.int64(), nullable=False)
 _IN_PLACE_OF_PLAIN = {
     Physical.INT64: "DELTA_BINARY_PACKED",
@@ -74,10 +76,13 @@ def read_origin(part: Source) -> tuple[str, Origin]:
     about = part.outline.document(KEY)
     if "version" not in about:
         raise FileError("it is not an archive part of a Parquet file")
-    if about["version"] != VERSION:
-        raise FileError(f"its part has format version {about['version']}; upgrade retention-agent")
+    require_version(about["version"], VERSION)
+    require_known(about, _KEYS)
     outline = thrift.decode(_unpack(about["footer"]))[0]
     found = json.loads(_unpack(about["settings"]))
+    require_known(found, (field.name for field in fields(Settings)))
+    if any(len(values) > len(LeafSettings._fields) for _, values in found["leaves"]):
+        raise FileError(NEWER)
     found["leaves"] = {tuple(path): LeafSettings(*values) for path, values in found["leaves"]}
     found["sorting"] = tuple((tuple(path), *how) for path, *how in found["sorting"])
     metadata = footer.decode_metadata(outline.get(File.METADATA))

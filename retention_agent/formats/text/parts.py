@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 from retention_agent.errors import FileError
 from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout
 from retention_agent.formats.text.arrays import Ints, Mask, from_numpy, to_numpy
+from retention_agent.formats.versions import require_known, require_version
 from retention_agent.overlap import behind
 
 VERSION = 1
@@ -118,12 +120,19 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         raise FileError(DAMAGED) from None
 
 
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in fields(kind)]
+
+
 def about_part(path: Path) -> About:
     with _opened(path) as file:
         found = json.loads(file.metadata.metadata[_KEY.encode()])
-        if found["version"] != VERSION:
-            raise FileError("an archive part was written by a newer retention-agent: upgrade to read it")
+        require_version(found.pop("version"), VERSION)
+        require_known(found, _field_names(About))
         stored = found["layout"]
+        require_known(stored, _LAYOUT_KEYS)
+        require_known(stored["dialect"], _field_names(Dialect))
+        require_known(chain.from_iterable(stored["columns"]), _field_names(Column))
         columns = tuple(Column(**column) for column in stored["columns"])
         return About(
             Layout(stored["format"], columns, Dialect(**stored["dialect"])),
