@@ -24,7 +24,15 @@ if TYPE_CHECKING:
     from retention_agent.insight.query import QueryResult
     from retention_agent.insight.starter import Starter
     from retention_agent.insight.stories import Explanation
-    from retention_agent.ledger.results import IndexResult, RestoreResult, RunResult, VerifyResult
+    from retention_agent.ledger.results import (
+        DismissResult,
+        EraseResult,
+        IndexResult,
+        RepairResult,
+        RestoreResult,
+        RunResult,
+        VerifyResult,
+    )
     from retention_agent.report.history import Report
     from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
 
@@ -50,7 +58,7 @@ def plan(policy: PolicyLike, *, state: Folder = None, progress: Progress = silen
     from retention_agent.planner.planning import make_plan
 
     with open_workspace(policy, state, progress) as workspace:
-        made = make_plan(workspace, workspace.read_ledger())
+        made, _ = make_plan(workspace, workspace.read_ledger())
         workspace.folder.save_plan(made)
         return made
 
@@ -80,7 +88,7 @@ def run(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent
     from retention_agent.planner.planning import make_plan
 
     with open_workspace(policy, state, progress) as workspace, locked(workspace) as ledger:
-        return _noted(workspace, apply_plan(workspace, ledger, make_plan(workspace, ledger)))
+        return _noted(workspace, apply_plan(workspace, ledger, *make_plan(workspace, ledger)))
 
 
 def _noted(workspace: Workspace, result: RunResult) -> RunResult:
@@ -93,7 +101,7 @@ def recover(policy: PolicyLike, *, state: Folder = None, progress: Progress = si
     """Finish or undo an interrupted run, as every command that changes data does first."""
     from retention_agent.engine.transaction import locked
 
-    with open_workspace(policy, state, progress) as workspace, locked(workspace):
+    with open_workspace(policy, state, progress) as workspace, locked(workspace, "bear"):
         pass
 
 
@@ -102,6 +110,7 @@ def restore(
     *,
     run: str | None = None,
     file: str | Sequence[str] = (),
+    where: str | None = None,
     to: Folder = None,
     hold: timedelta | str | None = None,
     dry_run: bool = False,
@@ -113,7 +122,8 @@ def restore(
     `hold` is a duration or `forever`, 30 days by default.
     """
     from retention_agent.engine.export import restore_to
-    from retention_agent.engine.restore import Request, restore_in_place
+    from retention_agent.engine.restore import restore_in_place
+    from retention_agent.engine.selection import Request
     from retention_agent.engine.transaction import locked
 
     if hold == "forever":
@@ -121,16 +131,63 @@ def restore(
     else:
         until = datetime.now(UTC) + (DEFAULT_HOLD if hold is None else parse_duration(hold))
     request = Request(
-        run, (file,) if isinstance(file, str) else tuple(file), until, hold is not None, dry_run
+        run, (file,) if isinstance(file, str) else tuple(file), until, hold is not None, dry_run, where
     )
     with open_workspace(policy, state, progress) as workspace:
         workspace.require_ledger_place()
         if to is not None:
-            return restore_to(workspace, workspace.read_ledger(), request, Path(to))
+            return restore_to(workspace, workspace.read_ledger(any_source=True), request, Path(to))
         if dry_run:
             return restore_in_place(workspace, workspace.read_ledger(), request)
-        with locked(workspace) as ledger:
+        with locked(workspace, "bear") as ledger:
             return restore_in_place(workspace, ledger, request)
+
+
+def erase(
+    policy: PolicyLike,
+    where: str,
+    *,
+    dry_run: bool = False,
+    state: Folder = None,
+    progress: Progress = silent,
+) -> EraseResult:
+    """Remove the rows that meet a SQL condition for good, wherever they are. Always look at `remaining`."""
+    from retention_agent.engine.erase import erase as remove
+    from retention_agent.engine.transaction import locked
+
+    with open_workspace(policy, state, progress) as workspace:
+        if dry_run:
+            return remove(workspace, workspace.read_ledger(), where, dry_run)
+        with locked(workspace) as ledger:
+            return remove(workspace, ledger, where, dry_run)
+
+
+def repair(
+    policy: PolicyLike, *, dry_run: bool = False, state: Folder = None, progress: Progress = silent
+) -> RepairResult:
+    """Mend the ledger after damage, and say what is lost."""
+    from retention_agent.engine.repair import repair as mend
+    from retention_agent.engine.transaction import locked
+
+    with open_workspace(policy, state, progress) as workspace:
+        workspace.require_ledger_place()
+        if dry_run:
+            return mend(workspace, workspace.read_ledger(repairing=True), dry_run)
+        with locked(workspace, "repair") as ledger:
+            return mend(workspace, ledger, dry_run)
+
+
+def dismiss(
+    policy: PolicyLike, *, file: str | Sequence[str], state: Folder = None, progress: Progress = silent
+) -> DismissResult:
+    """Acknowledge that these detached files are gone."""
+    from retention_agent.engine.dismiss import dismiss as acknowledge
+    from retention_agent.engine.transaction import locked
+
+    with open_workspace(policy, state, progress) as workspace:
+        workspace.require_ledger_place()
+        with locked(workspace) as ledger:
+            return acknowledge(workspace, ledger, (file,) if isinstance(file, str) else file)
 
 
 def verify(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> VerifyResult:

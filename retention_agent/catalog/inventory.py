@@ -11,7 +11,7 @@ from retention_agent.catalog.matching import candidates, match
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.record import Record
 from retention_agent.catalog.workspace import Workspace
-from retention_agent.formats.base import Layout, Survey
+from retention_agent.formats.base import Layout, Survey, without_keys
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.state import State
@@ -96,6 +96,7 @@ def take_inventory(workspace: Workspace, state: State, wanted: Wanted = lambda p
     chosen = listing.filter(listing["selected"]) if state.files else listing.slice(0, 0)
     times = dict(zip(chosen["key"].to_pylist(), chosen["mtime_ns"].to_pylist(), strict=True))
     matches = match(candidates(state), records, times)
+    matches = {path: file for path, file in matches.items() if _adds_up(records[path], file)}
     holds = {file.path: file.hold_until for file in state.files.values()}
     partitions = partitions_of([*records, *(file.path for file in state.files.values())])
     flags = (listing[name].to_pylist() for name in ("selected", "tabular", "problem"))
@@ -128,6 +129,14 @@ def take_inventory(workspace: Workspace, state: State, wanted: Wanted = lambda p
     )
 
 
+def _adds_up(record: Record, file: Lineage) -> bool:
+    """A file has other rows than its lineage counts only if manifests have been lost."""
+    if record.survey is None or file.layout is None:
+        return True
+    surplus = record.survey.rows - len(file.ids)
+    return surplus == 0 or (surplus > 0 and record.content != file.content)
+
+
 def _current(entry: Entry, record: Record | None, matched: Lineage | None, state: State, s3: bool) -> Lineage:
     survey = record.survey if record else None
     content = record.content if record else None
@@ -137,7 +146,12 @@ def _current(entry: Entry, record: Record | None, matched: Lineage | None, state
     # A listing gives the time of the agent's own overwrite of an object, not its owner's.
     mtime_ns = matched.mtime_ns if s3 and content == matched.content else entry.mtime_ns
     appended = survey.rows - len(matched.ids) if survey else 0
-    if (entry.key, content, mtime_ns, appended) == (matched.path, matched.content, matched.mtime_ns, 0):
+    if not matched.dismissed and (entry.key, content, mtime_ns, appended) == (
+        matched.path,
+        matched.content,
+        matched.mtime_ns,
+        0,
+    ):
         return matched
     layout = stored(survey) or matched.layout
     return replace(
@@ -147,10 +161,11 @@ def _current(entry: Entry, record: Record | None, matched: Lineage | None, state
         mtime_ns=mtime_ns,
         rows=matched.rows + appended,
         layout=layout,
+        dismissed=False,
     )
 
 
 def stored(source: Survey | Layout | None) -> Layout | None:
     """The layout as the ledger keeps it. A Parquet file describes its own columns."""
     layout = source.layout if isinstance(source, Survey) else source
-    return Layout("parquet", ()) if layout and layout.format == "parquet" else layout
+    return Layout("parquet", ()) if layout and layout.format == "parquet" else layout and without_keys(layout)

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from retention_agent.ledger.codec import decode, encode
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.places import same_place
 from retention_agent.ledger.plan import Plan
-from retention_agent.ledger.results import RunResult
+from retention_agent.ledger.results import MOST_SKIPS_LISTED, Problem, RunResult
 from retention_agent.policy.model import Policy
 
 _PLANS_KEPT = 10
@@ -149,6 +150,25 @@ class StateFolder:
         self.remember(plan=plan.id)
         for old in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_PLANS_KEPT]:
             old.unlink(missing_ok=True)
+
+    def retire_plans(self) -> None:
+        """Keep only the results of the saved plans, which are stale. Their layouts may name deleted keys."""
+        for path in self.path.glob("plans/*.json"):
+            with suppress(OSError, ValueError):
+                plan, times = decode(Plan, path.read_bytes()), path.stat()
+                publish(path, encode(replace(plan, files=(), baseline=None)))
+                os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+    def forget_results(self) -> None:
+        for path in (*self.path.glob("plans/*.json"), self.path / "last-run.json"):
+            path.unlink(missing_ok=True)
+
+    def save_problems(self, problems: tuple[Problem, ...]) -> None:
+        """What `verify` found, which `status` could not find by itself."""
+        self.remember(problems=json.dumps([vars(problem) for problem in problems[:MOST_SKIPS_LISTED]]))
+
+    def known_problems(self) -> list[Problem]:
+        return [Problem(**fields) for fields in json.loads(self.recall("problems") or "[]")]
 
     def load_plan(self, plan_id: str | None = None) -> Plan:
         saved = {path.stem: path for path in self.path.glob("plans/*.json")}

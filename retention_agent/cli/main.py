@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from retention_agent.cli import adopt, insight, looks, runs, serve
+from retention_agent.cli import adopt, insight, looks, runs, serve, upkeep
 from retention_agent.cli.shell import state_option
 from retention_agent.tuning import keep_pandas_from_arrow, tune_process
 
@@ -44,6 +44,9 @@ for _command in (
     runs.run,
     runs.restore,
     runs.verify,
+    upkeep.erase,
+    upkeep.repair,
+    upkeep.dismiss,
     adopt.adopt,
     looks.status,
     looks.report,

@@ -67,6 +67,7 @@ def _check_hold(context: click.Context, parameter: click.Parameter, value: str |
 @policy_argument
 @click.option("--run", "run_id", metavar="ID", help="Undo only this run, and later ones that depend on it.")
 @click.option("--file", "files", metavar="GLOB", multiple=True, help="Only these files of the source.")
+@click.option("--where", metavar="SQL", help="Only the rows that meet this condition.")
 @click.option(
     "--to", type=PATH, metavar="DIR", help="Write the complete originals here, and change nothing else."
 )
@@ -83,6 +84,7 @@ def restore(
     policy: Path,
     run_id: str | None,
     files: tuple[str, ...],
+    where: str | None,
     to: Path | None,
     hold: str | None,
     dry_run: bool,
@@ -97,6 +99,7 @@ def restore(
         policy,
         run=run_id,
         file=files,
+        where=where,
         to=to,
         hold=hold,
         dry_run=dry_run,

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from retention_agent.catalog.database import Catalog
+from retention_agent.catalog.inventory import no_plain_files
 from retention_agent.catalog.record import Record
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.batches import swap_all
 from retention_agent.engine.moving import move_parts
+from retention_agent.engine.removal import removable, remove, undeleted_note
 from retention_agent.engine.reserve import next_reserve
 from retention_agent.engine.staging import Prepared, Stager
 from retention_agent.engine.transaction import Transaction, begin
+from retention_agent.engine.upkeep import record, renew_digests, trim_parts
 from retention_agent.errors import FileError, RefusedError
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.moves import due_moves, require_present
@@ -20,7 +23,9 @@ from retention_agent.ledger.plan import FilePlan, Plan, step_totals
 from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, Upkeep, listed
 from retention_agent.ledger.state import State
 from retention_agent.ledger.tiers import new_key
+from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
 from retention_agent.stores.base import Entry
+from retention_agent.stores.layout import COLD
 
 NO_GAIN = "left as it is: the rewrite would not be smaller. Only a rule in `forget` takes rows regardless"
 FIRST_COPY_CHANGED = "a file that holds the first copies of its repeats has changed since the plan was made"
@@ -45,26 +50,54 @@ class Tally:
     records: dict[Entry, Record | None] = field(default_factory=dict)
 
 
-def apply_plan(workspace: Workspace, state: State, plan: Plan) -> RunResult:
-    """The caller holds the lock, and `state` has no unfinished run."""
+def apply_plan(
+    workspace: Workspace, state: State, plan: Plan, found: Reconciliation | None = None
+) -> RunResult:
+    """The caller holds the lock, and `state` has no unfinished run. The plan was made from `found`."""
     if stale := _why_stale(workspace, state, plan):
         return plan.result.refused(stale)
-    if not (plan.files or plan.moves or plan.expiries or plan.baseline):
-        return plan.result
+    if plan.reconciliation:
+        found = found or reconcile(workspace, state, no_plain_files, patient=True)
+        if found.digest != plan.reconciliation:
+            return plan.result.refused(
+                f"owners have rewritten files since plan {plan.id} was made; run `plan` again"
+            )
+    untrimmed = (take.shared and part.storage_class not in COLD for _, take, part in state.archived())
+    work = any(
+        (
+            plan.files,
+            plan.moves,
+            plan.expiries,
+            plan.baseline,
+            plan.reconciliation,
+            plan.undigested,
+            *untrimmed,
+        )
+    )
+    if not work and remove(workspace.tiers, removable(state, (), ())) == state.undeleted:
+        return replace(plan.result, notes=plan.result.notes + undeleted_note(state))
     started = time.monotonic()
     if workspace.policy.tiers:
         first = workspace.tiers.stores[workspace.tiers.first]
         first.check(create=not any(part.tier == workspace.tiers.first for _, _, part in state.archived()))
     transaction = begin(workspace, state, plan.id, "apply")
+    if found and plan.reconciliation:
+        record(transaction, found)
+    trim_parts(transaction)
     _record_decision(transaction, plan)
     tally = _thin(transaction, plan)
+    renew_digests(transaction, dict.fromkeys((*plan.undigested, *(item.file.id for item in plan.files))))
     refused = plan.result.status == "refused" or tally.refusal
     upkeep = Upkeep() if refused else _keep_up(transaction, plan, tally.skips)
     transaction.tidy()
     if tally.records:
         Catalog(workspace).update(tally.records)
     result = _measured(workspace, state, plan, tally, upkeep)
-    result = replace(result, seconds=round(plan.result.seconds + time.monotonic() - started, 2))
+    result = replace(
+        result,
+        notes=result.notes + undeleted_note(state),
+        seconds=round(plan.result.seconds + time.monotonic() - started, 2),
+    )
     bound = result.impact.loss_bound if result.impact and tally.done else state.loss_bound
     transaction.end(result, hot_bytes=result.bytes.after, loss_bound=bound)
     return result
@@ -94,9 +127,7 @@ def _record_decision(transaction: Transaction, plan: Plan) -> None:
         transaction.write(
             "commit",
             changes=tuple(changes),
-            reserve=tiers.put(tiers.first, new_key(plan.id, "reserve", "parquet", "guard"), reserve)
-            if reserve
-            else None,
+            reserve=transaction.put_reserve(reserve) if reserve else None,
             baseline=tiers.put(ledger, new_key(plan.id, "baseline", "bin", "guard"), plan.baseline)
             if plan.baseline
             else None,
@@ -134,7 +165,7 @@ def _prepare(
             tally.skips.append(Skip(item.entry.key, FIRST_COPY_CHANGED, failed=True))
         else:
             tasks.append((item, transaction.state.with_takes(item.file)))
-    stager = Stager(workspace.job, plan.id, datetime.now(UTC), workspace.policy_digest)
+    stager = Stager(transaction.writer, datetime.now(UTC), workspace.policy_digest)
     unshrunk, limited = [], 0.0
     for (item, _), answer in workspace.pool.map("Rewriting", stager, tasks):
         if isinstance(answer, FileError):
@@ -177,7 +208,7 @@ def _measured(workspace: Workspace, state: State, plan: Plan, tally: Tally, upke
             reclaimed=sum(freed for path, freed in tally.freed.items() if not held.get(path)),
             archived=tally.archived,
             pending=sum(held.values()),
-            overhead=sum(part.content.size for part in (state.reserve, state.baseline) if part),
+            overhead=sum(part.content.size for _, part in state.auxiliary()),
         ),
         columns_forgotten=tuple(dict.fromkeys(name for item in tally.done for name in item.columns)),
         skipped=listed([*planned.skipped, *tally.skips]),

@@ -3,28 +3,35 @@
 import filecmp
 import os
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from retention_agent.catalog.inventory import Inventory, take_inventory
+from pyroaring import BitMap
+
+from retention_agent.catalog.archive import subset
+from retention_agent.catalog.inventory import Inventory
 from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.engine.rebuilding import Rebuild, write_rebuilt
-from retention_agent.engine.restore import Request, conclude, find_work, summary
+from retention_agent.engine.selection import Request, conclude, find_work, summary
 from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.journal import new_run_id
+from retention_agent.ledger.lineage import Take
 from retention_agent.ledger.results import RestoreResult, Skip
 from retention_agent.ledger.state import State
 from retention_agent.policy.checks import contains
 from retention_agent.policy.model import Place
 from retention_agent.pool import Pool
-from retention_agent.stores.base import StoreError, scan_schema
+from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
+from retention_agent.stores.base import ColdError, StoreError, scan_schema
 
 EARLIER = "_earlier"
 """Holds `LINEAGE/PATH` for a file whose name a later file has."""
 
 
-def _write(job: Job, folder: Path, task: tuple[Rebuild, str]) -> int:
+def _write(job: Job, folder: Path, task: tuple[Rebuild, str]) -> tuple[Rebuild, int]:
     rebuild, name = task
     target = folder / name
     if ".." in name.split("/") or name.startswith("/"):
@@ -32,48 +39,88 @@ def _write(job: Job, folder: Path, task: tuple[Rebuild, str]) -> int:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as work:
         draft = Path(work, "draft")
-        write_rebuilt(job, rebuild, draft)
+        rebuild, _ = write_rebuilt(job, rebuild, draft, elsewhere=True)
         if os.path.lexists(target):
             # An earlier try may have written it, while other files were still thawing.
             if not filecmp.cmp(draft, target, shallow=False):
                 raise FileError(f"{target} exists and is never overwritten")
-            return target.stat().st_size
+            return rebuild, target.stat().st_size
         # The source's permissions don't carry over to another folder, so the copy is private.
         draft.chmod(0o600)
         os.utime(draft, ns=(rebuild.file.mtime_ns,) * 2)
         with draft.open("rb") as stream:
             os.fsync(stream.fileno())
         draft.rename(target)
-    return target.stat().st_size
+    return rebuild, target.stat().st_size
 
 
-def _inventory(workspace: Workspace, state: State) -> Inventory:
+def _reconciled(workspace: Workspace, state: State) -> Reconciliation:
     """The archive can be read out even when the source is gone."""
     try:
         workspace.source.check()
     except StoreError:
-        return Inventory([], [], {}, empty=True, passed_over=scan_schema().empty_table())
-    return take_inventory(workspace, state)
+        return Reconciliation(
+            state, Inventory([], [], {}, empty=True, passed_over=scan_schema().empty_table())
+        )
+    return reconcile(workspace, state)
+
+
+def _archive_alone(rebuild: Rebuild) -> Iterator[Rebuild]:
+    """For each file that the parts were cut from: its archived rows, and the cells of its other rows."""
+    file = rebuild.file
+    by_origin: dict[tuple[str, str | None], list[Take]] = defaultdict(list)
+    for take in rebuild.takes:
+        by_origin[(take.origin.path, take.origin.format) if take.origin else (file.path, None)].append(take)
+    for (path, _), takes in by_origin.items():
+        rows = BitMap().union(*(take.rows for take in takes if take.kind != "cells"))
+        cells = [take for take in takes if take.kind == "cells"]
+        inside = (
+            [subset(file, t, rows) if t.kind == "cells" and t.origin else t for t in takes] if rows else []
+        )
+        for some in (inside, [subset(file, take, take.rows - rows - file.deleted) for take in cells]):
+            if some := [take for take in some if take.rows or take.kind == "file"]:
+                alone = replace(
+                    file, path=path, takes=tuple(some), absent=file.absent if rebuild.whole else BitMap()
+                )
+                yield Rebuild(alone, alone.takes, only=rebuild.only)
+
+
+class _Names:
+    """Gives each file a path under the folder. The first to ask for a path gets it."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def __call__(self, rebuild: Rebuild) -> tuple[Rebuild, str]:
+        file = rebuild.file
+        options = (
+            file.path,
+            *(f"{EARLIER}/{name}/{file.path}" for name in (file.id, *(t.id for t in file.takes))),
+        )
+        name = next((name for name in options if name not in self._taken), options[-1])
+        self._taken.add(name)
+        return rebuild, name
 
 
 def restore_to(workspace: Workspace, state: State, request: Request, folder: Path) -> RestoreResult:
     policy, folder = workspace.policy, Path(os.path.abspath(folder))
     if contains(policy.source, Place(path=str(folder))):
         raise UsageError(f"{folder} is inside the source; choose another folder, or restore in place")
-    inventory = _inventory(workspace, state)
-    work = find_work(workspace, state, inventory, request)
+    found = _reconciled(workspace, state)
+    work = find_work(workspace, found.state, found.inventory, request)
     plain = {
-        file.path for file in inventory.files if file.selected and not (file.problem and not file.record)
+        file.path
+        for file in found.inventory.files
+        if file.selected and not (file.problem and not file.record)
     }
     untouched = [] if request.run else [rebuild for rebuild in work.untouched if rebuild.file.path in plain]
-    partial_only = "is detached, so only its archived rows were written"
-    work.gaps += [Skip(rebuild.file.path, partial_only) for rebuild in work.detached]
-    tasks, names = [], set()
+    work.gaps += [
+        Skip(r.file.path, "is detached, so only its archived rows were written") for r in work.detached
+    ]
     newest_first = sorted(work.rebuilds, key=lambda r: (r.entry is not None, r.takes[-1].time), reverse=True)
-    for rebuild in (*untouched, *newest_first, *reversed(work.detached)):
-        path = rebuild.file.path
-        tasks.append((rebuild, f"{EARLIER}/{rebuild.file.id}/{path}" if path in names else path))
-        names.add(path)
+    rebuilds = [*untouched, *newest_first, *reversed(work.detached)]
+    named = _Names()
+    tasks = [named(one) for r in rebuilds for one in ([r] if r.entry or r.whole else _archive_alone(r))]
     result = RestoreResult(
         policy.name, new_run_id(), "planned" if request.dry_run else "restored", to=str(folder)
     )
@@ -83,11 +130,17 @@ def restore_to(workspace: Workspace, state: State, request: Request, folder: Pat
     # The folder is on this machine, so a cluster's workers can't write to it.
     pool = Pool(policy.limits.model_copy(update={"scheduler": None}), workspace.progress)
     try:
-        for (rebuild, name), size in pool.map("Restoring", partial(_write, workspace.job, folder), tasks):
-            if isinstance(size, FileError):
-                work.fail(rebuild.file.path, size)
-            else:
-                files.append(replace(summary(rebuild, size), path=name))
+        while tasks:
+            answers, tasks = pool.map("Restoring", partial(_write, workspace.job, folder), tasks), []
+            for (rebuild, name), answer in answers:
+                if not isinstance(answer, FileError):
+                    work.note_unread(answer[0])
+                    files.append(replace(summary(*answer), path=name))
+                    continue
+                work.fail(rebuild.file.path, answer)
+                if rebuild.entry and rebuild.converts and not isinstance(answer, ColdError):
+                    # Values that the rewritten file can't hold are written beside it.
+                    tasks += [(replace(rebuild, takes=()), name), *map(named, _archive_alone(rebuild))]
     finally:
         pool.close()
     return conclude(result, work, files)

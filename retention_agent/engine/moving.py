@@ -3,17 +3,19 @@
 import re
 import tarfile
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
 from retention_agent.catalog.workspace import Job
 from retention_agent.engine.batches import in_batches
-from retention_agent.engine.staging import work_folder
 from retention_agent.engine.transaction import Transaction
+from retention_agent.engine.writer import work_folder
 from retention_agent.errors import FileError
 from retention_agent.ledger.lineage import Part
-from retention_agent.ledger.moves import require_present
+from retention_agent.ledger.moves import due_moves, loose_parts, require_present
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.tiers import DamagedError, new_key
 from retention_agent.policy.model import Tier
@@ -133,6 +135,15 @@ def _stays(member: _Member, error: FileError) -> Skip:
     return Skip(member.path, f"its part was not moved: {error}", failed=True)
 
 
+def repack(transaction: Transaction, keys: Collection[str] | None = None) -> list[Skip]:
+    """Write anew the packs, or those of these keys, that have lost a part. Gives those that stay."""
+    state, skips = transaction.state, list[Skip]()
+    loose = {take for take, key in loose_parts(state).items() if keys is None or key in keys}
+    due = due_moves(transaction.workspace.policy, state, datetime.now(UTC)) if loose else {}
+    move_parts(transaction, {take: tier for take, tier in due.items() if take in loose}, skips)
+    return skips
+
+
 def move_parts(transaction: Transaction, moves: dict[str, int], skips: list[Skip]) -> list[int]:
     """Gives the size of each part that moved."""
     workspace, loads = transaction.workspace, _loads(transaction, moves)
@@ -141,6 +152,8 @@ def move_parts(transaction: Transaction, moves: dict[str, int], skips: list[Skip
     require_present(workspace.tiers, there)
     for path in goals - {part.tier for part in there}:
         workspace.tiers.stores[path].check(create=True)
+    if loads:
+        transaction.write("commit", copying=tuple(member.take for _, members in loads for member in members))
     answers = workspace.pool.map("Moving parts", partial(_move, workspace.job, transaction.run), loads)
     sizes = []
     for batch in in_batches(answers, lambda answer: sum(member.part.content.size for member in answer[0][1])):

@@ -69,13 +69,19 @@ def without_deleted(tiers: Tiers, state: State) -> bytes | None:
     """The reserve without what the unfinished run deleted, or None if it holds none of that."""
     if not state.deleted or state.reserve is None:
         return None
-    reserve, staying = load_reserve(tiers, state.reserve), {}
+    try:
+        reserve, staying = load_reserve(tiers, state.reserve), {}
+    except FileError:
+        return dump_reserve([load_reserve(tiers, None)])
+    # An erasure is of particular rows, and leaves the others as fair a sample as they were.
+    biased = not (state.unfinished and state.unfinished.operation == "erase")
     for lineage, table in by_lineage(reserve).items():
         rows = rowset.from_ids(table[ROW_ID].to_numpy())
         copied = rowset.from_ids(table[ROW_ID].filter(table[COPIED]).to_numpy())
-        for take in (take for take in state.files[lineage].takes if take.id in state.deleted and take.rows):
+        takes = state.files[lineage].takes if lineage in state.files else ()
+        for take in (take for take in takes if take.id in state.deleted and take.rows):
             # Their kept neighbours go too: a reserve of survivors would flatter later runs.
-            rows -= copied & BitMap(range(take.rows.max() + 1))
+            rows -= copied & BitMap(range(take.rows.max() + 1 if biased else 0))
             rows -= BitMap() if take.kind == "cells" else take.rows
         staying[lineage] = rows
     left = only(reserve, staying)

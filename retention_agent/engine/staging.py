@@ -1,9 +1,7 @@
 """Preparing one file's change: the new hot file and its parts, durable and checked. Nothing is swapped."""
 
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +12,7 @@ from pyroaring import BitMap
 from retention_agent.catalog.inventory import stored
 from retention_agent.catalog.record import Record, describe
 from retention_agent.catalog.workspace import Job
+from retention_agent.engine.writer import Writer, whole_key, work_folder
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Cut, Layout, Outputs, Survey
 from retention_agent.formats.registry import get_format
@@ -38,12 +37,6 @@ class Prepared:
     """The catalog's row for the new hot file."""
 
 
-@contextmanager
-def work_folder(job: Job) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir=job.scratch, prefix="retention-agent-") as name:
-        yield Path(name)
-
-
 def flushing(job: Job, size: int, *paths: Path) -> AbstractContextManager[None]:
     """For large files that are written where they will stay."""
     return writing_back([path for path in paths if size >= _LARGE and not path.is_relative_to(job.scratch)])
@@ -51,10 +44,17 @@ def flushing(job: Job, size: int, *paths: Path) -> AbstractContextManager[None]:
 
 @dataclass(frozen=True)
 class Stager:
-    job: Job
-    run: str
+    writer: Writer
     time: datetime
     policy_digest: str
+
+    @property
+    def job(self) -> Job:
+        return self.writer.job
+
+    @property
+    def run(self) -> str:
+        return self.writer.run
 
     def __call__(self, task: tuple[FilePlan, Lineage]) -> Prepared:
         item, file = task
@@ -97,26 +97,19 @@ class Stager:
             return work / short_digest(key)
         return self.job.tiers.stores[self.job.tiers.first].staging_path(key, self.run, work)
 
-    def _archive(self, key: str, draft: Path) -> Part | None:
-        return (
-            self.job.tiers.put(self.job.tiers.first, key, draft)
-            if self.job.policy.action == "archive"
-            else None
-        )
-
     def _whole(
         self, item: FilePlan, file: Lineage, entry: Entry, before: Content, path: Path, work: Path
     ) -> Prepared:
         take = self._take(file, "file", before, {item.whole or "": file.ids})
         if self.job.policy.action == "archive":
-            key = new_key(self.run, file.id, "file" + "".join(Path(file.path).suffixes)[-24:])
+            key = whole_key(self.run, file)
             draft = self._draft_of(key, work)
             shutil.copyfile(path, draft)
-            part = self._archive(key, draft)
-            if part is None or part.content != before:
+            part = self.job.tiers.put(self.job.tiers.first, key, draft)
+            if part.content != before:
                 raise ChangedError(CHANGED)
             take = replace(take, part=part, attributes=self.job.source.describe(file.path))
-        scrubbed = self._scrub(file, file.layout, file.ids, work) if file.layout else {}
+        scrubbed = self._scrub(file, file.ids)
         taken = (replace(take, freed=before.size),)
         change = Change(replace(file.bare(), content=None), taken, scrubbed=scrubbed, removes=entry)
         return Prepared(change, before)
@@ -134,8 +127,7 @@ class Stager:
         if item.columns:
             take = self._take(file, "cells", before, dict.fromkeys(item.columns.values(), item.cells))
             takes["cells"] = replace(take, columns=cut.columns, drop=cut.drop)
-        keys = {kind: new_key(self.run, file.id, f"{kind}.parquet") for kind in takes}
-        drafts = {kind: self._draft_of(key, work) for kind, key in keys.items()}
+        drafts = {kind: self._draft_of(new_key(self.run, file.id, kind), work) for kind in takes}
         hot = job.source.staging_path(file.path, self.run, job.scratch)
         try:
             outputs = Outputs(hot, drafts.get("rows", work / "rows"), drafts.get("cells", work / "cells"))
@@ -146,11 +138,12 @@ class Stager:
             if after.size >= before.size and not item.ordered:
                 hot.unlink()
                 return Prepared(Change(judged), before)
-            added = [
-                replace(take, part=self._archive(keys[kind], drafts[kind])) for kind, take in takes.items()
-            ]
+            thinned = replace(judged, content=after, layout=stored(layout), mtime_ns=entry.mtime_ns)
+            added = list(takes.values())
             added[0] = replace(added[0], freed=before.size - after.size)
-            scrubbed = self._scrub(file, layout, cut.rows, work)
+            change = self._stored(
+                replace(thinned, takes=file.takes, digests=file.digests), added, drafts, hot, layout
+            )
             record = self._record(item, hot, after, layout, len(cut.ids) - len(cut.rows))
             staged = job.source.stage(
                 file.path, hot, self.run, entry, remote=job.local_scratch is None, mark=job.mark(file.path)
@@ -158,20 +151,32 @@ class Stager:
         except BaseException:
             hot.unlink(missing_ok=True)
             raise
-        thinned = replace(judged, content=after, layout=stored(layout), mtime_ns=entry.mtime_ns)
-        return Prepared(Change(thinned, tuple(added), scrubbed=scrubbed, staged=staged), before, record)
+        return Prepared(replace(change, staged=staged), before, record)
 
-    def _scrub(self, file: Lineage, layout: Layout, deleted: BitMap, work: Path) -> dict[str, Part]:
+    def _stored(
+        self, file: Lineage, added: list[Take], drafts: dict[str, Path], hot: Path, layout: Layout
+    ) -> Change:
+        """The digests come first, since the parts' labels name them."""
+        deleted = BitMap().union(*(take.rows for take in added if take.kind == "rows"))
+        scrubbed, archiving = self._scrub(file, deleted), self.job.policy.action == "archive"
+        unwritten = Part("", "", added[0].before) if archiving else None
+        after = replace(file, takes=(*file.takes, *(replace(take, part=unwritten) for take in added)))
+        after = replace(after, digests=self.writer.digests(after, hot, layout))
+        if archiving:
+            added = [replace(take, part=self.writer.put(after, take, drafts[take.kind])) for take in added]
+        return Change(file.bare(), tuple(added), scrubbed=scrubbed, digests=after.digests)
+
+    def _scrub(self, file: Lineage, deleted: BitMap) -> dict[str, Part]:
         """Copies of the earlier cells parts without the rows that are being deleted."""
-        tiers, scrubbed = self.job.tiers, {}
+        scrubbed = {}
         for take in file.archived if self.job.policy.action == "delete" else ():
             if take.part and take.kind == "cells" and take.rows.intersect(deleted):
-                tiers.warm([take.part])
-                with tiers.fetch(take.part, work) as path:
-                    get_format(layout.format).scrub_part(path, deleted, work / take.id)
-                scrubbed[take.id] = tiers.put(
-                    tiers.first, new_key(self.run, file.id, "cells.parquet"), work / take.id
-                )
+                self.job.tiers.warm([take.part])
+                if take.shared:
+                    raise FileError(
+                        "another file's archive has cells of its rows too; the next run separates them"
+                    )
+                scrubbed[take.id] = self.writer.trimmed(file, take, deleted)
         return scrubbed
 
     def _record(self, item: FilePlan, hot: Path, content: Content, layout: Layout, rows: int) -> Record:

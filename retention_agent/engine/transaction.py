@@ -1,11 +1,11 @@
 """A run as a transaction on the ledger.
 
 The order of writes follows from two invariants. A file is swapped only after a durable `prepare`
-names its parts. A part is removed only after a durable `commit` has stopped naming it. So a kill
-at any instant leaves at worst a spare copy, which the next run to take the lock clears away.
+names its parts. A part is removed only on proof that its rows are elsewhere or were ordered deleted.
+So a kill at any instant leaves at worst a spare copy, which the next run to take the lock clears away.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,11 +14,18 @@ from typing import Any, Literal
 
 from retention_agent.catalog.database import Catalog
 from retention_agent.catalog.workspace import Workspace
+from retention_agent.engine import removal
+from retention_agent.engine.labels import WHOLE_FILES, labels_of
 from retention_agent.engine.recovery import swaps_that_happened
 from retention_agent.engine.reserve import without_deleted
+from retention_agent.engine.unlisted import Unlisted
+from retention_agent.engine.writer import Writer
 from retention_agent.errors import FileError, RetentionError
+from retention_agent.ledger.health import require_sound
 from retention_agent.ledger.journal import current_user
-from retention_agent.ledger.manifest import VERSION, Change, Manifest, Operation
+from retention_agent.ledger.lineage import Part
+from retention_agent.ledger.manifest import VERSION, Change, Manifest, Operation, seal
+from retention_agent.ledger.redaction import redact
 from retention_agent.ledger.results import RestoreResult, RunResult
 from retention_agent.ledger.state import State
 from retention_agent.ledger.tiers import new_key
@@ -31,15 +38,41 @@ class Transaction:
     def __init__(self, workspace: Workspace, state: State, run: str, operation: Operation) -> None:
         self.workspace, self.state, self.run, self.operation = workspace, state, run, operation
 
+    @property
+    def writer(self) -> Writer:
+        return Writer(self.workspace.job, self.run, self.state.seed)
+
     def write(self, phase: Literal["begin", "prepare", "commit", "end"], **facts: Any) -> None:
         number, now = self.state.number + 1, datetime.now(UTC)
         manifest = Manifest(VERSION, number, phase, self.run, self.operation, now, current_user(), **facts)
         self.workspace.journal.append(manifest)
         self.state.fold(manifest)
 
+    def commit(self, changes: Sequence[Change], **facts: Any) -> None:
+        """Record changes that need no swap."""
+        if changes or facts:
+            self.write("commit", changes=self._labelled(changes), **facts)
+
+    def _labelled(self, changes: Sequence[Change]) -> tuple[Change, ...]:
+        """Store the labels of the whole files that these changes add to the archive."""
+        new = [(c, t) for c in changes for t in c.added if t.kind == "file" and t.part and not t.label]
+        if not new:
+            return tuple(changes)
+        tiers, key = self.workspace.tiers, new_key(self.run, "labels", "json", WHOLE_FILES)
+        takes = [(self.state.after(change), take) for change, take in new]
+        tiers.put(
+            tiers.first, key, seal(labels_of(self.state.seed, self.workspace.policy.source.path, takes))
+        )
+        labelled = {take.id: replace(take, label=key) for _, take in new}
+        return tuple(replace(c, added=tuple(labelled.get(t.id, t) for t in c.added)) for c in changes)
+
+    def put_reserve(self, data: bytes) -> Part:
+        tiers = self.workspace.tiers
+        return tiers.put(tiers.first, new_key(self.run, "reserve", "parquet", "guard"), data)
+
     def swap(self, changes: Sequence[Change]) -> list[Entry | FileError | None]:
         """For each change: the file as it now is, None if it was removed, or why it was left alone."""
-        self.write("prepare", changes=tuple(changes))
+        self.write("prepare", changes=self._labelled(changes))
         with ThreadPoolExecutor(min(_SWAPS_AT_ONCE, len(changes))) as threads:
             swaps = [threads.submit(self._swap, change) for change in changes]
         failures = [error for swap in swaps if (error := swap.exception())]
@@ -65,23 +98,35 @@ class Transaction:
             return error
         return None
 
-    def tidy(self) -> None:
-        """Remove all that the run no longer needs. Doing this twice does no harm."""
+    def tidy(self, spare: Collection[str] | None = None) -> None:
+        """Remove all that the run no longer needs. Doing this twice does no harm.
+
+        Only a process that wrote all of the run's manifests may leave `spare` out. It knows that a part
+        of the run that none of them names was never swapped for, so its rows are where they were.
+        """
         workspace, state = self.workspace, self.state
-        if (reserve := without_deleted(workspace.tiers, state)) is not None:
-            key = new_key(self.run, "reserve", "parquet", "guard")
-            self.write("commit", reserve=workspace.tiers.put(workspace.tiers.first, key, reserve))
+        if state.deleted:
+            self._scrub_records()
         workspace.source.sweep(self.run)
-        needed = state.needed_keys()
+        written = removal.written_by(workspace.tiers, self.run)
+        keys = removal.removable(state, written, written if spare is None else spare)
+        state.undeleted = removal.remove(workspace.tiers, keys)
+        # Drafts lie beside their part's place, or above it while the run's folder is not yet there.
+        folders = ["", *(path for folder in removal.FOLDERS for path in (folder, f"{folder}/{self.run}"))]
         for store in workspace.tiers.stores.values():
-            written = (key for folder in ("parts", "guard") for key in store.keys(f"{folder}/{self.run}"))
-            with ThreadPoolExecutor(_SWAPS_AT_ONCE) as threads:
-                list(threads.map(store.remove, sorted({*written, *state.released} - needed)))
-            store.sweep(self.run)
-        if workspace.policy.source.old_versions == "purge":
+            store.sweep(self.run, folders)
+        if workspace.policy.source.old_versions == "purge" or self.operation == "erase":
             for path in sorted(state.rewritten):
                 with suppress(FileError):
                     workspace.source.purge(path)
+
+    def _scrub_records(self) -> None:
+        """Deleted rows leave the agent's own records too."""
+        if (reserve := without_deleted(self.workspace.tiers, self.state)) is not None:
+            self.write("commit", reserve=self.put_reserve(reserve))
+        if self.state.names_keys and redact(self.workspace.journal):
+            self.write("commit", redacted=True)
+        self.workspace.folder.retire_plans()
 
     def end(
         self,
@@ -90,15 +135,11 @@ class Transaction:
         status: str | None = None,
         **totals: Any,
     ) -> None:
-        self.write(
-            "end",
-            result=result,
-            restore=restore,
-            status=status,
-            totals=replace(self.state.totals(), **totals),
-        )
-        self.workspace.journal.save_snapshot(self.state)
-        self.workspace.folder.remember(ledger=self.state.number)
+        state = self.state
+        facts = {"totals": replace(state.totals(), **totals), "undeleted": tuple(sorted(state.undeleted))}
+        self.write("end", result=result, restore=restore, status=status, **facts)
+        self.workspace.journal.save_snapshot(state)
+        self.workspace.folder.remember(ledger=state.number)
 
 
 def recover(workspace: Workspace, state: State) -> bool:
@@ -111,19 +152,35 @@ def recover(workspace: Workspace, state: State) -> bool:
         transaction.write("commit", swapped=swaps_that_happened(workspace, state, transaction.run))
     if state.deleted:
         Catalog(workspace).forget()
-    transaction.tidy()
+    transaction.tidy(_spare_parts(transaction))
     transaction.end(hot_bytes=None)
     return True
 
 
+def _spare_parts(transaction: Transaction) -> set[str]:
+    """The run's last manifests may have been lost, so each part that none names must prove to be spare."""
+    workspace, state = transaction.workspace, transaction.state
+    written = removal.written_by(workspace.tiers, transaction.run)
+    keys = {key for key in written if key.startswith("parts/")} - state.needed_keys() - state.released
+    originals = [part for _, take, part in state.archived() if take.id in state.copying]
+    if state.copying and all(map(workspace.tiers.has, originals)):
+        return keys
+    unlisted = Unlisted(workspace, state.copy())
+    unlisted.account_for(keys)
+    transaction.commit(unlisted.changes)
+    return unlisted.spare
+
+
 @contextmanager
-def locked(workspace: Workspace) -> Iterator[State]:
+def locked(workspace: Workspace, damage: Literal["stop", "bear", "repair"] = "stop") -> Iterator[State]:
     """Take the policy's lock, and give the ledger with no run left unfinished."""
     workspace.source.check()
     workspace.check_ledger_place(create=True)
     with workspace.journal.lock():
-        state = workspace.read_ledger()
+        state = workspace.read_ledger(repairing=damage == "repair")
         recover(workspace, state)
+        if damage == "stop":
+            require_sound(workspace.journal, workspace.tiers, state)
         try:
             yield state
         except OutcomeUnknownError:
@@ -152,13 +209,8 @@ def _swept(workspace: Workspace) -> State:
 
 
 def begin(workspace: Workspace, state: State, run: str, operation: Operation) -> Transaction:
-    transaction = Transaction(workspace, state, run, operation)
-    transaction.write(
-        "begin",
-        policy=workspace.policy.text,
-        source=workspace.policy.source.path,
-        ledger=workspace.policy.ledger_place.path,
-    )
+    transaction, policy = Transaction(workspace, state, run, operation), workspace.policy
+    transaction.write("begin", policy=policy.text, source=policy.source.path, ledger=policy.ledger_place.path)
     workspace.job.ledger_seed = state.seed
     workspace.folder.remember(ledger=state.number)
     return transaction

@@ -2,27 +2,27 @@
 
 from functools import partial
 
-from retention_agent.catalog.inventory import SourceFile, no_plain_files, take_inventory
+from retention_agent.catalog.inventory import SourceFile, no_plain_files
 from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.errors import FileError
 from retention_agent.ledger.content import content_of
+from retention_agent.ledger.health import check_part, problem_with, unlisted_parts, unlisted_problems
+from retention_agent.ledger.journal import SNAPSHOT, Journal
 from retention_agent.ledger.lineage import Part
-from retention_agent.ledger.results import Problem, VerifyResult
+from retention_agent.ledger.results import LEDGER, Problem, VerifyResult
 from retention_agent.ledger.state import State
 from retention_agent.ledger.tiers import DamagedError
-from retention_agent.stores.base import ColdError, MissingError
+from retention_agent.reconcile.reconciliation import reconcile
+from retention_agent.stores.base import ColdError
 
 _DETACHED = (
-    "its owner has rewritten or deleted it, or it is damaged; `restore --to DIR` gives its archived rows"
+    "its rows are no longer in the source, or it is damaged; `restore --to DIR` gives its archived rows, "
+    "and `dismiss` acknowledges it"
 )
 
 
-def _check_part(job: Job, task: tuple[str, Part]) -> None:
-    _, part = task
-    entry = job.tiers.home(part).stat(part.key)
-    if entry and part.offset is None and entry.size != part.content.size:
-        raise DamagedError(f"the part {part.key} in {part.tier} is damaged: its size differs")
-    job.tiers.check(part)
+def _check_part(job: Job, named: tuple[str, Part]) -> Problem | None:
+    return check_part(job.tiers, named)
 
 
 def _check_hot(job: Job, file: SourceFile) -> None:
@@ -32,49 +32,60 @@ def _check_hot(job: Job, file: SourceFile) -> None:
         raise DamagedError("the hot file is damaged: its checksum differs although its times do not")
 
 
-def _problem(path: str, error: FileError, part: Part | None = None) -> Problem:
-    key = part.key if part else None
-    if isinstance(error, MissingError):
-        return Problem("missing", path, str(error), key)
-    return Problem("damaged" if isinstance(error, DamagedError) else "unreadable", path, str(error), key)
+def manifest_problems(journal: Journal, state: State) -> dict[int, Problem]:
+    """By number, every manifest that can't be read. Number 0 stands for a damaged snapshot."""
+    problems = journal.problems(set(range(1, state.number + 1)) - state.written_off)
+    try:
+        snapshot = journal.snapshot()
+        if snapshot and not problems:
+            replayed = State()
+            for manifest in journal.manifests(range(1, snapshot.number + 1)):
+                replayed.fold(manifest)
+            if replayed.files != snapshot.files:
+                raise DamagedError("it differs from the manifests")
+    except DamagedError as error:
+        problems[0] = Problem("damaged", LEDGER, f"the snapshot {SNAPSHOT} is damaged: {error}", SNAPSHOT)
+    return problems
 
 
-def verify(workspace: Workspace, state: State) -> VerifyResult:
-    inventory = take_inventory(workspace, state, no_plain_files)
-    problems = [Problem("detached", file.path, _DETACHED) for file in inventory.detached if file.archived]
+def verify(workspace: Workspace, recorded: State) -> VerifyResult:
+    problems = list(manifest_problems(workspace.journal, recorded).values())
+    problems += unlisted_problems(unlisted_parts(workspace.tiers, recorded, anywhere=True))
+    found = reconcile(workspace, recorded, no_plain_files)
+    state, inventory = found.state, found.inventory
+    detached = (file for file in inventory.detached if file.archived and not file.dismissed)
+    problems += [Problem("detached", file.path, _DETACHED) for file in detached]
     for lineage, cause in inventory.unreadable.items():
         if state.files[lineage].archived:
             problems.append(Problem("unreadable", state.files[lineage].path, cause))
     hot = [file for file in inventory.files if file.lineage.archived]
     for file, error in workspace.pool.map("Checking files", partial(_check_hot, workspace.job), hot):
-        problems += [_problem(file.path, error)] if error else []
+        problems += [problem_with(file.path, error)] if error else []
 
     # A killed run's swap may have happened, and then only its `prepare` names the parts.
     files = {**state.files, **{file.lineage.id: file.lineage for file in inventory.files if file.matched}}
-    parts = [(file.path, take.part) for file in files.values() for take in file.takes if take.part]
-    own = [
-        (name, part)
-        for name, part in (("the reserve", state.reserve), ("the baseline", state.baseline))
-        if part
-    ]
-    cold = 0
-    for (path, part), error in workspace.pool.map(
-        "Checking parts", partial(_check_part, workspace.job), parts + own
+    parts = {take.part: file.path for file in files.values() for take in file.takes if take.part}
+    cold, named = 0, [*((path, part) for part, path in parts.items()), *recorded.auxiliary()]
+    for (path, part), answer in workspace.pool.map(
+        "Checking parts", partial(_check_part, workspace.job), named
     ):
-        if isinstance(error, ColdError):
+        if isinstance(answer, ColdError):
             cold += 1
-        elif error:
-            problems.append(_problem(path, error, part))
+        elif answer:
+            problems.append(problem_with(path, answer, part) if isinstance(answer, FileError) else answer)
     notes = [f"{cold} parts are in cold storage and were checked for presence only."] if cold else []
+    if lost := sum(take.fate == "lost" for file in files.values() for take in file.takes):
+        notes.append(f"A repair has given up {lost} parts as lost; `restore --dry-run` names the gaps.")
     if state.unfinished:
         notes.append(f"Run {state.unfinished.run} is under way or was interrupted; the next run finishes it.")
+    workspace.folder.save_problems(tuple(problems))
     return VerifyResult(
         policy=workspace.policy.name,
         status="failed" if problems else "ok",
         manifests=state.number,
         files=sum(bool(file.archived) for file in files.values()),
         parts=len(parts),
-        bytes=sum(part.content.size for _, part in parts),
+        bytes=sum(part.content.size for part in parts),
         problems=tuple(problems),
         notes=tuple(notes),
     )

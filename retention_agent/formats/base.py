@@ -212,8 +212,11 @@ class Format(Protocol):
         Without a hot file, the result has the rows of the parts alone.
         """
 
-    def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:
-        """`ROW_ID` and the typed values of a rows part, or the taken columns of a cells part."""
+    def read_part(self, path: Path, *, whole: bool = False) -> Iterator[pa.RecordBatch]:
+        """`ROW_ID` and the typed values of a rows part, or the taken columns of a cells part.
 
-    def scrub_part(self, path: Path, rows: BitMap, out: Path) -> None:
-        """Copy a part, leaving no trace of these rows."""
+        With `whole`, any other values that a cells part holds come too.
+        """
+
+    def scrub_part(self, path: Path, rows: BitMap, out: Path, *, deleted: bool = True) -> None:
+        """Copy a part without these rows. If they are `deleted`, the order of their categories goes too."""

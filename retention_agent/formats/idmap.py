@@ -63,12 +63,26 @@ class IdMap:
         """The targets of those of `rows` that are mapped."""
         if self.source <= rows:
             return self.target
+        if self.source == self.target and not self.order:
+            return rows & self.source
         return BitMap().union(*(rowset.from_ids(to[rowset.member(ids, rows)]) for ids, to in self.pairs()))
 
     def inverse(self) -> IdMap:
         if not self.order:
             return IdMap(self.target, self.source)
         return IdMap.of(self._targets.astype(np.int64), rowset.to_ids(self.source))
+
+    def union(self, *others: IdMap) -> IdMap:
+        """With mappings of other ids to other targets."""
+        maps = [self, *others]
+        joined = IdMap(
+            BitMap.union(*(one.source for one in maps)), BitMap.union(*(one.target for one in maps))
+        )
+        if all(not one.order and joined.image(one.source) == one.target for one in maps):
+            return joined
+        return IdMap.of(
+            *map(np.concatenate, zip(*(pair for one in maps for pair in one.pairs()), strict=True))
+        )
 
     def then(self, following: IdMap) -> IdMap:
         """This mapping followed by another, for the ids that both carry."""

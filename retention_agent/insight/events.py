@@ -1,6 +1,7 @@
 """The ledger as an auditor reads it: one row for each thing that happened to a file's data."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -34,13 +35,22 @@ _KINDS = {"rows": "rows", "cells": "columns", "file": "file"}
 
 def _happenings(state: State, commit: Manifest) -> Iterator[tuple[str, Lineage, Take, Part | None]]:
     """`state` is as it was before the commit."""
-    for change in state.swapped(commit):
-        earlier = state.files.get(change.file.id)
-        for take in earlier.takes if earlier else ():
-            if take.id in change.restored:
-                yield "restored", change.file, take, take.part
+    swapped = state.swapped(commit)
+    for change in swapped:
+        earlier, left = state.files.get(change.file.id), {take.id: take for take in state.after(change).takes}
+        for take in earlier.takes if earlier and commit.operation == "restore" else ():
+            rows = take.rows - left[take.id].rows if take.id in left else take.rows
+            if rows or take.id not in left:
+                yield (
+                    "restored",
+                    change.file,
+                    replace(take, steps={s: r & rows for s, r in take.steps.items()}),
+                    take.part,
+                )
         for take in change.added:
             yield "archived" if take.part else "deleted", change.file, take, take.part
+    for change in commit.changes if (commit.operation, commit.phase) == ("erase", "commit") else ():
+        yield from (("deleted", change.file, take, None) for take in change.added if not take.part)
     expired = set(commit.expired)
     for file, take, part in state.archived() if commit.moved or expired else ():
         if take.id in expired:

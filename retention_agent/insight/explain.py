@@ -12,13 +12,13 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.columns import column_types
 from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.shards import Shard
 from retention_agent.catalog.sql import sandbox
 from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.errors import FileError, UsageError
 from retention_agent.formats import rowset
 from retention_agent.insight.holdings import Holdings, ledger_gaps
 from retention_agent.insight.reasons import Reason, reason, written_steps
-from retention_agent.insight.shards import Shard
 from retention_agent.insight.stories import Example, Explanation, Forgotten, Kept
 from retention_agent.ledger.plan import Plan
 from retention_agent.ledger.results import Skip, listed
@@ -90,7 +90,11 @@ def _taken(workspace: Workspace, holdings: Holdings) -> Iterator[tuple[Reason, s
             for label, rows in take.steps.items():
                 alive = rows - file.deleted if take.kind == "cells" else rows
                 portion = _Portion(file.path, alive, shard, take.columns, take.kind == "file", take.run)
-                yield reason(label, steps[texts[take.run]]), "archived" if shard else "deleted", portion
+                yield (
+                    reason(label, steps.get(texts.get(take.run, ""), [])),
+                    "archived" if shard else "deleted",
+                    portion,
+                )
 
 
 def _planned(workspace: Workspace, holdings: Holdings, plan: Plan) -> Iterator[tuple[Reason, str, _Portion]]:

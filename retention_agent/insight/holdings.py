@@ -6,16 +6,18 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
-from retention_agent.catalog.inventory import take_inventory
 from retention_agent.catalog.partitions import partitions_of
+from retention_agent.catalog.shards import Shard
 from retention_agent.catalog.workspace import Workspace
-from retention_agent.engine.restore import DETACHED, Request, find_work
+from retention_agent.engine.restore import DETACHED
+from retention_agent.engine.selection import Request, find_work
 from retention_agent.formats.registry import format_name
-from retention_agent.insight.shards import Shard
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.lineage import Lineage, Take
-from retention_agent.ledger.results import Skip
+from retention_agent.ledger.results import LEDGER, Skip
 from retention_agent.policy.model import Policy
+from retention_agent.reconcile.reconciliation import reconcile
+from retention_agent.rules.search import is_table
 from retention_agent.stores.base import StoreError
 from retention_agent.stores.layout import may_hide_files
 
@@ -38,10 +40,6 @@ FILES = pa.schema(
 )
 
 
-def _is_table(file: Lineage) -> bool:
-    return bool(file.layout or format_name(file.path))
-
-
 def ledger_gaps(policy: Policy) -> list[Skip]:
     """An absent disk must not pass for an empty archive."""
     try:
@@ -55,8 +53,8 @@ def ledger_gaps(policy: Policy) -> list[Skip]:
 
 class Holdings:
     def __init__(self, workspace: Workspace) -> None:
-        self.state = workspace.read_ledger()
-        self.inventory = take_inventory(workspace, self.state)
+        found = reconcile(workspace, workspace.read_ledger())
+        self.state, self.inventory = found.state, found.inventory
         self.hot = {file.lineage.id: file for file in self.inventory.files}
         self.lineages = self.state.files | {name: file.lineage for name, file in self.hot.items()}
         self._work = find_work(workspace, self.state, self.inventory, Request())
@@ -76,7 +74,7 @@ class Holdings:
             self.shard(rebuild.file, take)
             for rebuild in self._work.rebuilds
             for take in rebuild.takes
-            if take.kind != "cells" and _is_table(rebuild.file) and take.before.size
+            if take.kind != "cells" and is_table(rebuild.file) and take.before.size
         ]
 
     def hot_gaps(self) -> Iterator[Skip]:
@@ -88,10 +86,12 @@ class Holdings:
 
     def archive_gaps(self) -> Iterator[Skip]:
         """What the policy deleted is a gap but no failure."""
-        tables = {file.path for file in self.lineages.values() if _is_table(file)}
+        tables = {file.path for file in self.lineages.values() if is_table(file)} | {LEDGER}
         yield from (gap for gap in (*self._work.gaps, *self._work.skips) if gap.path in tables)
         for rebuild in self._work.detached:
-            yield Skip(rebuild.file.path, f"its archived data is left out: {DETACHED}", failed=True)
+            dismissed = rebuild.file.dismissed
+            cause = "it was dismissed, or its owner has replaced those values" if dismissed else DETACHED
+            yield Skip(rebuild.file.path, f"its archived data is left out: {cause}", failed=not dismissed)
 
     def files(self) -> Iterator[dict[str, object]]:
         for file in sorted(self.lineages.values(), key=lambda file: file.path):
@@ -100,6 +100,8 @@ class Holdings:
                 state = "thinned" if file.takes else "intact"
             elif not file.takes:
                 continue
+            elif file.dismissed and file.archived:
+                state = "dismissed"
             else:
                 state = "detached" if file.content else "archived" if file.archived else "deleted"
             yield {

@@ -13,10 +13,10 @@ from typing import Any, TextIO
 import duckdb
 import pyarrow as pa
 
+from retention_agent.catalog.shards import Wanted
 from retention_agent.catalog.sql import confine, connect, quote_name, syntax_tree
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import RetentionError, UsageError
-from retention_agent.insight.shards import Wanted
 from retention_agent.insight.views import ORIGINS, VIEWS, Views
 from retention_agent.ledger.results import Skip, listed
 from retention_agent.report.layout import Records, Screen, skipped, text

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from retention_agent.ledger.lineage import ERASE
 from retention_agent.planner.validation import step_class
 from retention_agent.policy.document import read_document
 from retention_agent.policy.model import Step
@@ -32,7 +33,11 @@ def written_steps(text: str, scratch: Path) -> list[object]:
 
 def reason(label: str, steps: list[object]) -> Reason:
     number, _, name = label.partition(":")
-    entry = steps[int(number) - 1]
+    if number == "0":
+        return Reason(
+            label, "`erase` removed them." if label == ERASE else "A repair took their part in again."
+        )
+    entry = steps[int(number) - 1] if steps else None
     options = {key: v for key, v in entry.items() if key != "selector"} if isinstance(entry, dict) else {}
     try:
         step = step_class(name)

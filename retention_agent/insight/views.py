@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from retention_agent.catalog.columns import column_types
+from retention_agent.catalog.shards import Shard, Wanted
 from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.unify import conform, unified_schema
 from retention_agent.insight.events import EVENTS, events
 from retention_agent.insight.holdings import FILES, Holdings, ledger_gaps
-from retention_agent.insight.shards import Shard, Wanted
 from retention_agent.ledger.lineage import Take
 from retention_agent.ledger.results import Skip
 from retention_agent.stores.base import ColdError, StoreError

@@ -13,7 +13,7 @@ from itertools import islice
 
 from retention_agent.errors import FileError, LockedError
 from retention_agent.ledger.manifest import VERSION, Manifest, seal, unseal
-from retention_agent.ledger.results import Problem
+from retention_agent.ledger.results import LEDGER, Problem
 from retention_agent.ledger.state import State
 from retention_agent.ledger.tiers import DamagedError
 from retention_agent.policy.model import Policy
@@ -83,10 +83,10 @@ class Journal:
             if manifest.number == number:
                 return manifest
         except MissingError:
-            return Problem("missing", "the ledger", f"the manifest {key} is missing", key)
+            return Problem("missing", LEDGER, f"the manifest {key} is missing", key)
         except DamagedError:
             pass
-        return Problem("damaged", "the ledger", f"the manifest {key} is damaged", key)
+        return Problem("damaged", LEDGER, f"the manifest {key} is damaged", key)
 
     def _read_all(self, numbers: Iterable[int]) -> Iterator[Manifest | Problem]:
         numbers = iter(numbers)

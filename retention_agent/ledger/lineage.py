@@ -8,9 +8,12 @@ from typing import Literal
 
 from pyroaring import BitMap
 
-from retention_agent.formats.base import Layout
+from retention_agent.formats.base import Layout, without_keys
 from retention_agent.ledger.codec import Blob, RowSet
 from retention_agent.ledger.content import Content
+
+ERASE = "0:erase"
+"""The step of the rows that `erase` took."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,17 @@ class Take:
     """The lineages that hold the kept copies of the repeats that it took."""
 
     @property
+    def repeats(self) -> bool:
+        """Whether some of its rows went because they equal rows that stayed."""
+        return any(label.endswith(":duplicates") for label in self.steps)
+
+    @property
+    def description(self) -> str:
+        if self.kind == "cells":
+            return f"the values of {', '.join(self.columns)}"
+        return "the whole file" if self.kind == "file" else f"{len(self.rows):,} rows"
+
+    @property
     def fate(self) -> Literal["archived", "deleted", "lost"]:
         return "archived" if self.part else "lost" if self.lost else "deleted"
 
@@ -130,6 +144,18 @@ class Lineage:
     def archived(self) -> tuple[Take, ...]:
         return tuple(take for take in self.takes if take.part)
 
+    @property
+    def whole(self) -> Take | None:
+        return next((take for take in self.archived if take.kind == "file"), None)
+
+    @property
+    def orphaned(self) -> bool:
+        """It has no file for its archived rows to go back into, so a restore gives them one of their own."""
+        wholes = [take.fate for take in self.takes if take.kind == "file"]
+        return (
+            self.content is None and wholes in ([], ["lost"]) and any(t.kind == "rows" for t in self.archived)
+        )
+
     @cached_property
     def blanks(self) -> dict[str, BitMap]:
         """For each column's lower-case name, the rows whose value the agent took."""
@@ -142,7 +168,7 @@ class Lineage:
     @property
     def deleted(self) -> BitMap:
         """The rows of which no copy is left."""
-        return BitMap().union(*(t.rows for t in self.takes if t.kind != "cells" and not t.part))
+        return BitMap().union(*(t.rows for t in self.takes if t.kind != "cells" and t.fate == "deleted"))
 
     @property
     def needs_digests(self) -> bool:
@@ -157,5 +183,5 @@ class Lineage:
                 yield from filter(None, (part.key, take.label))
 
     def bare(self) -> "Lineage":
-        """Without the takes, which a manifest does not repeat."""
-        return replace(self, takes=())
+        """As a manifest has it: without takes and digests, and without the keys of JSON Lines."""
+        return replace(self, takes=(), digests=None, layout=self.layout and without_keys(self.layout))

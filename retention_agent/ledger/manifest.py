@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from retention_agent.errors import RetentionError
 from retention_agent.ledger.codec import decode, encode
-from retention_agent.ledger.lineage import Lineage, Part, Take
+from retention_agent.ledger.lineage import Digests, Lineage, Part, Take
 from retention_agent.ledger.results import RestoreResult, RunResult, Totals
 from retention_agent.ledger.tiers import DamagedError
 from retention_agent.stores.base import Entry, Staged
@@ -37,6 +37,13 @@ class Change:
     """The file to remove, when it is taken whole."""
     takes: tuple[Take, ...] | None = None
     """Replaces the earlier takes, before `restored`, `scrubbed` and `added` have their effect."""
+    digests: Digests | None = None
+    """Replaces the earlier digests."""
+
+    @classmethod
+    def restating(cls, file: Lineage) -> "Change":
+        """The change after which a lineage is just like this one."""
+        return cls(file.bare(), takes=file.takes, digests=file.digests)
 
 
 @dataclass(frozen=True)
@@ -67,8 +74,6 @@ class Manifest:
     baseline: Part | None = None
     copying: tuple[str, ...] = ()
     """commit: the takes whose parts are about to be moved. The run stages nothing after this."""
-    spare: tuple[str, ...] = ()
-    """commit: keys that no manifest names, and whose rows were found elsewhere."""
     written_off: tuple[int, ...] | None = None
     """A repair's commit, which states every lineage in full: the manifests that can't be read."""
     redacted: bool = False

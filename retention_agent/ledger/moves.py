@@ -17,10 +17,15 @@ def _position(policy: Policy, part: Part) -> int:
     return (same_class or same_place or [0])[0]
 
 
+def loose_parts(state: State) -> dict[str, str]:
+    """By take, the key of its pack, if that still holds a part that was restored or deleted."""
+    alive = Counter(key for key, _ in {(part.key, part.offset) for _, _, part in state.archived()})
+    return {take.id: part.key for _, take, part in state.archived() if alive[part.key] < part.packed_with}
+
+
 def due_moves(policy: Policy, state: State, now: datetime) -> dict[str, int]:
     """By take, the position in `tiers` that its part should go to. Parts never move to a warmer tier."""
-    moves = {}
-    alive = Counter(part.key for _, _, part in state.archived())
+    moves, loose = {}, loose_parts(state)
     for _, take, part in state.archived() if policy.tiers else ():
         here = _position(policy, part)
         reached = [
@@ -30,11 +35,7 @@ def due_moves(policy: Policy, state: State, now: datetime) -> dict[str, int]:
         goal = policy.tiers[due]
         elsewhere = due > here and goal.path != part.tier
         # A pack is written anew once one of its parts was restored or deleted, so that none lingers.
-        if (
-            elsewhere
-            or goal.storage_class not in (None, part.storage_class)
-            or alive[part.key] < part.packed_with
-        ):
+        if elsewhere or goal.storage_class not in (None, part.storage_class) or take.id in loose:
             moves[take.id] = due
     return moves
 

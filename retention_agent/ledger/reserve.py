@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap
 
-from retention_agent.errors import FileError, RetentionError
+from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.unify import conform, unified_schema
@@ -55,9 +55,7 @@ def read_own(tiers: Tiers, part: Part) -> bytes:
         tiers.check(part, [data])
         return data
     except FileError as error:
-        raise RetentionError(
-            f"the guard's record can't be read: {error}; put it back from a backup"
-        ) from None
+        raise type(error)(f"the guard's record can't be read: {error}; `repair` starts it afresh") from None
 
 
 def load_reserve(tiers: Tiers, part: Part | None) -> pa.Table:
@@ -70,6 +68,9 @@ def dump_reserve(tables: Iterable[pa.Table]) -> bytes:
     tables = list(tables)
     schema = unified_schema(table.schema for table in tables)
     whole = pa.concat_tables(conform(table, schema) for table in tables)
+    # A column's name may be a key that only deleted lines of JSON had.
+    empty = (name for name in whole.column_names if whole[name].null_count == len(whole))
+    whole = whole.drop_columns([name for name in empty if name not in (LINEAGE, ROW_ID, COPIED)])
     sink = pa.BufferOutputStream()
     pq.write_table(whole.sort_by([(LINEAGE, "ascending"), (ROW_ID, "ascending")]), sink, compression="zstd")
     return bytes(sink.getvalue())

@@ -7,6 +7,8 @@ from typing import Literal
 from retention_agent.ledger.impact import Findings, Impact
 
 MOST_SKIPS_LISTED = 5000
+LEDGER = "the ledger"
+"""Stands for a path, where a problem concerns no one file."""
 
 
 @dataclass(frozen=True)
@@ -104,15 +106,71 @@ class RestoreResult:
     status: Literal["restored", "planned", "nothing_to_do", "thawing"]
     files: tuple[Restored, ...] = ()
     gaps: tuple[Skip, ...] = ()
-    """What can't come back, because it was deleted."""
+    """What can't come back, because it was deleted or is damaged."""
     skipped: tuple[Skip, ...] = ()
     to: str | None = None
     hold_until: datetime | None = None
     reason: str | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def exit_code(self) -> int:
         return 4 * any(skip.failed for skip in self.skipped)
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    hot: int = 0
+    archive: int = 0
+    reserve: int = 0
+    """The guard's copies of rows that are also hot or archived."""
+
+
+@dataclass(frozen=True)
+class EraseResult:
+    policy: str
+    run: str
+    status: Literal["erased", "planned", "thawing", "incomplete"]
+    erased: RowCounts = RowCounts()
+    """For a dry run, what would go."""
+    remaining: RowCounts = RowCounts()
+    """What a second search found. Rows in old versions of source objects count as `hot`."""
+    old_versions: int = 0
+    """The old versions of source objects that had such rows, and were removed."""
+    skipped: tuple[Skip, ...] = ()
+    """What could not be searched or changed."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        return 4 * bool(self.skipped or self.remaining != RowCounts())
+
+
+@dataclass(frozen=True)
+class RepairResult:
+    policy: str
+    run: str
+    status: Literal["repaired", "planned", "nothing_to_do"]
+    mended: tuple[Skip, ...] = ()
+    lost: tuple[Skip, ...] = ()
+    """What can't be rebuilt."""
+    skipped: tuple[Skip, ...] = ()
+    """What could not be looked at, and is left as it is."""
+
+    @property
+    def exit_code(self) -> int:
+        return 4 * bool(self.skipped)
+
+
+@dataclass(frozen=True)
+class DismissResult:
+    policy: str
+    run: str
+    status: Literal["dismissed", "nothing_to_do"]
+    files: tuple[Restored, ...] = ()
+    """Each with the rows and bytes that stay archived."""
+
+    exit_code = 0
 
 
 @dataclass(frozen=True)

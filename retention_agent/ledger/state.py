@@ -114,7 +114,6 @@ class State:
         for old, new in ((self.reserve, manifest.reserve), (self.baseline, manifest.baseline)):
             if old and new:
                 self.released.add(old.key)
-        self.released.update(manifest.spare)
         self.discarded.update(manifest.discarded)
         self.reserve = manifest.reserve or self.reserve
         self.baseline = manifest.baseline or self.baseline
@@ -124,7 +123,9 @@ class State:
         file = self.after(change)
         self.names_keys |= file.layout != change.file.layout
         self._set(file)
-        self.files[file.id] = self.files.pop(file.id)
+        file = self.files.pop(file.id)
+        if file.content or file.takes:
+            self.files[file.id] = file
 
     def _set(self, file: Lineage) -> None:
         if old := self.files.get(file.id):
@@ -136,7 +137,13 @@ class State:
         old = self.files.get(change.file.id)
         earlier = change.takes if change.takes is not None else old.takes if old else ()
         kept = tuple(take for take in earlier if take.id not in change.restored)
-        return replace(change.file.bare(), takes=_with_parts(kept, dict(change.scrubbed)) + change.added)
+        trimmed = change.scrubbed
+        kept = tuple(replace(t, part=trimmed[t.id], shared=False) if t.id in trimmed else t for t in kept)
+        return replace(
+            change.file.bare(),
+            takes=kept + change.added,
+            digests=change.digests or (old.digests if old else None),
+        )
 
     def with_takes(self, file: Lineage) -> Lineage:
         return self.after(Change(file))

@@ -51,6 +51,9 @@ class Tiers:
         hint = "" if part.tier in self.stores else "; add that tier back to the policy"
         raise MissingError(f"the part {part.key} is missing from {part.tier}{hint}")
 
+    def has(self, part: Part) -> bool:
+        return any(store.stat(part.key) for store in self.stores.values())
+
     def warm(self, parts: list[Part]) -> None:
         """Ask for all that are cold to thaw, and raise `ColdError` unless all can be read now."""
         by_key = {part.key: part for part in parts}

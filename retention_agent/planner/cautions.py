@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from retention_agent.ledger.state import State
 from retention_agent.planner.draft import Draft
-from retention_agent.planner.standing import protects
+from retention_agent.policy.globs import protects
 from retention_agent.policy.model import Policy
 from retention_agent.rules.steps import Where
 
@@ -16,7 +15,7 @@ def _takes_by_rule(policy: Policy, draft: Draft) -> bool:
     return bool(draft.file.rows) and any(step is not None and policy.forget[step].is_order for step in steps)
 
 
-def cautions(policy: Policy, state: State, drafts: list[Draft], passed_over: pa.Table) -> list[str]:
+def cautions(policy: Policy, drafts: list[Draft], passed_over: pa.Table) -> list[str]:
     def paths() -> Iterator[str]:
         yield from (draft.file.path for draft in drafts)
         yield from (key for keys in passed_over["key"].chunks for key in keys.to_pylist())
@@ -34,11 +33,6 @@ def cautions(policy: Policy, state: State, drafts: list[Draft], passed_over: pa.
     ]
     if policy.target and any(_takes_by_rule(policy, draft) for draft in drafts):
         notes.append("What rules take shows in the scores before and after, but not in the loss bound.")
-    if policy.action == "delete" and any(state.archived()):
-        notes.append(
-            "`action: delete` acts on the source. What earlier runs archived is not searched: "
-            "restore it first, or let `delete_after` expire it."
-        )
     if policy.when and policy.source.is_s3:
         notes.append("`when` has no effect here: a bucket never fills.")
     return notes

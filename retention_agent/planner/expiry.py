@@ -17,8 +17,8 @@ from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.moves import require_present
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.state import State
-from retention_agent.planner.standing import protects
 from retention_agent.planner.validation import protection
+from retention_agent.policy.globs import protects
 from retention_agent.rules.scanning import PROTECT, Conditions
 from retention_agent.stores.base import ColdError
 
@@ -38,7 +38,7 @@ def plan_expiry(workspace: Workspace, state: State, now: datetime) -> Expiry:
     partitions = partitions_of(file.path for file in state.files.values())
     for file in state.files.values():
         kept_earlier = False
-        for take in (take for take in file.archived if now - take.time >= after):
+        for take in (take for take in file.takes if take.fate != "deleted" and now - take.time >= after):
             # An earlier part is restored through the later cells, and may hold the same values.
             if kept_earlier and take.kind != "rows":
                 continue
@@ -82,6 +82,8 @@ def _protected(workspace: Workspace, file: Lineage, take: Take, partitions: dict
         or (take.protect == protect.rows and not condition.uses_clock)
     ):
         return False
+    if take.lost:
+        return True
     conditions = Conditions({PROTECT: condition}, {})
 
     def tables() -> Iterator[pa.Table]:

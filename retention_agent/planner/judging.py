@@ -14,10 +14,12 @@ from retention_agent.ledger.state import State
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.gathering import gather
 from retention_agent.planner.learning.learn import learn
+from retention_agent.planner.learning.memory import Memory
 from retention_agent.planner.orders import offer_columns
 from retention_agent.planner.sample import Decision, Judge
 from retention_agent.planner.sampling import as_sample
 from retention_agent.planner.scoring import Unsampled, Verdict, score_file, verdict_of
+from retention_agent.rules.steps import RULES
 from retention_agent.tuning import release_memory
 
 
@@ -36,7 +38,7 @@ def judge_rows(
     workspace.pool.close()
     release_memory()
     workspace.progress("Fitting selectors and measuring accuracy", 0, 0)
-    memory = read_own(workspace.tiers, state.baseline) if state.baseline else None
+    memory = read_own(workspace.tiers, state.baseline) if state.baseline else _counted(workspace, state)
     decision = learn(workspace.policy, sample, memory)
     if decision.refusal and sample.share < 1:
         return decision, skips
@@ -58,6 +60,22 @@ def judge_rows(
         if draft.open and draft.judged and draft.whole is None:
             offer_columns(draft, {name.lower(): step for name, step in decision.columns.items()})
     return decision, skips
+
+
+def _counted(workspace: Workspace, state: State) -> bytes | None:
+    """If the guard's record is lost, the ledger still tells how many rows selectors have taken."""
+    files = state.files.values()
+    steps = (
+        step for file in files for take in file.takes if take.kind == "rows" for step in take.steps.items()
+    )
+    forgotten = sum(
+        len(rows) for label, rows in steps if label.partition(":")[2] not in (*RULES, "duplicates", "erase")
+    )
+    hot, judged = (
+        sum(len(file.ids) for file in files if file.content),
+        sum(len(file.judged) for file in files),
+    )
+    return Memory(workspace.policy.seed, hot, judged, {"": forgotten}).to_bytes() if forgotten else None
 
 
 def _judge_rest(

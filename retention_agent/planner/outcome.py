@@ -38,7 +38,7 @@ def summarise(policy: Policy, state: State, run: str, proposal: Proposal) -> Run
     size += pc.sum(proposal.passed_over["size"]).as_py() or 0
     freed = sum(file.estimate for file in cutting)
     moving = [part for _, take, part in state.archived() if take.id in proposal.moves]
-    expiring = [take.part for take in proposal.expiry.takes if take.part]
+    expiring = [part for take in proposal.expiry.takes if (part := take.part or take.lost)]
     result = RunResult(
         policy=policy.name,
         run=run,

@@ -10,43 +10,57 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.columns import column_types
 from retention_agent.catalog.database import Catalog
-from retention_agent.catalog.inventory import Inventory, take_inventory
+from retention_agent.catalog.digests import digests_are_due
+from retention_agent.catalog.inventory import Inventory
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import UsageError
 from retention_agent.formats import rowset
-from retention_agent.formats.base import ROW_ID
+from retention_agent.formats.base import ROW_ID, name_digest
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.journal import new_run_id
 from retention_agent.ledger.moves import due_moves
 from retention_agent.ledger.plan import FilePlan, Plan
-from retention_agent.ledger.reserve import by_lineage, load_reserve
+from retention_agent.ledger.reserve import by_lineage
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.state import State
 from retention_agent.planner.cautions import cautions
 from retention_agent.planner.cuts import defer_beyond_limit, file_plan
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.expiry import plan_expiry
+from retention_agent.planner.left_behind import matches_left_behind
 from retention_agent.planner.orders import finds_repeats, follow_rules, take_repeats
 from retention_agent.planner.outcome import Proposal, max_fraction, spared, summarise
 from retention_agent.planner.sample import Decision
 from retention_agent.planner.standing import age_seconds, reason_to_skip, worth_a_look
-from retention_agent.planner.validation import conditions, unknown_columns
+from retention_agent.planner.validation import conditions, named_columns, unknown_columns
 from retention_agent.policy.mistakes import PolicyError
+from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
 from retention_agent.stores.base import StoreError
 
+RECOGNISED = "Owners have rewritten or put back {:,} of the files. They were recognised by their content."
 
-def make_plan(workspace: Workspace, state: State) -> Plan:
-    started, now, policy = time.monotonic(), datetime.now(UTC), workspace.policy
-    inventory = take_inventory(workspace, state, partial(worth_a_look, policy, now))
+
+def make_plan(workspace: Workspace, recorded: State) -> tuple[Plan, Reconciliation]:
+    """The plan, and the owners' changes that it builds on."""
+    started, now = time.monotonic(), datetime.now(UTC)
+    found = reconcile(workspace, recorded, partial(worth_a_look, workspace.policy, now), patient=True)
+    plan = _plan(workspace, found, now)
+    return replace(plan, result=replace(plan.result, seconds=round(time.monotonic() - started, 2))), found
+
+
+def _plan(workspace: Workspace, found: Reconciliation, now: datetime) -> Plan:
+    policy, state, inventory = workspace.policy, found.state, found.inventory
     _check_source(workspace, state, inventory)
     drafts, skips = _open_drafts(workspace, inventory, now)
     types = column_types(draft.file for draft in drafts)
     _check_columns(workspace, state, drafts, list(types))
     skips += follow_rules(workspace, drafts, types)
     skips += defer_beyond_limit(policy, drafts)
-    decision, old_reserve = _select(workspace, state, drafts, skips)
+    decision, old_reserve = _select(workspace, found, drafts, skips)
     files, notes = _file_plans(workspace, state, drafts, old_reserve, spared(policy, decision))
-    notes += cautions(policy, state, drafts, inventory.passed_over)
+    notes += cautions(policy, drafts, inventory.passed_over)
+    notes += [RECOGNISED.format(count)] if (count := sum(bool(c.file.content) for c in found.changes)) else []
+    skips += matches_left_behind(workspace, found, drafts, types, now)
     expiry = plan_expiry(workspace, state, now)
     expiring = {take.id for take in expiry.takes}
     moves = {take: tier for take, tier in due_moves(policy, state, now).items() if take not in expiring}
@@ -60,7 +74,7 @@ def make_plan(workspace: Workspace, state: State) -> Plan:
         workspace.policy_digest,
         state.number,
         state.last_run,
-        replace(result, seconds=round(time.monotonic() - started, 2)),
+        result,
         os.path.abspath(policy.file),
         round(max_fraction(policy) * result.bytes.before) if max_fraction(policy) < 1 else None,
     )
@@ -82,14 +96,22 @@ def make_plan(workspace: Workspace, state: State) -> Plan:
         expiries=tuple(take.id for take in expiry.takes),
         baseline=memory,
         old_reserve=staying if reserve_changes else None,
+        reconciliation=found.digest,
+        undigested=tuple(
+            file.lineage.id
+            for file in inventory.files
+            if file.matched and file.matched.content == file.lineage.content and file.survey
+            if digests_are_due(policy, file.matched)
+        ),
     )
 
 
 def _check_source(workspace: Workspace, state: State, inventory: Inventory) -> None:
     policy = workspace.policy
-    if inventory.empty and inventory.detached and state.hot_bytes != 0:
+    missing = [file for file in inventory.detached if not file.dismissed]
+    if inventory.empty and missing and state.hot_bytes != 0:
         raise StoreError(
-            f"the source {policy.source.path} is empty, but the ledger knows {len(inventory.detached)} "
+            f"the source {policy.source.path} is empty, but the ledger knows {len(missing)} "
             "files in it. Is its disk mounted? Nothing was changed, and nothing expires until it is back"
         )
     deletes = policy.action == "delete" or policy.delete_after is not None
@@ -116,6 +138,9 @@ def _check_columns(workspace: Workspace, state: State, drafts: list[Draft], name
         return
     taken_whole = any(file.content is None for file in state.files.values())
     taken = {name for file in state.files.values() for take in file.takes for name in take.columns}
+    # The ledger knows the keys of JSON Lines by their digests only.
+    hints = {column.name for file in state.files.values() if file.layout for column in file.layout.hints}
+    taken |= {name for _, name in named_columns(workspace.policy) if name_digest(name) in hints}
     mistakes = unknown_columns(workspace.policy, [*names, *sorted(taken - set(names))])
     if mistakes and not (taken_whole and _accepted_before(workspace)):
         raise PolicyError(mistakes)
@@ -127,14 +152,14 @@ def _accepted_before(workspace: Workspace) -> bool:
 
 
 def _select(
-    workspace: Workspace, state: State, drafts: list[Draft], skips: list[Skip]
+    workspace: Workspace, found: Reconciliation, drafts: list[Draft], skips: list[Skip]
 ) -> tuple[Decision | None, dict[str, BitMap]]:
     """Run the selectors and the guard where there is work for them. Also gives the stored reserve."""
     policy = workspace.policy
     eligible = any(draft.eligible for draft in drafts)
     if not eligible and not (policy.target and any(draft.takes and draft.file.rows for draft in drafts)):
         return None, {}
-    reserve = by_lineage(load_reserve(workspace.tiers, state.reserve)) if policy.target else {}
+    reserve = by_lineage(found.stored_reserve(workspace.tiers)) if policy.target else {}
     stored = {lineage: rowset.from_ids(table[ROW_ID].to_numpy()) for lineage, table in reserve.items()}
     for draft in drafts:
         draft.reserve = stored.get(draft.file.lineage.id, BitMap())
@@ -144,7 +169,7 @@ def _select(
     if fits or (policy.target and any(draft.takes and draft.file.rows for draft in drafts)):
         from retention_agent.planner.judging import judge_rows
 
-        decision, failed = judge_rows(workspace, state, drafts, reserve)
+        decision, failed = judge_rows(workspace, found.state, drafts, reserve)
         skips += failed
     for draft in drafts:
         if not fits:

@@ -11,7 +11,7 @@ from retention_agent.catalog.partitions import as_time
 from retention_agent.errors import FileError
 from retention_agent.formats.unify import require_distinct
 from retention_agent.ledger.results import MOST_SKIPS_LISTED, Skip
-from retention_agent.policy.globs import matcher
+from retention_agent.policy.globs import protects
 from retention_agent.policy.model import Policy
 from retention_agent.rules.steps import Columns, Files
 from retention_agent.stores.layout import is_link, may_hide_files
@@ -31,15 +31,6 @@ def age_seconds(policy: Policy, file: SourceFile, now: datetime) -> float | None
         elif file.tabular and (file.rows or not file.survey):
             newest = None
     return None if newest is None else max(now.timestamp() - newest, 0.0)
-
-
-def protects(policy: Policy, path: str, patterns: tuple[str, ...] | None = None) -> bool:
-    """Protection errs on the wide side: any letter case, and with or without the source's own name."""
-    matches = matcher(policy.protect.files if patterns is None else patterns, any_case=True)
-    from_above = matcher(
-        tuple(p for p in patterns or policy.protect.files if "/" in p.strip("/")), any_case=True
-    )
-    return matches(path) or from_above(f"{policy.source.path.rstrip('/').rpartition('/')[2]}/{path}")
 
 
 def whole_file_step(policy: Policy, file: SourceFile, age: float) -> int | None:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from unicodedata import normalize
 
+from retention_agent.policy.model import Policy
+
 
 @lru_cache(maxsize=256)
 def matcher(patterns: tuple[str, ...], any_case: bool = False) -> Callable[[str], bool]:
@@ -30,3 +32,12 @@ def below(root: str, pattern: str) -> str:
     """A pattern that starts with the source's full path, as one relative to the source."""
     root = root.rstrip("/") + "/"
     return "./" + pattern.removeprefix(root) if pattern.startswith(root) else pattern
+
+
+def protects(policy: Policy, path: str, patterns: tuple[str, ...] | None = None) -> bool:
+    """Protection errs on the wide side: any letter case, and with or without the source's own name."""
+    matches = matcher(policy.protect.files if patterns is None else patterns, any_case=True)
+    from_above = matcher(
+        tuple(p for p in patterns or policy.protect.files if "/" in p.strip("/")), any_case=True
+    )
+    return matches(path) or from_above(f"{policy.source.path.rstrip('/').rpartition('/')[2]}/{path}")

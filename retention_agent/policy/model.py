@@ -62,6 +62,11 @@ class Step(Section):
     selector: str
     """The method's name."""
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether it would take nothing more from its own survivors."""
+        return self.is_order
+
     def needs_target(self) -> bool:
         return False
 

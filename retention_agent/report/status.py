@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from retention_agent.catalog.workspace import Workspace
-from retention_agent.ledger.results import TierTotal, Totals
+from retention_agent.ledger.health import quick_check
+from retention_agent.ledger.manifest import Manifest
+from retention_agent.ledger.results import LEDGER, Problem, TierTotal
 from retention_agent.policy.model import Policy
 from retention_agent.report.history import past_run
 from retention_agent.report.savings import Saving, monthly_saving
@@ -38,6 +40,10 @@ class PolicyStatus:
     unfinished_run: str | None
     """A run that is under way, or was interrupted."""
     saving: Saving = field(default_factory=Saving)
+    lost_rows: int = 0
+    """Those whose parts a repair has given up."""
+    problems: tuple[Problem, ...] = ()
+    """Damage that a quick look or the last `verify` has found."""
 
     exit_code = 0
 
@@ -93,14 +99,15 @@ def next_run(policy: Policy, after: datetime) -> datetime | None:
 
 
 def policy_status(workspace: Workspace) -> PolicyStatus:
-    policy, unfinished, end = workspace.policy, None, None
-    workspace.read_ledger()
-    for manifest in workspace.journal.newest_first():
-        if manifest.phase == "end":
-            end = manifest
-            break
-        unfinished = manifest.run
-    totals = (end and end.totals) or Totals()
+    policy, journal, state = workspace.policy, workspace.journal, workspace.read_ledger(repairing=True)
+    newest_first = map(journal.read, range(state.number, 0, -1))
+    end = next((m for m in newest_first if isinstance(m, Manifest) and m.phase == "end"), None)
+    totals, problems = (
+        state.totals(),
+        quick_check(journal, workspace.tiers, state, workspace.folder.known_problems()),
+    )
+    if state.number < (seen := int(workspace.folder.recall("ledger") or 0)):
+        problems.append(Problem("missing", LEDGER, f"the manifests {state.number + 1} to {seen} are missing"))
     last = LastRun(end.run, end.time, past_run(end).status) if end else None
     hot_bytes, idle = totals.hot_bytes, workspace.folder.last_result()
     if idle and (end is None or (idle.run != end.run and workspace.folder.last_result_time() > end.time)):
@@ -122,7 +129,9 @@ def policy_status(workspace: Workspace) -> PolicyStatus:
         max_loss=policy.guard.max_loss if policy.target else None,
         last_run=last,
         next_run=next_run(policy, datetime.now(UTC)),
-        unfinished_run=unfinished,
+        unfinished_run=state.unfinished.run if state.unfinished else None,
+        lost_rows=totals.lost_rows,
+        problems=tuple(problems),
         saving=monthly_saving(policy, totals),
     )
 
@@ -140,10 +149,10 @@ def file_status(workspace: Workspace, key: str, shown: str) -> FileStatus:
 
     import pyarrow.compute as pc
 
-    from retention_agent.catalog.inventory import take_inventory
+    from retention_agent.reconcile.reconciliation import reconcile
 
-    state, policy = workspace.read_ledger(), workspace.policy
-    files = take_inventory(workspace, state, lambda plain: pc.equal(plain["key"], key)).files
+    found = reconcile(workspace, workspace.read_ledger(), lambda plain: pc.equal(plain["key"], key))
+    state, files, policy = found.state, found.inventory.files, workspace.policy
     here = next((file.lineage for file in files if file.path == key), None)
     earlier = [file for file in state.files.values() if file.path == key and file.takes]
     file = earlier[-1] if earlier and not (here and here.takes) else here
@@ -155,7 +164,7 @@ def file_status(workspace: Workspace, key: str, shown: str) -> FileStatus:
         )
         for t in file.takes
     )
-    in_place = file is here or (here is None and file.content is None)
+    in_place = file is here or (here is None and file.content is None and not file.dismissed)
     command = ["retention-agent", "restore", os.path.abspath(policy.file), "--file", key]
     return FileStatus(
         path=shown,

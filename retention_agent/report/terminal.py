@@ -18,6 +18,7 @@ from retention_agent.report.layout import (
     verbatim,
 )
 from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
+from retention_agent.report.upkeep import show_dismiss, show_erase, show_repair
 from retention_agent.report.wording import (
     bound,
     metric_name,
@@ -37,6 +38,10 @@ _ROWS_SHOWN = 20
 @singledispatch
 def render(result: object) -> Screen:
     raise NotImplementedError(type(result).__name__)
+
+
+for _show in (show_erase, show_repair, show_dismiss):
+    render.register(_show)
 
 
 @render.register
@@ -59,8 +64,9 @@ def _run(result: RunResult) -> Screen:
                 else "nothing: the policy deletes",
             ),
             (
-                "Guard's data",
-                (data.overhead and f"{size(data.overhead)} for the reserve and the baseline") or None,
+                "Records",
+                (data.overhead and f"{size(data.overhead)} for the reserve, the baseline and row digests")
+                or None,
             ),
             (
                 "Pending",
@@ -131,7 +137,8 @@ def _restore(result: RestoreResult) -> Screen:
         yield text(f"  and {len(result.files) - _ROWS_SHOWN:,} more; --json lists them", "dim")
     if result.files and result.hold_until and result.status != "planned":
         yield text(_hold(result.hold_until))
-    yield from skipped(result.gaps, title="Gaps")
+    yield from (text(f"Note: {note}", "dim") for note in result.notes)
+    yield from skipped([gap for gap in result.gaps if not gap.failed], title="Gaps")
     yield from skipped(result.skipped)
 
 
@@ -185,6 +192,12 @@ def _status(status: PolicyStatus) -> Screen:
             ("Archived", f"{size(status.archived_bytes)}, {plural(status.archived_rows, 'row')}"),
             *(("", f"{size(t.bytes)} in {t.tier} {t.storage_class or ''}".rstrip()) for t in status.tiers),
             ("Deleted", plural(status.deleted_rows, "row") if status.deleted_rows else None),
+            (
+                "Lost",
+                f"{plural(status.lost_rows, 'row')}, with damaged or missing parts"
+                if status.lost_rows
+                else None,
+            ),
             ("Saving", saved(status.saving) if status.files_thinned else None),
             ("Loss budget", used or None),
             (
@@ -198,6 +211,10 @@ def _status(status: PolicyStatus) -> Screen:
             ),
         ]
     )
+    if status.problems:
+        yield text("The archive is damaged. `verify` checks all of it, and `repair` mends it.", "bold red")
+    for problem in status.problems[:_ROWS_SHOWN]:
+        yield indented(f"{problem.kind}: {problem.path}: {problem.cause}")
 
 
 @render.register

@@ -122,6 +122,13 @@ class Condition:
             raise MisfitError("it must give true or false for each row")
         return answer.cast(pa.bool_())
 
+    @property
+    def values(self) -> set[str]:
+        """The constants that it tests for equality, by which it names the rows that it means."""
+        equalities = (node for node in _nodes(self.tree) if node["type"] in ("COMPARE_EQUAL", "COMPARE_IN"))
+        literals = (inner.get("literal", {}) for node in equalities for inner in _nodes(node))
+        return {str(literal["text"]) for literal in literals if literal.get("text")}
+
     def _rows(self, table: pa.Table) -> str:
         """An accent can be stored apart from its letter, and must compare equal all the same."""
         texts = [

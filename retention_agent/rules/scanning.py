@@ -1,6 +1,6 @@
 """Evaluating SQL conditions on a file's rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from retention_agent.catalog.reading import Ids, read_rows, regrouped
 from retention_agent.catalog.workspace import Job
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
-from retention_agent.formats.base import OPEN_DOUBTS
+from retention_agent.formats.base import OPEN_DOUBTS, Layout
 from retention_agent.formats.unify import require_distinct_fields
 from retention_agent.overlap import in_order
 from retention_agent.rules.condition import Condition
@@ -53,8 +53,19 @@ class Conditions:
 
 
 def scan(job: Job, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
-    """By key, the rows that meet each condition."""
-    needed, columns = conditions.columns, file.layout.columns if file.layout else ()
+    """By key, the rows of a hot file that meet each condition."""
+    blanks = {name: rows & file.lineage.ids for name, rows in file.lineage.blanks.items()}
+    return scan_batches(conditions, read_rows(job, file, conditions.columns), file.layout, blanks)
+
+
+def scan_batches(
+    conditions: Conditions,
+    batches: Iterator[tuple[Ids, pa.Table]],
+    layout: Layout | None,
+    blanks: Mapping[str, BitMap],
+) -> dict[str, BitMap]:
+    """`blanks` has, by lower-case column, the rows in which the agent has left a NULL."""
+    needed, columns = conditions.columns, layout.columns if layout else ()
     doubts = {
         column.name.lower(): FileError(f"the column `{column.name}` can't be judged: {column.doubt}")
         for column in columns
@@ -74,11 +85,11 @@ def scan(job: Job, conditions: Conditions, file: SourceFile) -> dict[str, BitMap
         except FileError as error:
             raise next(iter(doubts.values()), error) from None
 
-    for matches in in_order(evaluate, regrouped(read_rows(job, file, needed), _BATCH_ROWS)):
+    for matches in in_order(evaluate, regrouped(batches, _BATCH_ROWS)):
         for rows, more in zip(found.values(), matches, strict=True):
             rows |= more
     for key, condition in conditions.by_key.items():
         # The agent's own blanks are not data. Where one could have decided the answer, the row stays.
-        blanks = BitMap().union(*(file.lineage.blanks.get(name, BitMap()) for name in condition.null_aware))
-        found[key] = found[key] | (blanks & file.lineage.ids) if key == PROTECT else found[key] - blanks
+        unknown = BitMap().union(*(blanks.get(name, BitMap()) for name in condition.null_aware))
+        found[key] = found[key] | unknown if key == PROTECT else found[key] - unknown
     return found

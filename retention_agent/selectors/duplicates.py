@@ -22,6 +22,10 @@ class Duplicates(Selector):
     keys: Names = ()
     """Rows are repeats when they agree in these columns. Default: in all, the target included."""
 
+    @property
+    def repeatable(self) -> bool:
+        return True
+
     def named_columns(self) -> tuple[str, ...]:
         return self.keys
 

@@ -12,6 +12,7 @@ HIDDEN = ".retention-agent."
 """Starts the name of everything temporary. Spark, pyarrow and shells pass over dot files."""
 
 QUIET_NS = 3600 * 10**9
+COLD = ("GLACIER", "DEEP_ARCHIVE")
 CHUNK = 1 << 20
 CHANGED = "changed by its owner since it was read; the next run looks at it again"
 ODD_KEY = "its path has an empty, '.' or '..' part; rename it"

@@ -206,8 +206,8 @@ def test_an_original_that_its_owner_put_back_is_not_taken_for_an_append(site):
     original = site.hot.read("a.csv")
     site("run")
     site.hot.write("a.csv", original)
-    site("restore", code=4)
-    assert site.hot.read("a.csv") == original
+    site("restore")
+    assert (site.hot.read("a.csv"), site.cold.parts()) == (original, [])
 
 
 @pytest.mark.parametrize("what", ["source missing", "source empty", "tier missing", "tier empty"])

@@ -1,7 +1,5 @@
 """`verify` names what is wrong, and `restore` never uses it."""
 
-import pytest
-
 from tests.site import orders
 
 
@@ -29,15 +27,3 @@ def test_a_flipped_byte_a_missing_part_and_a_detached_file_are_each_named(any_si
     }
     assert [file["path"] for file in site("restore", code=4)["files"]] == ["sound.csv"]
     assert len(site.hot.table("flipped.csv")) == 150
-
-
-@pytest.mark.parametrize("harm", ["damaged", "missing"])
-def test_harm_to_the_ledger_stops_every_command(site, harm):
-    site.policy("id < 50").hot.write("a.csv", orders())
-    site("run")
-    name = "test/ledger/00000002.json"
-    site.cold.remove("test/ledger/snapshot")
-    flip(site.cold, name) if harm == "damaged" else site.cold.remove(name)
-    for command in ("verify", "run", "restore"):
-        assert f"00000002.json: this manifest is {harm}" in site(command, code=1)["error"]
-    assert len(site.cold.parts()) == 1

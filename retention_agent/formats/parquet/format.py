@@ -45,15 +45,15 @@ class Parquet:
             parts = [stack.enter_context(open_source(piece.path)) for piece in pieces]
             return rebuild(hot, ids, parts, out)
 
-    def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:
+    def read_part(self, path: Path, *, whole: bool = False) -> Iterator[pa.RecordBatch]:
         with open_source(path) as part:
             form = read_origin(part)[1].form
             names = [name for name in typed.visible(form) if name in part.schema.columns]
             yield from typed.read(part, form.with_columns(part.schema.columns, ROW_ID), [ROW_ID, *names])
 
-    def scrub_part(self, path: Path, rows: BitMap, out: Path) -> None:
+    def scrub_part(self, path: Path, rows: BitMap, out: Path, *, deleted: bool = True) -> None:
         with open_source(path) as part:
-            scrub(part, rows, out)
+            scrub(part, rows, out, deleted)
 
 
 FORMAT: Format = Parquet()

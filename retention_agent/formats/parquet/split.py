@@ -70,12 +70,12 @@ def split(source: Source, cut: Cut, out: Outputs) -> Layout:
     return typed.layout_of(after)
 
 
-def scrub(part: Source, rows: BitMap, out: Path) -> None:
+def scrub(part: Source, rows: BitMap, out: Path, deleted: bool) -> None:
     kind, origin = read_origin(part)
     ids = part_ids(part)
     counts = _censuses(part, origin.orders.keys() & part.schema.columns.keys(), ids, rows)
     # A part without rows brings back no labels, and so needs no order.
-    origin = origin.pruned(part.schema.columns if ids - rows else (), counts)
+    origin = origin.pruned(part.schema.columns if ids - rows else (), counts) if deleted else origin
     form = part_form(origin, kind, part.schema.columns)
     with workshop() as shop:
         sink = shop.sink(out, form, len(ids - rows), {n: c.for_others() for n, c in counts.items()})

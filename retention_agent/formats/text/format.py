@@ -67,20 +67,21 @@ class TextFormat:
             return rewrite.rebuild_from_parts(self.syntax, layout, pieces, out)
         return rewrite.rebuild(self.syntax, path, layout, ids, pieces, out)
 
-    def read_part(self, path: Path) -> Iterator[pa.RecordBatch]:
+    def read_part(self, path: Path, *, whole: bool = False) -> Iterator[pa.RecordBatch]:
         about = parts.about_part(path)
+        names = about.layout.names if whole else about.columns or about.layout.names
         for chunk in parts.chunks_of(path):
             block, _ = find_rows(bytes(joined(chunk.records)), about.layout, final=True)
             if len(block) != len(chunk):
                 raise FileError(parts.DAMAGED)
             ids = from_numpy(chunk.ids)
-            for batch in read_block(self.syntax, about.layout, about.columns or about.layout.names, block):
+            for batch in read_block(self.syntax, about.layout, names, block):
                 yield pa.RecordBatch.from_arrays(
                     [ids[: len(batch)], *batch.columns], [ROW_ID, *batch.schema.names]
                 )
                 ids = ids[len(batch) :]
 
-    def scrub_part(self, path: Path, rows: BitMap, out: Path) -> None:
+    def scrub_part(self, path: Path, rows: BitMap, out: Path, *, deleted: bool = True) -> None:
         about = parts.about_part(path)
         if about.last and about.last[0] in rows:
             about.last = None

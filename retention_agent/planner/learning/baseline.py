@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Mask
+from retention_agent.formats.base import name_digest
 from retention_agent.guard.checks import Drift, find_drift
 from retention_agent.guard.keys import content_keys
 from retention_agent.guard.metrics import squared_errors
@@ -68,7 +69,13 @@ def with_baselines(memory: Memory, exam: Exam, baselines: dict[str, Baseline]) -
         errors_or_chances = (guess - y.values[rows]).astype("<f4") if y.regression else guess.astype("<f2")
         arrays[str(position)] = errors_or_chances
     classes = list(problem.target.hashes)
-    return replace(memory, key_columns=columns, classes=classes, models=list(baselines), arrays=arrays)
+    return replace(
+        memory,
+        key_columns=list(map(name_digest, columns)),
+        classes=classes,
+        models=list(baselines),
+        arrays=arrays,
+    )
 
 
 def _keys(exam: Exam, columns: list[str]) -> Ints:
@@ -79,7 +86,8 @@ def _recall(exam: Exam, model: str) -> tuple[Mask, Floats]:
     """Which test rows have a stored prediction, and those predictions."""
     problem, memory = exam.problem, exam.problem.memory
     assert problem.target is not None
-    keys = _keys(exam, memory.key_columns)
+    named = set(memory.key_columns)
+    keys = _keys(exam, [n for n in problem.sample.table.column_names if {n, name_digest(n)} & named])
     known = np.isin(keys, memory.arrays["keys"]) & problem.sample.reserve[exam.test]
     saved = memory.arrays[str(memory.models.index(model))][
         np.searchsorted(memory.arrays["keys"], keys[known])

@@ -29,7 +29,14 @@ def find(problem: Problem, left: Mask, column_scores: dict[str, float]) -> Findi
         if problem.y is not None:
             telling[feature.name] = _explained(bins[: len(whole)], problem.y.rows(whole))
     ranked = {name: -value for name, value in column_scores.items() if not np.isnan(value)}
-    return Findings(_scaled(ranked or telling), shifts, *_maps(x.rows(whole), left[whole]))
+    # A column that few rows have may be a JSON key that names someone, and results outlive deletions.
+    present = np.count_nonzero(~np.isnan(x.values[whole]), axis=0)
+    least = max(len(whole) / 20, min(20, len(whole) / 2))
+    rare = {feature.name for feature, count in zip(x.features, present, strict=True) if 0 < count < least}
+    scores, shifts = (
+        {k: v for k, v in named.items() if k not in rare} for named in (ranked or telling, shifts)
+    )
+    return Findings(_scaled(scores), shifts, *_maps(x.rows(whole), left[whole]))
 
 
 def _bins(values: Floats, whole: Floats, category: bool) -> Ints:

@@ -102,8 +102,11 @@ def _asked(problem: Problem) -> tuple[Problem, list[str]]:
     elif memory.models and set(policy.guard.models) - set(memory.models):
         changed, memory = "the models", memory.without_losses()
     if changed and problem.forgotten:
+        cause = (
+            f"The policy has changed {changed}" if problem.memory.question else "The baseline has been lost"
+        )
         notes.append(
-            f"The policy has changed {changed} since rows were forgotten. What those rows would add is now "
+            f"{cause} since rows were forgotten. What those rows would add is now "
             "estimated from the learning curve; restore them for an exact baseline."
         )
     memory = replace(

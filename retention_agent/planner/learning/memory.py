@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import zipfile
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from retention_agent.errors import RetentionError
 from retention_agent.features.values import stable_hash
 from retention_agent.policy.model import Task
 
-VERSION = 1
-"""A ZIP of `memory.json` and `.npy` arrays. A later release may add keys, and must read every version."""
+VERSION = 2
+"""A ZIP of `memory.json` and `.npy` arrays. In version 1, `key_columns` are names, not their digests."""
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,9 @@ class Memory:
                 }
         except (zipfile.BadZipFile, KeyError, ValueError) as error:
             raise RetentionError(
-                f"the guard's record in the ledger is damaged ({error}): put the ledger back from a backup"
+                f"the guard's record in the ledger is damaged ({error}); `repair` starts it afresh"
             ) from error
-        if header.pop("version") > VERSION:
+        if header.pop("version") > VERSION or header.keys() - {field.name for field in fields(cls)}:
             raise RetentionError("a later release wrote the guard's record in the ledger: upgrade this one")
         for key, kind in (("certificate", Certificate), ("attempt", Attempt)):
             header[key] = header.get(key) and kind(**header[key])

@@ -10,13 +10,11 @@ from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
 from retention_agent.stores.base import StoreError, scan_schema
-from retention_agent.stores.layout import HIDDEN, ODD_KEY
+from retention_agent.stores.layout import COLD, HIDDEN, ODD_KEY
 from retention_agent.stores.s3.bucket import Bucket
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-COLD = ("GLACIER", "DEEP_ARCHIVE")
 
 
 @dataclass(frozen=True)

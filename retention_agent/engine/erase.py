@@ -1,0 +1,280 @@
+"""Removing the rows that meet a condition for good, from everywhere that the agent can reach.
+
+Each step is a transaction of its own and can be repeated, so after a kill or a thaw the same command
+carries on. The condition itself is stored nowhere.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.catalog.archive import subset
+from retention_agent.catalog.database import Catalog
+from retention_agent.catalog.inventory import take_inventory
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.engine.batches import in_batches, swap_all
+from retention_agent.engine.moving import repack
+from retention_agent.engine.staging import Stager
+from retention_agent.engine.traces import Traces, find_traces
+from retention_agent.engine.transaction import Transaction, begin
+from retention_agent.engine.upkeep import record, trim_parts
+from retention_agent.engine.writer import Writer
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.formats.base import ROW_ID
+from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.journal import new_run_id
+from retention_agent.ledger.lineage import ERASE, Lineage, Take
+from retention_agent.ledger.manifest import Change
+from retention_agent.ledger.plan import FilePlan
+from retention_agent.ledger.redaction import redact, redacted
+from retention_agent.ledger.reserve import by_lineage, dump_reserve, load_reserve, only
+from retention_agent.ledger.results import LEDGER, EraseResult, RowCounts, Skip, listed
+from retention_agent.ledger.state import State
+from retention_agent.reconcile.reconciliation import reconcile
+from retention_agent.rules.scanning import Conditions
+from retention_agent.rules.search import Matches, is_table
+from retention_agent.rules.where import WHERE, parse_where, require_sense
+from retention_agent.stores.base import ColdError
+
+_PROTECTED = "{:,} matching rows are kept by `protect`; lift that to erase them"
+Failures = list[tuple[str, FileError]]
+
+
+def erase(workspace: Workspace, state: State, where: str, dry_run: bool) -> EraseResult:
+    """Unless it is a dry run, the caller holds the lock."""
+    found = reconcile(workspace, state)
+    sql = parse_where(where, found.inventory, workspace.policy.protect.rows)
+    reserve = found.stored_reserve(workspace.tiers)
+    traces = find_traces(workspace, found.state, found.inventory, reserve, sql, thaw=not dry_run)
+    require_sense(sql, traces.files)
+    plain = sum(not file.tabular for file in found.inventory.files if file.selected)
+    plain += sum(not is_table(file) for file in found.state.files.values() if file.archived)
+    result = EraseResult(
+        workspace.policy.name, new_run_id(), "planned", notes=tuple(_notes(workspace, sql, plain))
+    )
+    if dry_run:
+        return _forecast(result, traces)
+    transaction, failures = begin(workspace, state, result.run, "erase"), Failures()
+    record(transaction, found)
+    erased, freed = _remove(transaction, traces, reserve, failures)
+    result = _prove(transaction, sql, traces, failures, replace(result, erased=erased))
+    transaction.end(status=result.status, hot_bytes=state.hot_bytes and state.hot_bytes - freed)
+    return result
+
+
+def _forecast(result: EraseResult, traces: Traces) -> EraseResult:
+    return replace(
+        result,
+        erased=_count(Traces(list(map(_unprotected, traces.files)), traces.reserve)),
+        remaining=_count(Traces(list(map(_protected, traces.files)))),
+        old_versions=len(traces.versions),
+        skipped=listed([*traces.unsearched, *_protections(traces)]),
+    )
+
+
+def _remove(
+    transaction: Transaction, traces: Traces, reserve: pa.Table, failures: Failures
+) -> tuple[RowCounts, int]:
+    """Gives the rows that went, and the bytes that this freed in the source."""
+    workspace, going = transaction.workspace, [one for one in map(_unprotected, traces.files) if one.rows]
+    trim_parts(transaction, thaw=True)
+    _erase_reserve(transaction, reserve, traces.reserve)
+    hot, freed = _erase_hot(transaction, going, failures)
+    archived = _erase_archived(transaction, going, failures)
+    # The parts of JSON Lines in format 1 name the keys of all their file's lines.
+    keyed = (one.file for one in going if one.file.layout and one.file.layout.format == "jsonl")
+    also = {take.id for file in keyed for take in file.archived if take.kind != "file"}
+    failures += trim_parts(transaction, thaw=True, also=also).items()
+    transaction.tidy()
+    _remove_versions(workspace, traces, failures)
+    Catalog(workspace).forget()
+    workspace.folder.forget_results()
+    return RowCounts(hot, archived, sum(map(len, traces.reserve.values()))), freed
+
+
+def _prove(
+    transaction: Transaction, sql: Conditions, before: Traces, failures: Failures, result: EraseResult
+) -> EraseResult:
+    """Search again, and then clear the traces that a search can't see: those in packs and in manifests."""
+    workspace, state = transaction.workspace, transaction.state
+    inventory, reserve = take_inventory(workspace, state), load_reserve(workspace.tiers, state.reserve)
+    left = find_traces(workspace, state, inventory, reserve, sql, thaw=True)
+    thawing = before.thawing or left.thawing or any(isinstance(error, ColdError) for _, error in failures)
+    causes = [(path, str(error)) for path, error in failures]
+    causes += [
+        (key, f"has {rows:,} matching rows, and could not be removed") for key, rows in left.leftovers.items()
+    ]
+    if not (thawing and (causes or left.unsearched or _count(left) != RowCounts())):
+        # A new pack is cold at once, which is why packs come after the search.
+        searched = set(state.undeleted)
+        causes += [(skip.path, skip.reason) for skip in repack(transaction)]
+        transaction.tidy()
+        causes += [
+            (key, "may hold erased rows, and could not be removed") for key in state.undeleted - searched
+        ]
+    files = (file for file in inventory.files if file.layout)
+    columns = {name for file in files if file.layout for name in (*file.layout.names, *file.partitions)}
+    if not redact(workspace.journal, sql.by_key[WHERE].values, columns):
+        causes.append((LEDGER, "its manifests may name erased values, and could not be rewritten"))
+    skips = [
+        *(Skip(path, cause, failed=True) for path, cause in causes),
+        *left.unsearched,
+        *_protections(left),
+    ]
+    result = replace(
+        result,
+        remaining=_count(left),
+        old_versions=len(before.versions.keys() - left.versions.keys()),
+        skipped=listed(list(dict.fromkeys(skips))),
+    )
+    return replace(
+        result, status="erased" if not result.exit_code else "thawing" if thawing else "incomplete"
+    )
+
+
+def _notes(workspace: Workspace, sql: Conditions, plain: int) -> Iterator[str]:
+    policy = workspace.policy
+    if plain:
+        yield f"{plain:,} files are not tables, so a condition can't search them."
+    if redacted(policy.text, sql.by_key[WHERE].values) != policy.text:
+        yield f"{policy.file} names a value of the condition. Take it out, or the next run records it again."
+
+
+def _unprotected(one: Matches) -> Matches:
+    return replace(
+        one,
+        hot=one.hot - one.protected,
+        archived=one.archived - one.protected,
+        cells=one.cells - one.protected,
+    )
+
+
+def _protected(one: Matches) -> Matches:
+    return replace(
+        one,
+        hot=one.hot & one.protected,
+        archived=one.archived & one.protected,
+        cells=one.cells & one.protected,
+    )
+
+
+def _protections(traces: Traces) -> list[Skip]:
+    return [
+        Skip(one.file.path, _PROTECTED.format(len(one.protected)), True)
+        for one in traces.files
+        if one.protected
+    ]
+
+
+def _count(traces: Traces) -> RowCounts:
+    """Rows in old versions of source objects count as hot."""
+    return RowCounts(
+        hot=sum(len(one.hot) for one in traces.files) + sum(rows for rows, _ in traces.versions.values()),
+        archive=sum(len(one.archived) + len(one.cells) for one in traces.files)
+        + sum(traces.leftovers.values()),
+        reserve=sum(map(len, traces.reserve.values())),
+    )
+
+
+def _erase_reserve(transaction: Transaction, reserve: pa.Table, rows: dict[str, BitMap]) -> None:
+    if rows:
+        every = {
+            name: rowset.from_ids(table[ROW_ID].to_numpy()) for name, table in by_lineage(reserve).items()
+        }
+        left = only(reserve, {name: ids - rows.get(name, BitMap()) for name, ids in every.items()})
+        transaction.commit((), reserve=transaction.put_reserve(dump_reserve([left])))
+
+
+def _erase_hot(transaction: Transaction, going: list[Matches], failures: Failures) -> tuple[int, int]:
+    """As a rule that deletes would. Gives the rows and the bytes that went."""
+    workspace, items = transaction.workspace, []
+    foreign = workspace.foreign_marks(
+        [one.file.path for one in going if one.source and not one.source.matched]
+    )
+    for one in going:
+        if not (one.hot and one.source and one.source.survey):
+            continue
+        other = foreign.get(one.file.path)
+        elsewhere = other and f"the policy `{other.policy}` has thinned it; erase its rows with that policy"
+        if cause := elsewhere or one.source.problem or one.source.survey.unwritable:
+            failures.append((one.file.path, FileError(cause)))
+        else:
+            file = one.source
+            items.append(
+                FilePlan(
+                    file.entry, one.file.bare(), file.layout, file.rows, rows={ERASE: one.hot}, ordered=True
+                )
+            )
+    transaction.commit([Change(item.file) for item in items])
+    source = workspace.policy.source.model_copy(update={"old_versions": "purge"})
+    job = replace(
+        workspace.job, policy=workspace.policy.model_copy(update={"action": "delete", "source": source})
+    )
+    stager = Stager(replace(transaction.writer, job=job), datetime.now(UTC), workspace.policy_digest)
+
+    def prepared() -> Iterator[tuple[FilePlan, Change]]:
+        tasks = [(item, transaction.state.with_takes(item.file)) for item in items]
+        for (item, _), answer in workspace.pool.map("Erasing", stager, tasks):
+            if isinstance(answer, FileError):
+                failures.append((item.file.path, answer))
+            else:
+                yield item, answer.change
+
+    rows = freed = 0
+    for item, change, outcome in swap_all(transaction, prepared()):
+        if isinstance(outcome, FileError):
+            failures.append((item.file.path, outcome))
+        else:
+            rows, freed = rows + len(item.rows[ERASE]), freed + change.added[0].freed
+    return rows, freed
+
+
+def _erase_archived(transaction: Transaction, going: list[Matches], failures: Failures) -> int:
+    """The takes give the rows up. Trimming their parts then removes the values."""
+    tasks = [
+        (transaction.state.files[one.file.id], one.archived, one.cells)
+        for one in going
+        if one.archived or one.cells
+    ]
+    task, count = partial(_without_rows, transaction.writer, datetime.now(UTC)), 0
+    for batch in in_batches(
+        transaction.workspace.pool.map("Erasing archived rows", task, tasks), lambda answer: 0
+    ):
+        failures += [(file.path, answer) for (file, _, _), answer in batch if isinstance(answer, FileError)]
+        transaction.commit([answer for _, answer in batch if isinstance(answer, Change)])
+        count += sum(
+            len(rows) + len(cells) for (_, rows, cells), answer in batch if isinstance(answer, Change)
+        )
+    return count
+
+
+def _without_rows(writer: Writer, now: datetime, task: tuple[Lineage, BitMap, BitMap]) -> Change:
+    file, rows, cells = task
+    takes, whole = [], []
+    for take in file.takes:
+        if not (take.part and (gone := take.rows & (rows | cells if take.kind == "cells" else rows))):
+            takes.append(take)
+        elif take.kind == "file":
+            whole.append(writer.split_whole(file, gone, keep=False)[0])
+        elif gone != take.rows:
+            takes.append(subset(file, take, take.rows - gone))
+    freed = sum(take.freed for take in file.takes) - sum(take.freed for take in (*takes, *whole))
+    before = next(take.before for take in file.archived if take.rows.intersect(rows | cells))
+    erased = Take(
+        short_digest(writer.run, file.id, "archived"), writer.run, now, "rows", before, {ERASE: rows}, freed
+    )
+    return Change(file.bare(), (*[erased][: bool(rows)], *whole), takes=tuple(takes))
+
+
+def _remove_versions(workspace: Workspace, traces: Traces, failures: Failures) -> None:
+    for version, (_, protected) in traces.versions.items():
+        try:
+            if not protected:
+                workspace.source.remove_version(version)
+        except FileError as error:
+            failures.append((f"{version.key} (an old version)", error))

@@ -1,0 +1,153 @@
+"""Mending the ledger after damage. No data is deleted."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from retention_agent.catalog.inventory import no_plain_files, stored, take_inventory
+from retention_agent.catalog.workspace import Job, Workspace
+from retention_agent.engine.transaction import begin
+from retention_agent.engine.unlisted import Unlisted
+from retention_agent.engine.upkeep import renew_digests
+from retention_agent.engine.verify import manifest_problems
+from retention_agent.ledger.health import check_part, stored_parts, unlisted_parts
+from retention_agent.ledger.journal import SNAPSHOT, new_run_id
+from retention_agent.ledger.lineage import Lineage, Part, Take
+from retention_agent.ledger.manifest import Change
+from retention_agent.ledger.moves import require_present
+from retention_agent.ledger.results import LEDGER, Problem, RepairResult, Skip, listed
+from retention_agent.ledger.state import State
+
+
+@dataclass
+class _Log:
+    mended: list[Skip] = field(default_factory=list)
+    lost: list[Skip] = field(default_factory=list)
+    skips: list[Skip] = field(default_factory=list)
+
+
+def repair(workspace: Workspace, recorded: State, dry_run: bool) -> RepairResult:
+    """Unless it is a dry run, the caller holds the lock."""
+    log, state = _Log(), recorded.copy()
+    require_present(
+        workspace.tiers,
+        (part for _, _, part in state.archived() if part.tier != workspace.policy.ledger_place.path),
+    )
+    unreadable = manifest_problems(workspace.journal, state)
+    for number, problem in unreadable.items():
+        if problem.part == SNAPSHOT:
+            log.mended.append(Skip(LEDGER, f"{problem.cause}; it is written anew"))
+        else:
+            log.lost.append(Skip(LEDGER, f"{problem.cause}; `events` and `report` lack what it recorded"))
+            state.written_off.add(number)
+    unlisted = Unlisted(workspace, state)
+    unlisted.account_for(unlisted_parts(workspace.tiers, state, anywhere=True))
+    paths = {take.id: file.path for file in state.files.values() for take in file.takes}
+    log.mended += [
+        Skip(paths[take.id], f"{_what(take)}: its part is taken in again") for take in unlisted.taken_in
+    ]
+    log.mended += [
+        Skip(key, "a spare copy of rows that are elsewhere; it is removed") for key in sorted(unlisted.spare)
+    ]
+    log.skips += [
+        Skip(key, f"no manifest names it, and {error}", failed=True) for key, error in unlisted.left.items()
+    ]
+    bad = _check(workspace, state, log)
+    if state.skipped:
+        _drop_restored(workspace, state, bad, log)
+    state.files = {name: _mended(file, bad, log) for name, file in state.files.items()}
+    for name, part in (("reserve", state.reserve), ("baseline", state.baseline)):
+        if part in bad:
+            setattr(state, name, None)
+            log.lost.append(
+                Skip(
+                    f"the {name}",
+                    f"{bad[part].cause}; the guard starts a new one from the rows that arrive next",
+                )
+            )
+    lists = map(listed, (log.mended, log.lost, log.skips))
+    result = RepairResult(workspace.policy.name, new_run_id(), "planned" if dry_run else "repaired", *lists)
+    if not (log.mended or log.lost or state.skipped):
+        result = replace(result, status="nothing_to_do")
+    elif not dry_run:
+        _record(workspace, recorded, state, result.run, unlisted.spare)
+    if not dry_run:
+        workspace.folder.remember(ledger=recorded.number)
+        workspace.folder.save_problems(())
+    return result
+
+
+def _what(take: Take) -> str:
+    return f"{take.description} of run {take.run}"
+
+
+def _check_one(job: Job, named: tuple[str, Part]) -> Problem | None:
+    return check_part(job.tiers, named)
+
+
+def _check(workspace: Workspace, state: State, log: _Log) -> dict[Part | None, Problem]:
+    """The parts that are damaged or missing. A part that can't be looked at now is not given up."""
+    lost = [(file.path, take.lost) for file in state.files.values() for take in file.takes if take.lost]
+    task, bad = partial(_check_one, workspace.job), dict[Part | None, Problem]()
+    answers = list(workspace.pool.map("Checking parts", task, stored_parts(state) + lost))
+    # A tier that has moved is known by its old path. One that has left the policy can't be looked in.
+    reached = {
+        *workspace.tiers.stores,
+        state.ledger,
+        *(part.tier for (_, part), found in answers if not found),
+    }
+    for (path, part), found in answers:
+        if isinstance(found, Problem):
+            if found.kind == "unreadable" or (found.kind == "missing" and part.tier not in reached):
+                log.skips.append(Skip(path, found.cause, failed=True))
+                bad |= {part: found} if (path, part) in lost else {}
+            else:
+                bad[part] = found
+        elif found and (path, part) in lost:
+            bad[part] = Problem("unreadable", path, str(found), part.key)
+    return bad
+
+
+def _drop_restored(workspace: Workspace, state: State, bad: dict[Part | None, Problem], log: _Log) -> None:
+    """A lost manifest may have recorded a restore. Then its parts are gone, and the file has their rows."""
+    hot = {file.path: file for file in take_inventory(workspace, state, no_plain_files).files}
+    for file in list(state.files.values()):
+        there = hot.get(file.path)
+        takes = tuple(take for take in file.takes if take.part not in bad or bad[take.part].kind != "missing")
+        back = replace(file, takes=takes)
+        if takes != file.takes and there and there.record and there.rows == len(back.ids):
+            state.files[file.id] = replace(
+                back, content=there.record.content, layout=stored(there.layout), digests=None
+            )
+            log.mended.append(Skip(file.path, "it has been restored, which the ledger did not show"))
+
+
+def _mended(file: Lineage, bad: dict[Part | None, Problem], log: _Log) -> Lineage:
+    takes = []
+    for take in file.takes:
+        if take.part in bad:
+            log.lost.append(Skip(file.path, f"{_what(take)}: {bad[take.part].cause}"))
+            take = replace(take, part=None, lost=take.part)
+        elif take.lost and take.lost not in bad:
+            log.mended.append(Skip(file.path, f"{_what(take)}: its part is intact again"))
+            take = replace(take, part=take.lost, lost=None)
+        takes.append(take)
+    if file.digests and file.digests.part in bad:
+        log.mended.append(Skip(file.path, "its row digests are taken anew, if the file is unchanged"))
+        file = replace(file, digests=None)
+    return replace(file, takes=tuple(takes))
+
+
+def _record(workspace: Workspace, recorded: State, state: State, run: str, spare: set[str]) -> None:
+    """One commit states all that is known, so that a replay needs nothing from before it."""
+    records = {part.key for _, part in recorded.auxiliary()} - {part.key for _, part in state.auxiliary()}
+    transaction = begin(workspace, recorded, run, "repair")
+    transaction.write(
+        "commit",
+        changes=tuple(map(Change.restating, state.files.values())),
+        reserve=state.reserve,
+        baseline=state.baseline,
+        written_off=tuple(sorted(state.written_off | state.skipped)),
+    )
+    renew_digests(transaction, list(recorded.files))
+    transaction.tidy({*spare, *records})
+    transaction.end(status="repaired")

@@ -1,0 +1,71 @@
+"""Rewriting old manifests without the traces that deleted rows have left in them."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from retention_agent.errors import FileError
+from retention_agent.ledger.journal import Journal, manifest_key
+from retention_agent.ledger.manifest import VERSION, Manifest, seal
+from retention_agent.ledger.results import RunResult
+
+ERASED = "<erased>"
+
+
+def redact(journal: Journal, values: Collection[str] | None = None, columns: Collection[str] = ()) -> bool:
+    """Take the keys of JSON Lines out of every manifest. Gives whether storage allowed it.
+
+    After an erasure, `values` are those that its condition named, and `columns` are those that remain.
+    Then policy texts and results lose those values, the names of classes, and the other columns.
+    """
+    done = True
+    for manifest in journal.manifests():
+        edited = replace(manifest, changes=tuple(replace(c, file=c.file.bare()) for c in manifest.changes))
+        if values is not None:
+            edited = _without(edited, values, {name.lower() for name in columns})
+        if edited != manifest:
+            try:
+                journal.store.overwrite(manifest_key(manifest.number), seal(replace(edited, version=VERSION)))
+            except FileError:
+                done = False
+    return done
+
+
+def redacted(text: str, values: Collection[str]) -> str:
+    """Only SQL's own spelling of a value is replaced, so that the YAML around it stays as it is."""
+    for value in values:
+        quoted = re.escape("'" + value.replace("'", "''") + "'")
+        text = re.sub(
+            quoted + (rf"|\b{value}\b" if value.isdecimal() and len(value) > 4 else ""), f"'{ERASED}'", text
+        )
+    return text
+
+
+def _without(manifest: Manifest, values: Collection[str], columns: set[str]) -> Manifest:
+    policy = manifest.policy and redacted(manifest.policy, values)
+    return replace(
+        manifest, policy=policy, result=manifest.result and _anonymous(manifest.result, values, columns)
+    )
+
+
+def _anonymous(result: RunResult, values: Collection[str], columns: set[str]) -> RunResult:
+    impact, findings = result.impact, result.findings
+    if impact:
+        classes = (replace(score, label=f"class {i + 1}") for i, score in enumerate(impact.classes))
+        values = {*values, *(score.label for score in impact.classes)}
+        impact = replace(impact, classes=tuple(classes))
+    if findings:
+        kept = {name.lower() for name in result.columns_forgotten} | columns
+        scores, shifts = (
+            {k: v for k, v in named.items() if k.lower() in kept}
+            for named in (findings.column_scores, findings.shifts)
+        )
+        findings = replace(findings, column_scores=scores, shifts=shifts)
+    notes = tuple(redacted(note, values) for note in result.notes)
+    return replace(
+        result,
+        impact=impact,
+        findings=findings,
+        notes=notes,
+        reason=result.reason and redacted(result.reason, values),
+    )

@@ -1,0 +1,254 @@
+"""The ledger and the source brought into agreement, in memory. The engine records the changes."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.catalog.digests import read_header
+from retention_agent.catalog.inventory import Inventory, SourceFile, Wanted, take_inventory
+from retention_agent.catalog.state_folder import publish
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.formats.base import ROW_ID
+from retention_agent.ledger.content import prefixes_of, short_digest
+from retention_agent.ledger.lineage import Lineage, Part
+from retention_agent.ledger.manifest import Change
+from retention_agent.ledger.reserve import LINEAGE, by_lineage, load_reserve
+from retention_agent.ledger.state import State
+from retention_agent.ledger.tiers import Tiers
+from retention_agent.reconcile.join import Pairing
+from retention_agent.reconcile.rebase import Rebased, rebase
+from retention_agent.reconcile.returned import find_returned, may_have_returned, returned_exactly
+from retention_agent.reconcile.survivors import Candidate, Predecessor, find_survivors
+from retention_agent.stores.base import ChangedError, ColdError
+
+_THAWING = "its owner may have put archived rows back; it is handled once its parts have thawed to compare"
+_YOUNG = "it shares thinned rows with a file that is younger than `source.min_age`, and waits for that"
+
+
+@dataclass(frozen=True)
+class Reconciliation:
+    state: State
+    """With the changes made."""
+    inventory: Inventory
+    changes: tuple[Change, ...] = ()
+    reserve: pa.Table | None = None
+    """The reserve under its rows' new ids, if any have changed."""
+    cold: tuple[Part, ...] = ()
+    """The parts that must thaw before more can be told."""
+
+    def stored_reserve(self, tiers: Tiers) -> pa.Table:
+        return load_reserve(tiers, self.state.reserve) if self.reserve is None else self.reserve
+
+    @property
+    def digest(self) -> str | None:
+        files = [(change.file.id, change.file.content) for change in self.changes]
+        return short_digest(files, self.cold) if files or self.cold else None
+
+
+@dataclass
+class _Findings:
+    changes: list[Change] = field(default_factory=list)
+    reserve: pa.Table | None = None
+    cold: list[Part] = field(default_factory=list)
+    waiting: dict[Candidate, str] = field(default_factory=dict)
+
+
+def reconcile(
+    workspace: Workspace, state: State, wanted: Wanted = lambda plain: True, *, patient: bool = False
+) -> Reconciliation:
+    """`patient` leaves out files that are younger than `source.min_age`, which may be half written."""
+    inventory = take_inventory(workspace, state, wanted)
+    found = _search(workspace, state, inventory, patient)
+    if found.changes:
+        state = state.copy()
+        for change in found.changes:
+            state.put(change)
+        inventory = take_inventory(workspace, state, wanted)
+    causes = {candidate.file.path: cause for candidate, cause in found.waiting.items()}
+    blocked = {old.file.id: cause for candidate, cause in found.waiting.items() for old in candidate.claims}
+    inventory = replace(
+        inventory,
+        files=[
+            replace(file, problem=causes[file.path]) if file.path in causes else file
+            for file in inventory.files
+        ],
+        detached=[file for file in inventory.detached if file.id not in blocked],
+        unreadable=inventory.unreadable | blocked,
+    )
+    return Reconciliation(state, inventory, tuple(found.changes), found.reserve, tuple(found.cold))
+
+
+def _search(workspace: Workspace, state: State, inventory: Inventory, patient: bool) -> _Findings:
+    """A search that finds nothing is noted in the state folder, and is not repeated for the same files."""
+    files = [
+        file
+        for file in inventory.files
+        if file.selected and not (file.problem and not file.record)
+        if file.matched is None or file.lineage.rows > file.matched.rows
+    ]
+    paths, pending = {file.path for file in files}, {change.file.id for change in state.pending}
+    lost = [file for file in inventory.detached if (file.digests or file.takes) and not file.dismissed]
+    lost += [file for file in state.files.values() if file.whole and file.path in paths]
+    lost = [file for file in lost if file.id not in pending]
+    if state.skipped or not (lost and files):
+        return _Findings()
+    note, names = (
+        workspace.folder.path / "unrelated.json",
+        [short_digest(f.path, f.entry.token) for f in files],
+    )
+    unsearched, versions = files, [short_digest(file.id, file.content, file.digests) for file in lost]
+    with suppress(OSError, ValueError):
+        lineages, searched = map(set, json.loads(note.read_bytes()))
+        if lineages.issuperset(versions):
+            unsearched = [file for file, name in zip(files, names, strict=True) if name not in searched]
+    found = _Findings()
+    if not unsearched:
+        return found
+    lost, unsearched = _take_back(workspace, lost, unsearched, found)
+    alone = all(file.path in paths for file in inventory.detached if not file.dismissed)
+    # A file that was archived whole has come back only if another of its name has as many rows.
+    sizes = {(file.path, file.rows) for file in unsearched if file.rows}
+    wholes = {old.path: old for old in lost if old.whole and (old.path, old.rows - len(old.absent)) in sizes}
+    _follow(
+        workspace,
+        state,
+        [*(old for old in lost if old.content), *wholes.values()],
+        unsearched,
+        alone,
+        patient,
+        found,
+    )
+    if not (found.changes or found.waiting):
+        with suppress(OSError):
+            publish(note, json.dumps([versions, names]).encode())
+    return found
+
+
+def _take_back(
+    workspace: Workspace, lost: list[Lineage], files: list[SourceFile], found: _Findings
+) -> tuple[list[Lineage], list[SourceFile]]:
+    """Settle the files that are byte for byte as they were before a take. Gives what is left of both."""
+    at: dict[str, list[Lineage]] = defaultdict(list)
+    for old in reversed(lost):
+        at[old.path].append(old)
+    settled = set()
+    for file in (file for file in files if not file.matched):
+        sizes = [
+            t.before.size for old in at[file.path] for t in old.takes if t.before.size <= file.entry.size
+        ]
+        with suppress(FileError):
+            prefixes = prefixes_of(workspace.source.chunks(file.path), sizes) if sizes else []
+            prefixes = [*(one for one in prefixes if one != prefixes[-1]), *prefixes[-1:]]
+            changes = (returned_exactly(old, file, prefixes) for old in at[file.path] if prefixes)
+            if change := next(filter(None, changes), None):
+                found.changes.append(change)
+                settled |= {change.file.id, file.lineage.id}
+    return [old for old in lost if old.id not in settled], [f for f in files if f.lineage.id not in settled]
+
+
+def _follow(
+    workspace: Workspace,
+    state: State,
+    lost: list[Lineage],
+    files: list[SourceFile],
+    alone: bool,
+    patient: bool,
+    found: _Findings,
+) -> None:
+    candidates = [Candidate.of(file) for file in files if file.rows]
+    if not (lost and candidates):
+        return
+    reserve: dict[str, pa.Table] = {}
+    with suppress(FileError):
+        reserve = by_lineage(load_reserve(workspace.tiers, state.reserve))
+    with ExitStack() as stack:
+        olds = [_predecessor(workspace, file, reserve, stack) for file in lost]
+        find_survivors(workspace, olds, candidates)
+    for old, candidate in _suspects(olds, candidates):
+        _compare_archive(workspace, old, candidate, alone, found)
+    successors = [candidate for candidate in candidates if candidate.claims]
+    if patient and not workspace.policy.source.time:
+        settled_ns = time.time_ns() - workspace.policy.source.min_age.total_seconds() * 1e9
+        found.waiting |= {c: _YOUNG for c in successors if c.file.entry.mtime_ns > settled_ns}
+    found.waiting |= {
+        c: str(c.error) for c in candidates if c.error and (c.claims or isinstance(c.error, ChangedError))
+    }
+    queue = list(found.waiting)
+    for candidate in queue:
+        for other in {other for old in candidate.claims for other in old.found} - found.waiting.keys():
+            found.waiting[other] = found.waiting[candidate]
+            queue.append(other)
+    successors = [candidate for candidate in successors if candidate not in found.waiting]
+    for candidate in successors:
+        if grown := candidate.file.matched:
+            itself = Predecessor(grown, grown.ids, None, _tracked(grown, reserve))
+            itself.claim(candidate, Pairing.exact(grown.ids, BitMap(range(len(grown.ids)))))
+    rebased = rebase(workspace.job, successors, state.number)
+    found.changes += rebased.changes
+    found.reserve = _moved_reserve(reserve, rebased)
+
+
+def _tracked(file: Lineage, reserve: dict[str, pa.Table]) -> BitMap:
+    reserved = rowset.from_ids(reserve[file.id][ROW_ID].to_numpy()) if file.id in reserve else BitMap()
+    return reserved.union(file.ids - file.judged if file.judged else BitMap(), *file.blanks.values())
+
+
+def _predecessor(
+    workspace: Workspace, file: Lineage, reserve: dict[str, pa.Table], stack: ExitStack
+) -> Predecessor:
+    if file.digests:
+        with suppress(FileError):  # `verify` names digests that are damaged
+            path = stack.enter_context(workspace.tiers.fetch(file.digests.part, workspace.scratch))
+            header = read_header(path)
+            return Predecessor(file, header.hot, (path, header), _tracked(file, reserve))
+    return Predecessor(file, file.ids if file.content else BitMap(), None, _tracked(file, reserve))
+
+
+def _suspects(
+    olds: list[Predecessor], candidates: list[Candidate]
+) -> Iterator[tuple[Predecessor, Candidate]]:
+    """Archived rows are looked for beside their survivors, or in their place if none was left."""
+    in_place = {candidate.file.path: candidate for candidate in candidates}
+    for old in olds:
+        emptied = [in_place[old.file.path]] if not old.hot and old.file.path in in_place else []
+        yield from ((old, candidate) for candidate in list(old.found) or emptied)
+
+
+def _compare_archive(
+    workspace: Workspace, old: Predecessor, candidate: Candidate, alone: bool, found: _Findings
+) -> None:
+    takes = [take for take in may_have_returned(old, candidate, alone) if not take.rows <= old.returned]
+    try:
+        if takes:
+            find_returned(workspace, old, candidate, takes)
+    except ColdError:
+        # A thaw is billed, so it is asked for only where a sync is likely.
+        if candidate.file.path == old.file.path and 2 * len(candidate.unclaimed) >= min(
+            len(t.rows) for t in takes
+        ):
+            found.cold += [take.part for take in old.file.takes if take.part]
+            found.waiting[candidate] = _THAWING
+    except FileError:
+        pass  # A part that can't be read proves nothing, and stays.
+
+
+def _moved_reserve(reserve: dict[str, pa.Table], rebased: Rebased) -> pa.Table | None:
+    moves = [(reserve[old], new, ids) for old, new, ids in rebased.moves if old in reserve]
+    if not moves:
+        return None
+    tables = [table for name, table in reserve.items() if all(name != old for old, _, _ in rebased.moves)]
+    for table, name, ids in moves:
+        known, targets = ids.lookup(table[ROW_ID].to_numpy())
+        table = table.filter(known)
+        for column, values in ((LINEAGE, pa.repeat(name, len(table))), (ROW_ID, pa.array(targets))):
+            table = table.set_column(table.schema.get_field_index(column), column, values)
+        tables.append(table)
+    return pa.concat_tables(tables).sort_by([(LINEAGE, "ascending"), (ROW_ID, "ascending")])

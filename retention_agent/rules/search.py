@@ -1,0 +1,147 @@
+"""Finding the rows that meet a condition, wherever they are: hot, archived, or in the reserve."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.catalog.archive import id_map, part_format
+from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.partitions import partitions_of
+from retention_agent.catalog.reading import with_partitions
+from retention_agent.catalog.shards import Batch, Shard
+from retention_agent.catalog.workspace import Job, Workspace
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.formats.base import ROW_ID
+from retention_agent.formats.registry import format_name, get_format
+from retention_agent.ledger.lineage import Lineage, Take
+from retention_agent.ledger.reserve import COPIED, by_lineage
+from retention_agent.rules.scanning import PROTECT, Conditions, scan_batches
+
+Partitions = Mapping[str, pa.Scalar]
+
+
+@dataclass
+class Matches:
+    """Those of one lineage. Protected rows are among them."""
+
+    file: Lineage
+    source: SourceFile | None = None
+    hot: BitMap = field(default_factory=BitMap)
+    archived: BitMap = field(default_factory=BitMap)
+    """Rows that are archived, alone or with their whole file."""
+    cells: BitMap = field(default_factory=BitMap)
+    """Other rows, whose archived cells match by themselves."""
+    protected: BitMap = field(default_factory=BitMap)
+    columns: set[str] = field(default_factory=set)
+    """The lower-case names of the condition's columns that it has."""
+    errors: list[FileError] = field(default_factory=list)
+    """Why some of it could not be searched."""
+
+    @property
+    def rows(self) -> BitMap:
+        return self.hot | self.archived | self.cells
+
+
+def is_table(file: Lineage) -> bool:
+    return bool(file.layout or format_name(file.path))
+
+
+def search(
+    workspace: Workspace, conditions: Conditions, wanted: Iterable[Matches], *, thaw: bool
+) -> list[Matches]:
+    """Fill in each one's matches: in its takes, and in its hot file if it has a `source`."""
+    wanted = list(wanted)
+    partitions = partitions_of(found.file.path for found in wanted)
+    tasks = [(found, partitions[found.file.path.rpartition("/")[0]]) for found in wanted]
+    answers = workspace.pool.map("Searching", partial(_search, workspace.job, conditions, thaw), tasks)
+    return [
+        replace(found, errors=[answer]) if isinstance(answer, FileError) else answer
+        for (found, _), answer in answers
+    ]
+
+
+def _search(job: Job, conditions: Conditions, thaw: bool, task: tuple[Matches, Partitions]) -> Matches:
+    file, source, partitions = task[0].file, task[0].source, dict(task[1])
+    found = Matches(file, source)
+    deleted = replace(file, takes=tuple(take for take in file.takes if not take.part))
+    homes: list[SourceFile | Take] = [source] if source else []
+    for home in homes + [take for take in file.archived if take.before.size]:
+        try:
+            if thaw and isinstance(home, Take) and home.part:
+                job.tiers.warm([home.part])
+            if isinstance(home, Take) and home.kind == "cells":
+                rows, batches, blanks = (
+                    found.cells,
+                    _cells(job, conditions, file, home, partitions),
+                    _earlier(file, home),
+                )
+            else:
+                rows = found.archived if isinstance(home, Take) else found.hot
+                batches, blanks = Shard(file, home, partitions).read(job, conditions.columns), deleted.blanks
+            layout = home.layout if isinstance(home, SourceFile) else None
+            matches = scan_batches(conditions, _noting(batches, found.columns), layout, blanks)
+        except FileError as error:
+            found.errors.append(error.with_traceback(None))
+            continue
+        protected = matches.pop(PROTECT, BitMap())
+        rows.update(*matches.values())
+        found.protected |= protected & rows
+    found.cells -= found.hot | found.archived
+    return found
+
+
+def _noting(batches: Iterator[Batch], columns: set[str]) -> Iterator[Batch]:
+    for ids, table in batches:
+        columns.update(name.lower() for name in table.column_names)
+        yield ids, table
+
+
+def _earlier(file: Lineage, take: Take) -> dict[str, BitMap]:
+    """The values that were blank already when a take was cut."""
+    return replace(file, takes=tuple(t for t in file.takes if t.time < take.time or not t.part)).blanks
+
+
+def _cells(
+    job: Job, conditions: Conditions, file: Lineage, take: Take, partitions: Partitions
+) -> Iterator[Batch]:
+    """A cells part by itself, if it has the condition's columns. That of a text file has whole records."""
+    assert take.part
+    needed = {
+        name.lower() for key, one in conditions.by_key.items() if key != PROTECT for name in one.columns
+    }
+    form, ids = part_format(file, take), id_map(take)
+    with job.tiers.fetch(take.part, job.scratch) as path:
+        for batch in get_format(form).read_part(path, whole=True):
+            table = with_partitions(batch, partitions)
+            if form != "jsonl" and not needed <= {name.lower() for name in table.column_names}:
+                return
+            known, targets = ids.lookup(batch[ROW_ID].to_numpy())
+            order = np.argsort(targets)
+            if len(order):
+                yield targets[order], table.filter(known).take(order)
+
+
+def search_reserve(conditions: Conditions, reserve: pa.Table, found: Iterable[Matches]) -> dict[str, BitMap]:
+    """By lineage, the rows whose copies match or are copies of matches. Protected rows are left out."""
+    known, matches = {one.file.id: one for one in found}, {}
+    for lineage, table in by_lineage(reserve).items():
+        ids, one = table[ROW_ID].to_numpy(), known.get(lineage)
+        rows = rowset.from_ids(ids) & one.rows if one else BitMap()
+        copied = table[COPIED].to_numpy()
+        # A copy lacks nested values and earlier blanks, so a NULL in it may not be one.
+        unsure = any(condition.null_aware for key, condition in conditions.by_key.items() if key != PROTECT)
+        if copied.any() and not (unsure and one):
+            try:
+                by_key = scan_batches(conditions, iter([(ids[copied], table.filter(copied))]), None, {})
+            except FileError:
+                by_key = {}
+            protected = by_key.pop(PROTECT, BitMap())
+            rows |= BitMap().union(*by_key.values()) - protected
+        if rows := rows - one.protected if one else rows:
+            matches[lineage] = rows
+    return matches

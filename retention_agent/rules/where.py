@@ -1,0 +1,34 @@
+"""A condition from the command line, as `erase` and `restore --where` take it."""
+
+from collections.abc import Iterable
+
+from retention_agent.catalog.columns import column_types
+from retention_agent.catalog.inventory import Inventory
+from retention_agent.errors import UsageError
+from retention_agent.policy.mistakes import suggest
+from retention_agent.rules.condition import MisfitError, parse_condition
+from retention_agent.rules.scanning import PROTECT, Conditions
+from retention_agent.rules.search import Matches
+
+WHERE = "--where"
+
+
+def parse_where(sql: str, inventory: Inventory, protect: str | None = None) -> Conditions:
+    try:
+        by_key = {WHERE: parse_condition(sql)} | ({PROTECT: parse_condition(protect)} if protect else {})
+    except ValueError as error:
+        raise UsageError(f"{WHERE}: {error}") from None
+    return Conditions(by_key, {name.lower(): kind for name, kind in column_types(inventory.files).items()})
+
+
+def require_sense(conditions: Conditions, searched: Iterable[Matches]) -> None:
+    """A mistyped condition must not pass for one that matches nothing."""
+    searched = list(searched)
+    errors = [error for one in searched for error in one.errors]
+    misfit = next((error for error in errors if isinstance(error, MisfitError)), None)
+    if misfit and all(one.errors for one in searched if one.columns):
+        raise UsageError(str(misfit))
+    known = set(conditions.types).union(*(one.columns for one in searched))
+    for name in conditions.by_key[WHERE].columns if searched and not errors else ():
+        if name.lower() not in known:
+            raise UsageError(f"{WHERE}: no file has a column `{name}`; {suggest(name, known)}")
