@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from retention_agent import api
+from retention_agent.catalog.shards import _mend
 from retention_agent.formats import rowset
-from retention_agent.insight.shards import _mend
 from tests.site import Prefix, Site, orders
 
 FAR = {"selector": "where", "sql": "distance > 60"}
