@@ -5,7 +5,7 @@ from typing import Any
 
 _HOMES = {
     **dict.fromkeys(("load_policy", "index", "plan", "apply", "run", "restore", "verify"), "api"),
-    **dict.fromkeys(("init", "compare", "explain", "query", "erase", "repair", "dismiss"), "api"),
+    **dict.fromkeys(("init", "compare", "explain", "query", "erase", "repair", "dismiss", "adopt"), "api"),
     "make_selector": "selectors.estimators",
     "RetentionError": "errors",
 }

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from retention_agent.insight.starter import Starter
     from retention_agent.insight.stories import Explanation
     from retention_agent.ledger.results import (
+        AdoptResult,
         DismissResult,
         EraseResult,
         IndexResult,
@@ -188,6 +189,16 @@ def dismiss(
         workspace.require_ledger_place()
         with locked(workspace) as ledger:
             return acknowledge(workspace, ledger, (file,) if isinstance(file, str) else file)
+
+
+def adopt(
+    policy: PolicyLike, *, discarded: str | None = None, state: Folder = None, progress: Progress = silent
+) -> AdoptResult:
+    """Tie the ledger to a source or first tier that has moved, or give up the archive of the policy named."""
+    from retention_agent.engine import adopt as adoption
+
+    with open_workspace(policy, state, progress) as workspace:
+        return adoption.discard(workspace, discarded) if discarded else adoption.adopt(workspace)
 
 
 def verify(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> VerifyResult:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from retention_agent.cli import adopt, insight, looks, runs, serve, upkeep
+from retention_agent.cli import insight, looks, runs, serve, upkeep
 from retention_agent.cli.shell import state_option
 from retention_agent.tuning import keep_pandas_from_arrow, tune_process
 
@@ -47,7 +47,7 @@ for _command in (
     upkeep.erase,
     upkeep.repair,
     upkeep.dismiss,
-    adopt.adopt,
+    upkeep.adopt,
     looks.status,
     looks.report,
     insight.explain,

@@ -1,4 +1,4 @@
-"""The commands that erase rows, and that mend the archive."""
+"""The commands that erase rows, and that mend or move the archive."""
 
 from pathlib import Path
 
@@ -49,3 +49,22 @@ def dismiss(shell: Shell, policy: Path, files: tuple[str, ...]) -> object:
     from retention_agent import api
 
     return api.dismiss(policy, file=files, state=shell.state, progress=shell.progress)
+
+
+@click.command()
+@policy_argument
+@click.option(
+    "--discarded",
+    metavar="NAME",
+    help="The archive of the policy NAME is gone for good: take the files that it thinned for new data.",
+)
+@reporting
+def adopt(shell: Shell, policy: Path, discarded: str | None) -> object:
+    """Tie a ledger to a source or first tier that has moved.
+
+    Change the path in the policy first. The ledger's files must be in the new source and no longer in
+    the old one, and its parts must be in the tiers.
+    """
+    from retention_agent import api
+
+    return api.adopt(policy, discarded=discarded, state=shell.state, progress=shell.progress)

@@ -2,9 +2,8 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 from retention_agent.catalog.inventory import no_plain_files, take_inventory
 from retention_agent.catalog.listing import list_source
@@ -16,33 +15,13 @@ from retention_agent.ledger.content import prefixes_of
 from retention_agent.ledger.journal import Journal, new_run_id
 from retention_agent.ledger.lineage import Lineage, Part
 from retention_agent.ledger.places import has_files, same_place
+from retention_agent.ledger.results import AdoptResult
 from retention_agent.ledger.state import State
 from retention_agent.policy.model import Place
 from retention_agent.stores.base import Store
 from retention_agent.stores.opening import open_source
 
 _RECENT = 20
-
-
-@dataclass(frozen=True)
-class AdoptResult:
-    policy: str
-    status: Literal["adopted", "nothing_to_do"]
-    source: str
-    ledger: str
-    run: str | None = None
-    former_source: str | None = None
-    files: int = 0
-    """The ledger's hot files that were found in the source."""
-    detached: int = 0
-    """Those that were not."""
-    parts: int = 0
-    discarded: str | None = None
-    """The policy whose archive was declared gone."""
-    released_files: int = 0
-    """The files that it had thinned, which now count as new data."""
-
-    exit_code = 0
 
 
 def adopt(workspace: Workspace) -> AdoptResult:

@@ -174,6 +174,27 @@ class DismissResult:
 
 
 @dataclass(frozen=True)
+class AdoptResult:
+    policy: str
+    status: Literal["adopted", "nothing_to_do"]
+    source: str
+    ledger: str
+    run: str | None = None
+    former_source: str | None = None
+    files: int = 0
+    """The ledger's hot files that were found in the source."""
+    detached: int = 0
+    """Those that were not."""
+    parts: int = 0
+    discarded: str | None = None
+    """The policy whose archive was declared gone."""
+    released_files: int = 0
+    """The files that it had thinned, which now count as new data."""
+
+    exit_code = 0
+
+
+@dataclass(frozen=True)
 class Problem:
     kind: Literal["damaged", "missing", "detached", "unreadable", "unlisted"]
     path: str

@@ -18,7 +18,7 @@ from retention_agent.report.layout import (
     verbatim,
 )
 from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
-from retention_agent.report.upkeep import show_dismiss, show_erase, show_repair
+from retention_agent.report.upkeep import show_adopt, show_dismiss, show_erase, show_repair
 from retention_agent.report.wording import (
     bound,
     metric_name,
@@ -40,7 +40,7 @@ def render(result: object) -> Screen:
     raise NotImplementedError(type(result).__name__)
 
 
-for _show in (show_erase, show_repair, show_dismiss):
+for _show in (show_erase, show_repair, show_dismiss, show_adopt):
     render.register(_show)
 
 

@@ -1,6 +1,6 @@
-"""The results of `erase`, `repair` and `dismiss` as terminal text."""
+"""The results of `erase`, `repair`, `dismiss` and `adopt` as terminal text."""
 
-from retention_agent.ledger.results import DismissResult, EraseResult, RepairResult, RowCounts
+from retention_agent.ledger.results import AdoptResult, DismissResult, EraseResult, RepairResult, RowCounts
 from retention_agent.report.layout import Screen, facts, skipped, table, text
 from retention_agent.report.wording import plural, size
 
@@ -54,3 +54,17 @@ def show_dismiss(result: DismissResult) -> Screen:
     rows = [(file.path, f"{file.rows:,}", size(file.bytes)) for file in result.files[:_FILES_SHOWN]]
     yield table(("File", "Archived rows", "Size"), rows, numeric=(1, 2))
     yield text("Their parts stay until they expire, and `restore --to DIR` still writes them.")
+
+
+def show_adopt(result: AdoptResult) -> Screen:
+    if result.status == "nothing_to_do":
+        yield text(f"{result.policy}: Nothing has moved.", "bold")
+        return
+    yield text(f"{result.policy}: The ledger in {result.ledger} belongs to {result.source}.", "bold green")
+    if result.discarded:
+        files = plural(result.released_files, "file")
+        yield text(f"The archive of {result.discarded} is given up. Taken for new data from now on: {files}.")
+    else:
+        yield text(f"Found {plural(result.files, 'file')} and {plural(result.parts, 'part')}.")
+    if result.detached:
+        yield text(f"Changed or deleted by their owners: {plural(result.detached, 'file')}; see `verify`.")

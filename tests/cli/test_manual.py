@@ -96,6 +96,8 @@ def test_a_full_disk_then_undoing_it_and_an_audit(here):
     status, _, count, *_ = follow(SECTIONS["Check a thinning, and undo it"])
     assert "2 of its 100 rows" in status and "100" in count
     assert here.read("data/readings.csv") == here.read("originals/readings.csv") == original
+    follow(SECTIONS["Forget a customer, or bring one back"])
+    assert here.read("data/readings.csv") == original.replace(b"2,20.6\n", b"")
     events, _ = follow(SECTIONS["Answer an audit"])
     assert all(word in events for word in ("app.log", "archived", "restored", "older_than"))
 
