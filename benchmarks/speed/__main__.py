@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.pages import DOCS, Page
-from benchmarks.speed import commands, learning, listing, rewriting, scale, searching
+from benchmarks.speed import commands, history, learning, listing, rewriting, scale, searching
 from benchmarks.speed.bench import Bench
 
 SECTIONS = {
@@ -18,6 +18,8 @@ SECTIONS = {
     "searches": ("Selectors beside pymoo and a DataLoader loop", searching.measure),
     "auto": ("Planning with `auto`", learning.measure_auto),
     "scale": ("Memory and scale", scale.measure),
+    "history": ("A long history", history.measure),
+    "rewrites": ("Compaction and erasure", history.measure_rewrites),
     "many": ("Every selector on many rows", scale.measure_many),
     "huge": ("Every selector on one huge file", scale.measure_huge),
 }

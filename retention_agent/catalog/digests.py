@@ -1,11 +1,14 @@
 """The digests of a hot file's rows, by which they are recognised after its owner has rewritten it.
 
-A digest file has one little-endian uint64 for each covered row, then a JSON header, then the header's length.
+A digest file has a little-endian uint64 for each covered row, then a JSON header, then the header's length.
+Where cells are archived, each digest is followed by a signature, which tells an edited row from another.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +44,7 @@ class DigestHeader:
     """The digests of the names of the columns that went into them."""
     checksums: tuple[int, ...]
     """Of the covered values of each of those columns that is not constant, in their order."""
+    signed: bool = False
 
 
 class Hasher:
@@ -51,6 +55,7 @@ class Hasher:
         self._sums: dict[str, int] = {}
         self._firsts: dict[str, np.uint64] = {}
         self._varying: set[str] = set()
+        self._latest: list[tuple[str, Hashes]] = []
 
     def __call__(self, batch: pa.RecordBatch | pa.Table, names: list[str]) -> Hashes:
         """The digests are of `names` only. The checksums are of every column."""
@@ -61,7 +66,15 @@ class Hasher:
             self._sums[name] = (self._sums.get(name, self._seed) + int(values @ weights)) % 2**64
             if name not in self._varying and (values != self._firsts.setdefault(name, values[0])).any():
                 self._varying.add(name)
-        return row_hashes({name.lower(): hashes[name] for name in names}, self._seed)
+        self._latest = [(name, hashes[name]) for name in names]
+        return row_hashes({name.lower(): values for name, values in self._latest}, self._seed)
+
+    def signatures(self, columns: tuple[str, ...]) -> Hashes:
+        """Of the latest batch. Each of the eight bytes comes from every eighth of the `columns`."""
+        signatures = np.zeros((len(self._latest[0][1]), 8), np.uint8)
+        for name, values in self._latest:
+            signatures[:, columns.index(name_digest(name)) % 8] += values.astype(np.uint8)
+        return signatures.view("<u8")[:, 0]
 
     @property
     def checksums(self) -> tuple[int, ...]:
@@ -103,14 +116,17 @@ def write_digests(hot: Path, layout: Layout, file: Lineage, seed: str, complete:
         covered, batches = file.ids, form.read(hot, layout, names)
     else:
         covered, batches = BitMap(file.ids[at] for at in positions), form.read_sample(hot, layout, positions)
-    hasher = Hasher(number)
+    hasher, columns, signed = Hasher(number), tuple(map(name_digest, names)), bool(file.blanks)
     with out.open("wb") as stream:
-        for batch in batches if covered else ():
-            stream.write(hasher(batch.select(names), names).astype("<u8", copy=False).data)
-        if stream.tell() != 8 * len(covered):
-            raise FileError("it has other rows than were counted in it")
-        columns = tuple(map(name_digest, names))
-        header = encode(DigestHeader(VERSION, number, file.ids, covered, columns, hasher.checksums))
+        # A file with a column that can't be read is thinned all the same, and is known by its checksum alone.
+        with suppress(FileError):
+            for batch in batches if covered else ():
+                digests = hasher(batch.select(names), names)
+                records = np.column_stack([digests, hasher.signatures(columns)]) if signed else digests
+                stream.write(records.astype("<u8", copy=False).data)
+        if stream.tell() != 8 * (1 + signed) * len(covered):
+            covered = BitMap()
+        header = encode(DigestHeader(VERSION, number, file.ids, covered, columns, hasher.checksums, signed))
         stream.write(header + len(header).to_bytes(8, "little"))
 
 
@@ -122,12 +138,18 @@ def read_header(path: Path) -> DigestHeader:
         return decode(DigestHeader, stream.read(length))
 
 
+def read_records(stream: BinaryIO, header: DigestHeader, rows: int) -> Hashes:
+    """The next rows of a digest file: each one's digest first, and its signature last if it has one."""
+    width = 1 + header.signed
+    return np.frombuffer(stream.read(8 * width * rows), "<u8").reshape(rows, width)
+
+
 def read_digests(
     path: Path, header: DigestHeader, only: BitMap
 ) -> Iterator[tuple[NDArray[np.int64], Hashes]]:
-    """Batches of those covered ids that are in `only`, with their digests."""
+    """Batches of those covered ids that are in `only`, with their records."""
     with path.open("rb") as stream:
         for start in range(0, len(header.covered), _BATCH_ROWS):
             ids = rowset.window(header.covered, start, _BATCH_ROWS)
             wanted = rowset.member(ids, only)
-            yield ids[wanted], np.frombuffer(stream.read(8 * len(ids)), "<u8")[wanted]
+            yield ids[wanted], read_records(stream, header, len(ids))[wanted]

@@ -45,7 +45,7 @@ class Shard:
             batches = _hot(job, home, wanted)
         for take in self.file.archived if self.mended else ():
             needed = any(wanted is None or name.lower() in wanted for name in take.columns)
-            if needed and take is not home and take.rows.intersect(self.ids):
+            if needed and not take.overwritten and take is not home and take.rows.intersect(self.ids):
                 batches = _mend(batches, _archived(job, self.file, take, {}, wanted), self.ids & take.rows)
         return batches
 

@@ -56,7 +56,7 @@ class Job:
     def scratch(self) -> Path:
         return self.local_scratch or Path(tempfile.gettempdir())
 
-    def mark(self, path: str) -> str | None:
+    def mark(self, path: str) -> str:
         """What a thinned file carries, to say which ledger has the rest of it."""
         return Mark.of(self.policy, self.ledger_seed).text
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from retention_agent.catalog.inventory import no_plain_files, take_inventory
+from retention_agent.catalog.inventory import no_plain_files
 from retention_agent.catalog.listing import list_source
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.transaction import begin, recover
@@ -18,6 +18,7 @@ from retention_agent.ledger.places import has_files, same_place
 from retention_agent.ledger.results import AdoptResult
 from retention_agent.ledger.state import State
 from retention_agent.policy.model import Place
+from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.stores.base import Store
 from retention_agent.stores.opening import open_source
 
@@ -125,9 +126,10 @@ def _find_files(workspace: Workspace, state: State, moved_from: str | None) -> t
 
     Half of the most recent will do, since owners delete their old files over the years.
     """
-    inventory = take_inventory(workspace, state, no_plain_files)
-    present = {file.matched.id for file in inventory.files if file.matched}
-    found = [file.id in present for file in _hot_files(state)]
+    inventory = reconcile(workspace, state, no_plain_files).inventory
+    present = [file.matched for file in inventory.files if file.matched]
+    known = {name for file in present for name in (file.id, *file.formerly)}
+    found = [file.id in known for file in _hot_files(state)]
     if moved_from and all(2 * sum(some) < len(some) for some in (found, found[-_RECENT:])):
         raise UsageError(
             f"{workspace.policy.where('source')}: only {sum(found)} of the ledger's {len(found)} files from "

@@ -11,11 +11,11 @@ from retention_agent.catalog.record import Record
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.batches import swap_all
 from retention_agent.engine.moving import move_parts
-from retention_agent.engine.removal import removable, remove, undeleted_note
+from retention_agent.engine.removal import undeleted_note
 from retention_agent.engine.reserve import next_reserve
 from retention_agent.engine.staging import Prepared, Stager
 from retention_agent.engine.transaction import Transaction, begin
-from retention_agent.engine.upkeep import record, renew_digests, trim_parts
+from retention_agent.engine.upkeep import record, renew_digests, renew_marks, trim_parts
 from retention_agent.errors import FileError, RefusedError
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.moves import due_moves, require_present
@@ -74,7 +74,7 @@ def apply_plan(
             *untrimmed,
         )
     )
-    if not work and remove(workspace.tiers, removable(state, (), ())) == state.undeleted:
+    if not work:
         return replace(plan.result, notes=plan.result.notes + undeleted_note(state))
     started = time.monotonic()
     if workspace.policy.tiers:
@@ -86,6 +86,8 @@ def apply_plan(
     trim_parts(transaction)
     _record_decision(transaction, plan)
     tally = _thin(transaction, plan)
+    if found and plan.reconciliation:
+        renew_marks(transaction, found)
     renew_digests(transaction, dict.fromkeys((*plan.undigested, *(item.file.id for item in plan.files))))
     refused = plan.result.status == "refused" or tally.refusal
     upkeep = Upkeep() if refused else _keep_up(transaction, plan, tally.skips)

@@ -51,11 +51,14 @@ def erase(workspace: Workspace, state: State, where: str, dry_run: bool) -> Eras
     sql = parse_where(where, found.inventory, workspace.policy.protect.rows)
     reserve = found.stored_reserve(workspace.tiers)
     traces = find_traces(workspace, found.state, found.inventory, reserve, sql, thaw=not dry_run)
-    require_sense(sql, traces.files)
+    require_sense(sql, traces.files, resuming=state.erasing)
     plain = sum(not file.tabular for file in found.inventory.files if file.selected)
     plain += sum(not is_table(file) for file in found.state.files.values() if file.archived)
     result = EraseResult(
-        workspace.policy.name, new_run_id(), "planned", notes=tuple(_notes(workspace, sql, plain))
+        workspace.policy.name,
+        new_run_id(),
+        "planned",
+        notes=tuple(_notes(workspace, found.state, sql, traces, plain)),
     )
     if dry_run:
         return _forecast(result, traces)
@@ -137,8 +140,15 @@ def _prove(
     )
 
 
-def _notes(workspace: Workspace, sql: Conditions, plain: int) -> Iterator[str]:
+def _notes(workspace: Workspace, state: State, sql: Conditions, traces: Traces, plain: int) -> Iterator[str]:
     policy = workspace.policy
+    for name in sql.by_key[WHERE].columns:
+        if lacking := [
+            one.file.path for one in traces.files if one.columns and name.lower() not in one.columns
+        ]:
+            yield f"{len(lacking):,} files, such as {lacking[0]}, have no column `{name}`."
+    if lost := sum(take.fate == "lost" for file in state.files.values() for take in file.takes):
+        yield f"{lost:,} parts are lost. If you put one back from a backup, erase again."
     if plain:
         yield f"{plain:,} files are not tables, so a condition can't search them."
     if redacted(policy.text, sql.by_key[WHERE].values) != policy.text:

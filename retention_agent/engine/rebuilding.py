@@ -80,7 +80,13 @@ class Rebuild:
             left = take.rows - back.rows if back else take.rows
             if back and (take.origin or (take.drop and back is not take)):
                 return True
-            if take.kind == "cells" and back is not take and older and (take.drop or left.intersect(older)):
+            if (
+                take.kind == "cells"
+                and not take.overwritten
+                and back is not take
+                and older
+                and (take.drop or left.intersect(older))
+            ):
                 return True
             older |= back.rows if back else BitMap()
         return False
@@ -116,7 +122,7 @@ class Rebuild:
 
 def takes_to_restore(file: Lineage, run: str | None) -> tuple[Take, ...]:
     """Takes of rows can be put back in any order. One that lies under a later take of another kind can't."""
-    takes = file.archived
+    takes = tuple(take for take in file.archived if not take.overwritten)
     first = next((i for i, take in enumerate(takes) if run in (None, take.run)), None)
     if first is None:
         return ()

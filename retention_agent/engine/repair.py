@@ -9,13 +9,14 @@ from retention_agent.engine.transaction import begin
 from retention_agent.engine.unlisted import Unlisted
 from retention_agent.engine.upkeep import renew_digests
 from retention_agent.engine.verify import manifest_problems
-from retention_agent.ledger.health import check_part, stored_parts, unlisted_parts
+from retention_agent.ledger.health import check_part, still_ignored, stored_parts, unlisted_parts
 from retention_agent.ledger.journal import SNAPSHOT, new_run_id
 from retention_agent.ledger.lineage import Lineage, Part, Take
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.moves import require_present
 from retention_agent.ledger.results import LEDGER, Problem, RepairResult, Skip, listed
 from retention_agent.ledger.state import State
+from retention_agent.stores.base import ColdError
 
 
 @dataclass
@@ -40,7 +41,9 @@ def repair(workspace: Workspace, recorded: State, dry_run: bool) -> RepairResult
             log.lost.append(Skip(LEDGER, f"{problem.cause}; `events` and `report` lack what it recorded"))
             state.written_off.add(number)
     unlisted = Unlisted(workspace, state)
-    unlisted.account_for(unlisted_parts(workspace.tiers, state, anywhere=True))
+    unlisted.account_for(
+        {*unlisted_parts(workspace.tiers, state, anywhere=True), *still_ignored(workspace.tiers, state)}
+    )
     paths = {take.id: file.path for file in state.files.values() for take in file.takes}
     log.mended += [
         Skip(paths[take.id], f"{_what(take)}: its part is taken in again") for take in unlisted.taken_in
@@ -48,9 +51,12 @@ def repair(workspace: Workspace, recorded: State, dry_run: bool) -> RepairResult
     log.mended += [
         Skip(key, "a spare copy of rows that are elsewhere; it is removed") for key in sorted(unlisted.spare)
     ]
-    log.skips += [
-        Skip(key, f"no manifest names it, and {error}", failed=True) for key, error in unlisted.left.items()
-    ]
+    state.ignored = {key for key, error in unlisted.left.items() if not isinstance(error, ColdError)}
+    for key, error in unlisted.left.items():
+        if key not in recorded.ignored:
+            (log.lost if key in state.ignored else log.skips).append(
+                Skip(key, f"no manifest names it, and {error}", key not in state.ignored)
+            )
     bad = _check(workspace, state, log)
     if state.skipped:
         _drop_restored(workspace, state, bad, log)
@@ -69,7 +75,7 @@ def repair(workspace: Workspace, recorded: State, dry_run: bool) -> RepairResult
     if not (log.mended or log.lost or state.skipped):
         result = replace(result, status="nothing_to_do")
     elif not dry_run:
-        _record(workspace, recorded, state, result.run, unlisted.spare)
+        _record(workspace, recorded, state, result.run, unlisted.spare, unlisted.left.keys() - state.ignored)
     if not dry_run:
         workspace.folder.remember(ledger=recorded.number)
         workspace.folder.save_problems(())
@@ -128,7 +134,12 @@ def _mended(file: Lineage, bad: dict[Part | None, Problem], log: _Log) -> Lineag
             log.lost.append(Skip(file.path, f"{_what(take)}: {bad[take.part].cause}"))
             take = replace(take, part=None, lost=take.part)
         elif take.lost and take.lost not in bad:
-            log.mended.append(Skip(file.path, f"{_what(take)}: its part is intact again"))
+            log.mended.append(
+                Skip(
+                    file.path,
+                    f"{_what(take)}: its part is intact again. Repeat any `erase` made while it was lost",
+                )
+            )
             take = replace(take, part=take.lost, lost=None)
         takes.append(take)
     if file.digests and file.digests.part in bad:
@@ -137,7 +148,9 @@ def _mended(file: Lineage, bad: dict[Part | None, Problem], log: _Log) -> Lineag
     return replace(file, takes=tuple(takes))
 
 
-def _record(workspace: Workspace, recorded: State, state: State, run: str, spare: set[str]) -> None:
+def _record(
+    workspace: Workspace, recorded: State, state: State, run: str, spare: set[str], waiting: set[str]
+) -> None:
     """One commit states all that is known, so that a replay needs nothing from before it."""
     records = {part.key for _, part in recorded.auxiliary()} - {part.key for _, part in state.auxiliary()}
     transaction = begin(workspace, recorded, run, "repair")
@@ -146,6 +159,8 @@ def _record(workspace: Workspace, recorded: State, state: State, run: str, spare
         changes=tuple(map(Change.restating, state.files.values())),
         reserve=state.reserve,
         baseline=state.baseline,
+        unlisted=tuple(sorted(waiting)),
+        ignored=tuple(sorted(state.ignored)),
         written_off=tuple(sorted(state.written_off | state.skipped)),
     )
     renew_digests(transaction, list(recorded.files))

@@ -11,7 +11,7 @@ from retention_agent.engine.batches import swap_all
 from retention_agent.engine.moving import repack
 from retention_agent.engine.rebuilding import Rebuild, write_rebuilt
 from retention_agent.engine.removal import undeleted_note
-from retention_agent.engine.selection import Request, Work, conclude, find_work, summary
+from retention_agent.engine.selection import Request, Work, conclude, find_work, set_aside, summary
 from retention_agent.engine.staging import flushing
 from retention_agent.engine.transaction import Transaction, begin
 from retention_agent.engine.upkeep import record, trim_parts
@@ -36,6 +36,7 @@ def restore_in_place(workspace: Workspace, state: State, request: Request) -> Re
     found = reconcile(workspace, state, no_plain_files)
     work = find_work(workspace, found.state, found.inventory, request)
     work.skips += [Skip(r.file.path, DETACHED, failed=True) for r in work.detached if not r.file.dismissed]
+    work.gaps += [set_aside(rebuild) for rebuild in work.detached if rebuild.file.dismissed]
     work.thawing |= bool(found.cold)
     result = RestoreResult(workspace.policy.name, new_run_id(), "restored", hold_until=request.hold_until)
     if request.dry_run:
@@ -60,9 +61,21 @@ def restore_in_place(workspace: Workspace, state: State, request: Request) -> Re
         if held and not files
         else None
     )
-    result = conclude(replace(result, reason=reason, notes=undeleted_note(state)), work, files)
+    result = conclude(
+        replace(result, reason=reason, notes=(*undeleted_note(state), *_own_files(work))), work, files
+    )
     transaction.end(restore=result, hot_bytes=None if state.hot_bytes is None else state.hot_bytes + grown)
     return result
+
+
+def _own_files(work: Work) -> Iterator[str]:
+    if paths := [
+        rebuild.file.path for rebuild in work.rebuilds if rebuild.file.orphaned and rebuild.file.absent
+    ]:
+        yield (
+            f"The rows of {len(paths):,} files, such as {paths[0]}, fit none of today's partitions and are "
+            "back under their old names. Partition them again, or readers may refuse the mixed folders."
+        )
 
 
 def _put_back(transaction: Transaction, work: Work, request: Request) -> tuple[list[Restored], int]:

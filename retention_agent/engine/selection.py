@@ -95,6 +95,9 @@ def find_work(workspace: Workspace, state: State, inventory: Inventory, request:
     for rebuild in _matching(workspace, inventory, found, request, work) if request.where else found:
         file = rebuild.file
         work.gaps += _gaps(file, request.run)
+        if takes := tuple(t for t in file.archived if t.overwritten and request.run in (None, t.run)):
+            aside = replace(file, takes=takes, content=None, dismissed=True)
+            work.detached += [] if request.where else [Rebuild(aside, takes)]
         if not rebuild.takes:
             work.untouched += [rebuild] if rebuild.entry else []
         elif file.id in inventory.unreadable:
@@ -139,6 +142,18 @@ def _gaps(file: Lineage, run: str | None) -> Iterator[Skip]:
         if take.part is None and run in (None, take.run):
             fate = "lost with a damaged or missing part" if take.lost else "deleted or expired"
             yield Skip(file.path, f"{take.description} of run {take.run}: {fate}")
+
+
+def set_aside(rebuild: Rebuild) -> Skip:
+    """The gap that a dismissed lineage leaves in the source."""
+    what = " and ".join(
+        f"{take.description}{f' in {len(take.rows):,} rows' * bool(take.columns)}"
+        for take in rebuild.takes[:3]
+    )
+    return Skip(
+        rebuild.file.path,
+        f"{what}: those rows were changed, deleted or dismissed since; `restore --to DIR` writes them",
+    )
 
 
 def summary(rebuild: Rebuild, size: int | None = None) -> Restored:

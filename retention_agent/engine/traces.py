@@ -84,6 +84,7 @@ def find_traces(
     keys = {
         *unlisted_parts(workspace.tiers, state, anywhere=True),
         *state.undeleted,
+        *state.ignored,
         *(part.key for part in lost),
     }
     for key, count in workspace.pool.map(

@@ -21,7 +21,7 @@ from retention_agent.engine.reserve import without_deleted
 from retention_agent.engine.unlisted import Unlisted
 from retention_agent.engine.writer import Writer
 from retention_agent.errors import FileError, RetentionError
-from retention_agent.ledger.health import require_sound
+from retention_agent.ledger.health import check_warm, require_sound, unlisted_parts
 from retention_agent.ledger.journal import current_user
 from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.manifest import VERSION, Change, Manifest, Operation, seal
@@ -163,7 +163,7 @@ def _spare_parts(transaction: Transaction) -> set[str]:
     written = removal.written_by(workspace.tiers, transaction.run)
     keys = {key for key in written if key.startswith("parts/")} - state.needed_keys() - state.released
     originals = [part for _, take, part in state.archived() if take.id in state.copying]
-    if state.copying and all(map(workspace.tiers.has, originals)):
+    if state.copying and not any(check_warm(workspace.tiers, [("", part) for part in originals])):
         return keys
     unlisted = Unlisted(workspace, state.copy())
     unlisted.account_for(keys)
@@ -179,6 +179,7 @@ def locked(workspace: Workspace, damage: Literal["stop", "bear", "repair"] = "st
     with workspace.journal.lock():
         state = workspace.read_ledger(repairing=damage == "repair")
         recover(workspace, state)
+        state.undeleted = removal.remove(workspace.tiers, removal.removable(state, (), ()))
         if damage == "stop":
             require_sound(workspace.journal, workspace.tiers, state)
         try:
@@ -210,7 +211,15 @@ def _swept(workspace: Workspace) -> State:
 
 def begin(workspace: Workspace, state: State, run: str, operation: Operation) -> Transaction:
     transaction, policy = Transaction(workspace, state, run, operation), workspace.policy
-    transaction.write("begin", policy=policy.text, source=policy.source.path, ledger=policy.ledger_place.path)
+    # Later looks start from this run, so it carries on the parts that no manifest names, until a repair.
+    unlisted = () if operation == "apply" else tuple(unlisted_parts(workspace.tiers, state))
+    transaction.write(
+        "begin",
+        policy=policy.text,
+        source=policy.source.path,
+        ledger=policy.ledger_place.path,
+        unlisted=unlisted,
+    )
     workspace.job.ledger_seed = state.seed
     workspace.folder.remember(ledger=state.number)
     return transaction

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap
 
-from retention_agent.catalog.archive import part_layout
+from retention_agent.catalog.archive import id_map, part_layout
 from retention_agent.catalog.inventory import Inventory, stored, take_inventory
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.labels import WHOLE_FILES, Label, Labels
@@ -23,10 +23,12 @@ from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.labels import read_label
 from retention_agent.ledger.content import Content, content_of, prefixes_of, short_digest
+from retention_agent.ledger.health import check_part
 from retention_agent.ledger.lineage import Lineage, Part, Take
 from retention_agent.ledger.manifest import Change, unseal
 from retention_agent.ledger.state import State
 from retention_agent.stores.base import ColdError
+from retention_agent.stores.layout import COLD
 
 UNKNOWN = "_unknown"
 """The folder that `restore --to` gives a file whose name is lost."""
@@ -81,6 +83,15 @@ class Unlisted:
         ):
             if stray.foreign:
                 self.left[stray.part.key] = FileError("it belongs to another policy's ledger")
+            elif (
+                (twin := self._twin(stray))
+                and twin[1].part
+                and twin[1].part.storage_class in COLD
+                and self._is_there(twin[1].part)
+            ):
+                self.left[stray.part.key] = FileError(
+                    "it is a copy of a part in cold storage, which can't be checked"
+                )
             elif not self._is_spare(stray):
                 self._take_in(stray)
                 kept.add(stray.part.key)
@@ -146,34 +157,48 @@ class Unlisted:
             )
         return False
 
-    def _twin(self, stray: _Stray) -> tuple[Lineage, Take] | None:
-        """The take that the ledger knows it by, in another copy."""
+    def _is_intact(self, part: Part | None) -> bool:
+        with suppress(FileError):
+            return part is not None and not check_part(self.workspace.tiers, ("", part))
+        return False
+
+    @cached_property
+    def _known(self) -> dict[object, tuple[str, str]]:
+        """The lineage and take of each take's id, and of each part's content."""
+        known: dict[object, tuple[str, str]] = {}
         for file in self.state.files.values():
             for take in file.takes:
                 part = take.part or take.lost
-                same = (
-                    part and part.content == stray.part.content and (stray.label or file.id == stray.lineage)
+                known |= dict.fromkeys(
+                    (take.id, *((part.content, (file.id, part.content)) if part else ())), (file.id, take.id)
                 )
-                if (same and (stray.kind != "file" or file.id == stray.lineage)) or (
-                    stray.label and take.id == stray.label.take.id
-                ):
-                    return file, take
+        return known
+
+    def _twin(self, stray: _Stray) -> tuple[Lineage, Take] | None:
+        """The take that the ledger knows it by, in another copy. Only a labelled part is like no other."""
+        content = stray.part.content
+        keys = [
+            content if stray.label and stray.kind != "file" else (stray.lineage, content),
+            stray.label and stray.label.take.id,
+        ]
+        for lineage, name in (self._known[key] for key in keys if key in self._known):
+            return next(
+                (self.state.files[lineage], t) for t in self.state.files[lineage].takes if t.id == name
+            )
         return None
 
     def _is_spare(self, stray: _Stray) -> bool:
         """Whether its rows are seen to be elsewhere, or were ordered deleted."""
         if twin := self._twin(stray):
-            return twin[1].fate == "deleted" or self._is_there(twin[1].part)
-        file, label = self.state.files.get(stray.lineage), stray.label
-        if file and file.whole and self._is_there(file.whole.part):
-            return stray.kind == "file" or (label is not None and label.take.before == file.whole.before)
+            return twin[1].fate == "deleted" or self._is_intact(twin[1].part)
+        file, label, begun = self.state.files.get(stray.lineage), stray.label, self.state.unfinished
+        if file and file.whole and begun and begun.operation != "apply":
+            # These runs divide whole files, and label the new one only when they commit it.
+            divided = label.take.before == file.whole.before if label else stray.kind == "file"
+            if divided and self._is_intact(file.whole.part):
+                return True
         if label:
-            renamed = (
-                other.record.content
-                for other in self._inventory.files
-                if other.record and stray.kind != "file"
-            )
-            return self._begins_with(label.file.path, label.take.before) or label.take.before in renamed
+            return self._begins_with(label.file.path, label.take.before)
         if stray.kind == "file":
             alike = (
                 other.path for other in self._inventory.files if other.entry.size == stray.part.content.size
@@ -187,7 +212,7 @@ class Unlisted:
     def _take_in(self, stray: _Stray) -> None:
         if twin := self._twin(stray):
             file, known = twin
-            take = replace(known, part=stray.part, lost=None)
+            take = replace(known, part=stray.part, lost=None, shared=bool(stray.rows - id_map(known).source))
             if stray.label and stray.kind == "rows" and not known.origin and not stray.rows >= known.rows:
                 # The manifests that are gone had erased or restored some of its rows.
                 take = replace(take, steps={step: rows & stray.rows for step, rows in known.steps.items()})
@@ -203,13 +228,15 @@ class Unlisted:
             take = replace(label.take, steps=steps, part=stray.part)
             file = self._lineage_with(label, take)
         self.state.put(Change.restating(file))
-        self.changed[file.id] = None
+        self.changed[file.id], self._known[take.id] = None, (file.id, take.id)
         self.taken_in.append(take)
 
     def _lineage_with(self, label: Label, take: Take) -> Lineage:
         """The ledger's own idea of the file stands if it is the later one."""
         known = self.state.files.get(label.file.id)
         takes = known.takes if known else ()
+        if take.kind == "file" and any(other.kind == "file" for other in takes):
+            return replace(label.file, id=short_digest(take.id), takes=(take,))
         if take.kind == "rows" and any(
             other.kind == "rows" and other.rows.intersect(take.rows) for other in takes
         ):

@@ -39,7 +39,9 @@ def record(transaction: Transaction, found: Reconciliation) -> None:
         "Recording rewritten files", partial(_digests, transaction.writer), files
     ):
         if isinstance(answer, FileError):
-            raise RefusedError(f"{file.path} is being rewritten by its owner; run the command again")
+            raise RefusedError(
+                f"{file.path} was rewritten by its owner, and now {answer}; run the command again"
+            )
         digests[file.id] = answer
     changes = [
         Change(change.file, takes=change.takes, digests=digests.get(change.file.id))
@@ -49,6 +51,15 @@ def record(transaction: Transaction, found: Reconciliation) -> None:
         {} if found.reserve is None else {"reserve": transaction.put_reserve(dump_reserve([found.reserve]))}
     )
     transaction.commit(changes, **reserve)
+
+
+def renew_marks(transaction: Transaction, found: Reconciliation) -> None:
+    """Most ways to save a file lose its mark. This comes after the swaps, since it changes a file's token."""
+    job, files = transaction.workspace.job, transaction.state.files
+    for file in (files[change.file.id] for change in found.changes if change.file.id in files):
+        with suppress(FileError):
+            if file.content and file.takes and not job.has_marked(file.path):
+                job.source.set_mark(file.path, job.mark(file.path))
 
 
 def renew_digests(transaction: Transaction, lineages: Iterable[str]) -> None:

@@ -76,6 +76,12 @@ def verify(workspace: Workspace, recorded: State) -> VerifyResult:
     notes = [f"{cold} parts are in cold storage and were checked for presence only."] if cold else []
     if lost := sum(take.fate == "lost" for file in files.values() for take in file.takes):
         notes.append(f"A repair has given up {lost} parts as lost; `restore --dry-run` names the gaps.")
+    if aside := sum(
+        any(file.dismissed or take.overwritten for take in file.archived) for file in files.values()
+    ):
+        notes.append(
+            f"{aside} files have archived data with no place in the source; `restore --to` writes it."
+        )
     if state.unfinished:
         notes.append(f"Run {state.unfinished.run} is under way or was interrupted; the next run finishes it.")
     workspace.folder.save_problems(tuple(problems))

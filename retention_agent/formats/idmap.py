@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,10 +42,12 @@ class IdMap:
             return self._targets[start : start + count].astype(np.int64)
         return rowset.window(self.target, start, count)
 
-    def pairs(self) -> Iterator[tuple[Ids, Ids]]:
-        """Batches of source ids, ascending, with their targets."""
-        for start in range(0, len(self.source), _WINDOW):
-            yield rowset.window(self.source, start, _WINDOW), self._window(start, _WINDOW)
+    def pairs(self, first: int = 0, stop: int | None = None) -> Iterator[tuple[Ids, Ids]]:
+        """Batches of source ids, ascending, with their targets: all, or those between two ranks."""
+        stop = len(self.source) if stop is None else stop
+        for start in range(first, stop, _WINDOW):
+            count = min(_WINDOW, stop - start)
+            yield rowset.window(self.source, start, count), self._window(start, count)
 
     def lookup(self, ids: Ids) -> tuple[NDArray[np.bool_], Ids]:
         """Which of these ascending ids are mapped, and the targets of those."""
@@ -65,7 +67,10 @@ class IdMap:
             return self.target
         if self.source == self.target and not self.order:
             return rows & self.source
-        return BitMap().union(*(rowset.from_ids(to[rowset.member(ids, rows)]) for ids, to in self.pairs()))
+        if not (rows := rows & self.source):
+            return rows
+        pairs = self.pairs(self.source.rank(rows.min()) - 1, self.source.rank(rows.max()))
+        return BitMap().union(*(rowset.from_ids(to[rowset.member(ids, rows)]) for ids, to in pairs))
 
     def inverse(self) -> IdMap:
         if not self.order:
@@ -75,14 +80,8 @@ class IdMap:
     def union(self, *others: IdMap) -> IdMap:
         """With mappings of other ids to other targets."""
         maps = [self, *others]
-        joined = IdMap(
-            BitMap.union(*(one.source for one in maps)), BitMap.union(*(one.target for one in maps))
-        )
-        if all(not one.order and joined.image(one.source) == one.target for one in maps):
-            return joined
-        return IdMap.of(
-            *map(np.concatenate, zip(*(pair for one in maps for pair in one.pairs()), strict=True))
-        )
+        pairs = (pair for one in maps for pair in one.pairs())
+        return ascending_union(maps) or IdMap.of(*map(np.concatenate, zip(*pairs, strict=True)))
 
     def then(self, following: IdMap) -> IdMap:
         """This mapping followed by another, for the ids that both carry."""
@@ -92,6 +91,12 @@ class IdMap:
             return IdMap(source, target)
         ids = rowset.to_ids(middle)
         return IdMap.of(self.inverse().lookup(ids)[1], following.lookup(ids)[1])
+
+
+def ascending_union(maps: Sequence[IdMap]) -> IdMap | None:
+    """The mappings as one, if that ascends."""
+    joined = IdMap(BitMap.union(*(one.source for one in maps)), BitMap.union(*(one.target for one in maps)))
+    return joined if all(not one.order and joined.image(one.source) == one.target for one in maps) else None
 
 
 def identity(rows: BitMap) -> IdMap:

@@ -10,7 +10,7 @@ from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.shards import Shard
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.restore import DETACHED
-from retention_agent.engine.selection import Request, find_work
+from retention_agent.engine.selection import Request, find_work, set_aside
 from retention_agent.formats.registry import format_name
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.lineage import Lineage, Take
@@ -89,9 +89,8 @@ class Holdings:
         tables = {file.path for file in self.lineages.values() if is_table(file)} | {LEDGER}
         yield from (gap for gap in (*self._work.gaps, *self._work.skips) if gap.path in tables)
         for rebuild in self._work.detached:
-            dismissed = rebuild.file.dismissed
-            cause = "it was dismissed, or its owner has replaced those values" if dismissed else DETACHED
-            yield Skip(rebuild.file.path, f"its archived data is left out: {cause}", failed=not dismissed)
+            left_out = Skip(rebuild.file.path, f"its archived data is left out: {DETACHED}", failed=True)
+            yield set_aside(rebuild) if rebuild.file.dismissed else left_out
 
     def files(self) -> Iterator[dict[str, object]]:
         for file in sorted(self.lineages.values(), key=lambda file: file.path):

@@ -1,5 +1,6 @@
 """Finding damage to the ledger and the tiers without reading the whole archive."""
 
+import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -13,6 +14,7 @@ from retention_agent.ledger.state import State
 from retention_agent.ledger.tiers import DamagedError, Tiers
 from retention_agent.stores.base import ColdError, MissingError
 
+_PART = re.compile(r"parts/[^/]+/(pack|[0-9a-f]{16})\.[0-9a-f]{8}\.")
 _RECENT_MANIFESTS = 50
 _MOST_OBJECTS, _MOST_BYTES = 100, 16_000_000
 _MOST_LISTED = 20_000
@@ -22,10 +24,15 @@ def unlisted_parts(tiers: Tiers, state: State, *, anywhere: bool = False) -> lis
     """The keys of parts that no manifest names. By default, only those from the ledger's last run on."""
     stores = tiers.stores.values() if anywhere else [tiers.stores[tiers.first]]
     after = "" if anywhere else f"parts/{state.last_run[:15]}"
-    keys = {key for store in stores for key in store.keys("parts", after)}
+    keys = {key for store in stores for key in store.keys("parts", after) if _PART.match(key)}
+    keys |= {key for key in state.unlisted - keys if any(store.stat(key) for store in tiers.stores.values())}
     running = f"parts/{state.unfinished.run}/" if state.unfinished else None
-    keys -= state.needed_keys() | state.undeleted | state.released
+    keys -= state.needed_keys() | state.undeleted | state.released | state.ignored
     return sorted(key for key in keys if not (running and key.startswith(running)))
+
+
+def still_ignored(tiers: Tiers, state: State) -> list[str]:
+    return [key for key in sorted(state.ignored) if any(store.stat(key) for store in tiers.stores.values())]
 
 
 def unlisted_problems(keys: Collection[str]) -> list[Problem]:
@@ -100,10 +107,10 @@ def quick_check(journal: Journal, tiers: Tiers, state: State, known: Collection[
     sizes = accumulate(part.content.size for _, part in small[:_MOST_OBJECTS])
     checked = small[: len(list(takewhile(lambda total: total <= _MOST_BYTES, sizes)))]
     unchecked = {part.key for _, part in parts} - {part.key for _, part in checked}
-    return [*problems, *_check_warm(tiers, checked), *(suspects[key] for key in unchecked if key in suspects)]
+    return [*problems, *check_warm(tiers, checked), *(suspects[key] for key in unchecked if key in suspects)]
 
 
-def _check_warm(tiers: Tiers, parts: list[tuple[str, Part]]) -> Iterator[Problem]:
+def check_warm(tiers: Tiers, parts: list[tuple[str, Part]]) -> Iterator[Problem]:
     with ThreadPoolExecutor(8) as threads:
         checks = [threads.submit(partial(check_part, tiers), named) for named in parts]
     return filter(None, (check.result() for check in checks if not isinstance(check.exception(), ColdError)))

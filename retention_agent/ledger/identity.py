@@ -155,7 +155,8 @@ def check_not_renamed(policy: Policy) -> None:
             if (source := _last_source(policy, place, name)) and same_place(source, policy.source.path):
                 raise UsageError(
                     f"{policy.where('name')}: the policy `{name}` already keeps a ledger for this source in "
-                    f"{place.path}; use that name, or rename its folder in every tier"
+                    f"{place.path}; use that name, or rename its folder in every tier. A second policy for "
+                    "other files of the source needs another tier"
                 )
 
 

@@ -83,6 +83,8 @@ class Take:
     origin: Origin | None = None
     shared: bool = False
     """Its part holds other rows too, until it is trimmed."""
+    overwritten: bool = False
+    """Its owner has put other values in these cells, so only `restore --to` gives the archived ones."""
     label: str | None = None
     """For a whole file, which can't describe itself: the key of its description in the first tier."""
     relies_on: tuple[str, ...] = ()
@@ -161,7 +163,7 @@ class Lineage:
         """For each column's lower-case name, the rows whose value the agent took."""
         blanks: dict[str, BitMap] = {}
         for take in self.takes:
-            for column in map(str.lower, take.columns):
+            for column in () if take.overwritten else map(str.lower, take.columns):
                 blanks[column] = blanks.get(column, BitMap()) | take.rows
         return blanks
 

@@ -62,6 +62,9 @@ class Manifest:
     ledger: str | None = None
     """begin: the paths of the source and of the ledger's place."""
 
+    unlisted: tuple[str, ...] = ()
+    """begin, and a repair's commit: the keys of parts that no manifest names."""
+
     changes: tuple[Change, ...] = ()
     """prepare: changes that wait for their swap. commit: changes that need none."""
     swapped: tuple[str, ...] = ()
@@ -76,6 +79,8 @@ class Manifest:
     """commit: the takes whose parts are about to be moved. The run stages nothing after this."""
     written_off: tuple[int, ...] | None = None
     """A repair's commit, which states every lineage in full: the manifests that can't be read."""
+    ignored: tuple[str, ...] = ()
+    """A repair's commit: the unlisted keys that it could not read, and that are to stop no run."""
     redacted: bool = False
     """commit: no earlier manifest spells out a key of a JSON Lines file any more."""
     discarded: tuple[str, ...] = ()

@@ -36,6 +36,11 @@ class State:
     """The manifests that could not be read, and whose effect this state lacks."""
     written_off: set[int] = field(default_factory=set)
     """The unreadable manifests that a repair has made up for."""
+    unlisted: set[str] = field(default_factory=set)
+    ignored: set[str] = field(default_factory=set)
+    """Keys that no manifest names: those that wait for a repair, and those that it could not read."""
+    erasing: bool = False
+    """The last erasure was cut short, or waits for a thaw."""
     names_keys: bool = False
     """A manifest in format 1 spells out the keys of a JSON Lines file."""
 
@@ -60,6 +65,9 @@ class State:
         self.seed = self.seed or manifest.run
         if manifest.phase == "begin":
             self.source, self.ledger = manifest.source, manifest.ledger
+            self.unlisted.update(manifest.unlisted)
+        if manifest.operation == "erase":
+            self.erasing = manifest.status in (None, "thawing")
         if manifest.phase == "end":
             self._end(manifest)
         elif self.unfinished is None or self.unfinished.run != manifest.run:
@@ -103,6 +111,7 @@ class State:
         if manifest.written_off is not None:
             self.files, self.skipped, self.written_off = {}, set(), set(manifest.written_off)
             self.reserve = self.baseline = None
+            self.unlisted, self.ignored = set(manifest.unlisted), set(manifest.ignored)
         for change in changes:
             self.put(change)
         parts: dict[str, Part | None] = {**manifest.moved, **dict.fromkeys(manifest.expired)}

@@ -6,7 +6,8 @@ of digests, and the pairs spill again in ranges of the old rows' order.
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,10 @@ from retention_agent.formats import rowset
 from retention_agent.formats.idmap import IdMap, Ids
 
 _ROW = np.dtype([("digest", "<u8"), ("place", "<i8")])
-_PAIR = np.dtype([("old", "<i8"), ("new", "<i8"), ("telling", "?"), ("unique", "?")])
+_PAIR = np.dtype([("old", "<i8"), ("new", "<i8"), ("telling", "?"), ("unique", "?"), ("unsure", "?")])
 _BYTES_A_ROW = 600
 """Of the memory limit, for each row of a bucket: both sides, their sorted copies, and room for the rest."""
+_CONTEXT, _ODD = 32, np.uint64(0x9E3779B97F4A7C15)
 _FILE, _ID_MASK = 32, 2**32 - 1
 
 
@@ -33,6 +35,22 @@ class Side:
     """Those ids, ascending, with their digests."""
     tracked: BitMap = field(default_factory=BitMap)
     """Old rows whose pair is needed even if it is out of order."""
+
+    def in_context(self) -> "Side":
+        """With digests of each row and the 31 after it, which tell equal rows apart by their order."""
+        return replace(self, batches=_in_context(self.batches))
+
+
+def _in_context(batches: Iterable[tuple[Ids, Hashes]]) -> Iterator[tuple[Ids, Hashes]]:
+    ids, digests = np.empty(0, np.int64), np.empty(0, np.uint64)
+    for more_ids, more in chain(batches, [(ids, np.zeros(_CONTEXT - 1, np.uint64))]):
+        ids, digests = np.append(ids, more_ids), np.append(digests, more)
+        if (ready := len(digests) - _CONTEXT + 1) > 0:
+            mixed = digests
+            for step in (1, 2, 4, 8, 16):
+                mixed = (mixed[:-step] ^ mixed[:-step] >> np.uint64(29)) * _ODD + mixed[step:]
+            yield ids[:ready], mixed
+            ids, digests = ids[ready:], digests[ready:]
 
 
 @dataclass
@@ -49,8 +67,10 @@ class Pairing:
     """The pairs whose digest is about as frequent on both sides, which by chance it seldom is."""
     unique: int = 0
     """The pairs whose digest no other old row has."""
-    restored: BitMap = field(default_factory=BitMap)
-    """The positions of archived rows that the owner has put back."""
+    unsure: BitMap = field(default_factory=BitMap)
+    """The old rows that have equals, of which the new side has another number, so that any may be any."""
+    returned: list["Pairing"] = field(default_factory=list)
+    """Those of the archived rows that the owner has put back."""
 
     @classmethod
     def exact(cls, old: BitMap, new: BitMap) -> "Pairing":
@@ -109,6 +129,7 @@ def _pairs(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
     pairs["old"], pairs["new"] = old["place"][paired], new["place"][(found + occurrence)[paired]]
     pairs["telling"] = (25 * (copies - offered) ** 2 <= copies)[paired]
     pairs["unique"] = (copies == 1)[paired]
+    pairs["unsure"] = ((copies > 1) & (copies != offered))[paired]
     return pairs
 
 
@@ -151,3 +172,4 @@ def _collect(
         pairing.add(ids[rows], pairs["new"][rows] & _ID_MASK, side.tracked)
         pairing.telling += int(pairs["telling"][rows].sum())
         pairing.unique += int(pairs["unique"][rows].sum())
+        pairing.unsure |= rowset.from_ids(ids[rows[pairs["unsure"][rows]]])

@@ -1,22 +1,20 @@
-"""Making a rewritten file the heir of the lineages whose rows it holds. No part is read or written."""
+"""Making a rewritten file the heir of the lineages whose rows it holds. No part is written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-import pyarrow.compute as pc
 from pyroaring import BitMap
 
 from retention_agent.catalog.archive import remapped, subset
 from retention_agent.catalog.inventory import stored
 from retention_agent.catalog.paths import written_partitions
-from retention_agent.catalog.reading import read_rows
 from retention_agent.catalog.workspace import Job
-from retention_agent.formats import rowset
-from retention_agent.formats.idmap import IdMap, identity
+from retention_agent.formats.idmap import IdMap, ascending_union
 from retention_agent.ledger.content import short_digest
-from retention_agent.ledger.lineage import Lineage, Take
+from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.manifest import Change
+from retention_agent.reconcile.cells import Refills
+from retention_agent.reconcile.join import Pairing
 from retention_agent.reconcile.placement import Archived, place
 from retention_agent.reconcile.survivors import Candidate, Predecessor, positions_of
 
@@ -36,9 +34,7 @@ def _home(old: Predecessor) -> Candidate | None:
     def partitions(path: str) -> set[tuple[str, str | None]]:
         return set(written_partitions(path.rpartition("/")[0]).items())
 
-    fitting = [
-        c for c in old.found if not old.superseded and partitions(c.file.path) <= partitions(old.file.path)
-    ]
+    fitting = [c for c in old.found if partitions(c.file.path) <= partitions(old.file.path)]
     return max(fitting, key=lambda candidate: len(old.found[candidate].old), default=None)
 
 
@@ -54,28 +50,31 @@ def rebase(job: Job, candidates: Sequence[Candidate], number: int) -> Rebased:
 def _succeed(job: Job, candidate: Candidate, number: int, result: Rebased) -> None:
     file, olds = candidate.file, candidate.claims
     name = short_digest(file.path, file.lineage.content, number, "successor")
-    archived = [old.archived - old.returned if _home(old) is candidate else BitMap() for old in olds]
+    archived = [old.archived - old.superseded if _home(old) is candidate else BitMap() for old in olds]
     pairs = zip(olds, archived, strict=True)
     placed, hot = place(
-        [Archived(ids, old.hot, old.found[candidate].in_order) for old, ids in pairs], file.rows
+        [Archived(ids, old.hot | old.returned, _anchors(old.found[candidate])) for old, ids in pairs],
+        file.rows,
     )
     takes, judged, seen = [], BitMap(), BitMap()
     for old, inserted in zip(olds, placed, strict=True):
         pairing = old.found[candidate]
-        ids = inserted.union(positions_of(pairing, old.tracked).then(hot))
+        ids = inserted.union(positions_of(pairing, old.tracked - pairing.unsure).then(hot))
         result.moves.append((old.file.id, name, ids))
-        for take in (
-            take for take in old.file.takes if take.kind == "cells" or (take.part and take.kind == "rows")
-        ):
-            carried = inserted if take.kind == "rows" else _still_blank(job, candidate, take, ids, hot)
-            if rows := take.rows & carried.source:
+        for take in old.file.takes:
+            carried = ids if take.kind == "cells" else inserted
+            if (take.kind == "cells" or take.part) and (rows := take.rows & carried.source):
                 takes.append(replace(remapped(old.file, take, carried), id=short_digest(name, take.id)))
                 result.carried[take.id] = result.carried.get(take.id, BitMap()) | rows
         # When what was taken is back, every row is judged afresh, as after a restore.
-        if old.file.judged and (old.file.deleted or not old.superseded):
+        if old.file.judged and (old.file.deleted or not old.superseded or old.archived - old.superseded):
             unjudged = positions_of(pairing, old.hot - old.file.judged).target
             judged |= hot.image(pairing.new - unjudged) | inserted.image(old.file.judged)
-        seen |= hot.image(pairing.new | pairing.restored) | inserted.target if old.file.seen else BitMap()
+        seen |= (
+            hot.image(pairing.new.union(*(back.new for back in pairing.returned))) | inserted.target
+            if old.file.seen
+            else BitMap()
+        )
     lineage = Lineage(
         name,
         file.path,
@@ -88,24 +87,16 @@ def _succeed(job: Job, candidate: Candidate, number: int, result: Rebased) -> No
         max(filter(None, (old.file.hold_until for old in olds)), default=None),
         formerly=tuple(dict.fromkeys(name for old in olds for name in (*old.file.formerly, old.file.id))),
     )
-    result.changes.append(Change(lineage, takes=tuple(sorted(takes, key=lambda take: take.time))))
+    lineage = replace(lineage, takes=tuple(takes))
+    refills = Refills(job, replace(file, lineage=lineage), set(lineage.blanks))
+    takes = [one for take in takes for one in (refills.divide(take) if take.kind == "cells" else [take])]
+    result.changes.append(Change(lineage.bare(), takes=tuple(sorted(takes, key=lambda take: take.time))))
 
 
-def _still_blank(job: Job, candidate: Candidate, take: Take, ids: IdMap, hot: IdMap) -> IdMap:
-    """`ids` without the rows to which the owner has given values, which are data again."""
-    names, places = {name.lower() for name in take.columns}, hot.inverse().image(ids.image(take.rows))
-    filled = {name: BitMap() for name in names}
-    for positions, table in read_rows(job, candidate.file, names, places):
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            valid = (
-                pc.fill_null(pc.not_equal(column, ""), False)
-                if column.type == "string"
-                else column.is_valid()
-            )
-            filled[name.lower()] |= rowset.from_ids(positions[np.asarray(valid)])
-    if not all(filled.values()):
-        return ids
-    return ids.then(identity(ids.target - hot.image(BitMap().union(*filled.values()))))
+def _anchors(pairing: Pairing) -> IdMap:
+    """The survivors that are in order, with the rows that came back if those are in order among them."""
+    maps = [one.in_order for one in (pairing, *pairing.returned)]
+    return ascending_union(maps) or pairing.in_order
 
 
 def _remainder(old: Predecessor, carried: dict[str, BitMap]) -> Change:
@@ -116,6 +107,6 @@ def _remainder(old: Predecessor, carried: dict[str, BitMap]) -> Change:
         if left := left - old.file.deleted if take.kind == "cells" else left:
             takes += [subset(old.file, take, left)] if take.part or take.kind == "rows" else []
     absent = BitMap(range(old.file.rows)).difference(*(take.rows for take in takes if take.kind == "rows"))
-    restorable = not old.superseded and any(take.part and take.kind == "rows" for take in takes)
+    restorable = any(take.part and take.kind == "rows" and take.rows - old.superseded for take in takes)
     file = replace(old.file.bare(), content=None, absent=absent, judged=BitMap(), dismissed=not restorable)
     return Change(replace(file, hold_until=None), takes=tuple(takes))

@@ -3,7 +3,6 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
@@ -25,11 +24,14 @@ from retention_agent.ledger.state import State
 from retention_agent.ledger.tiers import Tiers
 from retention_agent.reconcile.join import Pairing
 from retention_agent.reconcile.rebase import Rebased, rebase
-from retention_agent.reconcile.returned import find_returned, may_have_returned, returned_exactly
+from retention_agent.reconcile.returned import find_returned, only_seems_appended, returned_exactly
 from retention_agent.reconcile.survivors import Candidate, Predecessor, find_survivors
-from retention_agent.stores.base import ChangedError, ColdError
+from retention_agent.stores.base import ChangedError
 
 _THAWING = "its owner may have put archived rows back; it is handled once its parts have thawed to compare"
+_NO_DIGESTS = (
+    "its owner has rewritten it, and the digests of its rows can't be read; run `verify` and `repair`"
+)
 _YOUNG = "it shares thinned rows with a file that is younger than `source.min_age`, and waits for that"
 
 
@@ -59,6 +61,7 @@ class _Findings:
     reserve: pa.Table | None = None
     cold: list[Part] = field(default_factory=list)
     waiting: dict[Candidate, str] = field(default_factory=dict)
+    conclusive: bool = True
 
 
 def reconcile(
@@ -94,10 +97,13 @@ def _search(workspace: Workspace, state: State, inventory: Inventory, patient: b
         if file.selected and not (file.problem and not file.record)
         if file.matched is None or file.lineage.rows > file.matched.rows
     ]
+    copies = {file.path for file in files if file.matched and only_seems_appended(workspace, file)}
+    replaced = [file.matched for file in files if file.matched and file.path in copies]
+    files = [replace(file, matched=None) if file.path in copies else file for file in files]
     paths, pending = {file.path for file in files}, {change.file.id for change in state.pending}
     lost = [file for file in inventory.detached if (file.digests or file.takes) and not file.dismissed]
     lost += [file for file in state.files.values() if file.whole and file.path in paths]
-    lost = [file for file in lost if file.id not in pending]
+    lost = [file for file in (*lost, *replaced) if file.id not in pending]
     if state.skipped or not (lost and files):
         return _Findings()
     note, names = (
@@ -126,7 +132,7 @@ def _search(workspace: Workspace, state: State, inventory: Inventory, patient: b
         patient,
         found,
     )
-    if not (found.changes or found.waiting):
+    if found.conclusive and not (found.changes or found.waiting):
         with suppress(OSError):
             publish(note, json.dumps([versions, names]).encode())
     return found
@@ -172,8 +178,22 @@ def _follow(
     with ExitStack() as stack:
         olds = [_predecessor(workspace, file, reserve, stack) for file in lost]
         find_survivors(workspace, olds, candidates)
-    for old, candidate in _suspects(olds, candidates):
-        _compare_archive(workspace, old, candidate, alone, found)
+    in_place: dict[str, list[Predecessor]] = defaultdict(list)
+    for old in olds:
+        in_place[old.file.path].append(old)
+    for candidate in candidates:
+        # Archived rows are looked for beside their survivors, or in their place if none was left.
+        there = in_place[candidate.file.path]
+        if cold := find_returned(
+            workspace, candidate, [*candidate.claims, *(old for old in there if not old.hot)], alone
+        ):
+            found.cold += cold
+            found.waiting[candidate] = _THAWING
+        if any(old.file.digests and not old.digests for old in there):
+            found.waiting[candidate] = _NO_DIGESTS
+    found.conclusive = not any(old.file.digests and not old.digests for old in olds) and not any(
+        c.error for c in candidates
+    )
     successors = [candidate for candidate in candidates if candidate.claims]
     if patient and not workspace.policy.source.time:
         settled_ns = time.time_ns() - workspace.policy.source.min_age.total_seconds() * 1e9
@@ -198,7 +218,10 @@ def _follow(
 
 def _tracked(file: Lineage, reserve: dict[str, pa.Table]) -> BitMap:
     reserved = rowset.from_ids(reserve[file.id][ROW_ID].to_numpy()) if file.id in reserve else BitMap()
-    return reserved.union(file.ids - file.judged if file.judged else BitMap(), *file.blanks.values())
+    return reserved.union(
+        file.ids - file.judged if file.judged else BitMap(),
+        *(take.rows for take in file.takes if take.kind == "cells"),
+    )
 
 
 def _predecessor(
@@ -210,34 +233,6 @@ def _predecessor(
             header = read_header(path)
             return Predecessor(file, header.hot, (path, header), _tracked(file, reserve))
     return Predecessor(file, file.ids if file.content else BitMap(), None, _tracked(file, reserve))
-
-
-def _suspects(
-    olds: list[Predecessor], candidates: list[Candidate]
-) -> Iterator[tuple[Predecessor, Candidate]]:
-    """Archived rows are looked for beside their survivors, or in their place if none was left."""
-    in_place = {candidate.file.path: candidate for candidate in candidates}
-    for old in olds:
-        emptied = [in_place[old.file.path]] if not old.hot and old.file.path in in_place else []
-        yield from ((old, candidate) for candidate in list(old.found) or emptied)
-
-
-def _compare_archive(
-    workspace: Workspace, old: Predecessor, candidate: Candidate, alone: bool, found: _Findings
-) -> None:
-    takes = [take for take in may_have_returned(old, candidate, alone) if not take.rows <= old.returned]
-    try:
-        if takes:
-            find_returned(workspace, old, candidate, takes)
-    except ColdError:
-        # A thaw is billed, so it is asked for only where a sync is likely.
-        if candidate.file.path == old.file.path and 2 * len(candidate.unclaimed) >= min(
-            len(t.rows) for t in takes
-        ):
-            found.cold += [take.part for take in old.file.takes if take.part]
-            found.waiting[candidate] = _THAWING
-    except FileError:
-        pass  # A part that can't be read proves nothing, and stays.
 
 
 def _moved_reserve(reserve: dict[str, pa.Table], rebased: Rebased) -> pa.Table | None:

@@ -1,7 +1,7 @@
 """Finding the rows of detached lineages in the files that the ledger does not know."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,16 +9,19 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.digests import DigestHeader, Hasher, Hashes, read_digests
+from retention_agent.catalog.digests import DigestHeader, Hasher, Hashes, read_digests, read_records
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.reading import read_rows
 from retention_agent.catalog.workspace import Job, Workspace
 from retention_agent.errors import FileError
+from retention_agent.formats import rowset
 from retention_agent.formats.base import name_digest
 from retention_agent.formats.idmap import IdMap, Ids, identity
 from retention_agent.ledger.lineage import Lineage
+from retention_agent.reconcile.gaps import Row, fill_gaps
 from retention_agent.reconcile.join import Pairing, Side, join
 
+Pairings = dict[tuple[int, int], Pairing]
 _MOST_EDITS = 200_000
 """More rows than this that changed in one file are not told apart one by one."""
 
@@ -31,6 +34,7 @@ class Candidate:
     unclaimed: BitMap
     claims: list["Predecessor"] = field(default_factory=list)
     error: FileError | None = None
+    _rows: dict[object, dict[int, Row]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, file: SourceFile) -> "Candidate":
@@ -50,6 +54,20 @@ class Candidate:
             yield from read_rows(job, self.file, columns, rows) if rows else ()
         except FileError as error:
             self.error = error
+
+    def unclaimed_rows(self, job: Job, header: DigestHeader) -> dict[int, Row]:
+        """By position, as a digest file with this header would have them."""
+        key = header.seed, header.columns
+        if key not in self._rows:
+            names, hasher, self._rows[key] = self.names(header.columns), Hasher(header.seed), {}
+            for ids, table in self.read(
+                job, set(map(str.lower, names)), self.unclaimed if names else BitMap()
+            ):
+                rows = zip(
+                    hasher(table, names).tolist(), hasher.signatures(header.columns).tolist(), strict=True
+                )
+                self._rows[key].update(zip(ids.tolist(), rows, strict=True))
+        return self._rows[key]
 
     def side(self, job: Job, seed: int, columns: Collection[str]) -> Side:
         names, hasher = self.names(columns), Hasher(seed)
@@ -71,15 +89,21 @@ class Predecessor:
     found: dict[Candidate, Pairing] = field(default_factory=dict)
     returned: BitMap = field(default_factory=BitMap)
     """The archived rows that are in the source again."""
+    replaced: BitMap = field(default_factory=BitMap)
+    """Those in whose places the source has other rows."""
 
     @property
     def archived(self) -> BitMap:
         return BitMap().union(*(take.rows for take in self.file.archived if take.kind != "cells")) - self.hot
 
     @property
-    def superseded(self) -> bool:
-        """Whether its owner has supplied a fresh copy, which lacks only rows that were changed or dropped."""
-        return bool(self.returned) and (not self.hot or 2 * len(self.returned) >= len(self.archived))
+    def superseded(self) -> BitMap:
+        """The rows of the takes that a fresh copy has mostly brought back, and so makes obsolete."""
+        back = self.returned | self.replaced
+        takes = (take for take in self.file.archived if take.kind != "cells")
+        return back.union(
+            *(take.rows for take in takes if 2 * take.rows.intersection_cardinality(back) >= len(take.rows))
+        )
 
     @property
     def unfound(self) -> BitMap:
@@ -89,7 +113,9 @@ class Predecessor:
     def side(self) -> Side:
         assert self.digests
         rows = self.unfound
-        return Side(rows, read_digests(*self.digests, rows), self.tracked)
+        return Side(
+            rows, ((ids, records[:, 0]) for ids, records in read_digests(*self.digests, rows)), self.tracked
+        )
 
     def claim(self, candidate: Candidate, pairing: Pairing) -> None:
         self.found[candidate] = pairing
@@ -107,12 +133,10 @@ def find_survivors(
         workspace.progress("Recognising rewritten files", done, len(lost))
         assert old.digests
         if candidate := in_place.get(old.file.path):
-            if (
-                not candidate.claims
-                and not candidate.file.matched
-                and _is_aligned(workspace.job, old, candidate)
+            if not (candidate.claims or candidate.file.matched) and (
+                aligned := _aligned(workspace.job, old, candidate)
             ):
-                old.claim(candidate, Pairing.exact(old.hot, candidate.unclaimed.copy()))
+                old.claim(candidate, aligned)
             else:
                 _search(workspace, [old], [candidate])
         alike[old.digests[1].seed, frozenset(old.file.blanks)] += [old] if old.unfound else []
@@ -120,11 +144,31 @@ def find_survivors(
         _search(workspace, group, [candidate for candidate in candidates if candidate.unclaimed])
     for old in lost:
         for candidate, pairing in old.found.items():
-            _pair_edited_rows(old, candidate, pairing)
+            _pair_edited_rows(workspace.job, old, candidate, pairing)
 
 
 def _search(workspace: Workspace, lost: list[Predecessor], candidates: list[Candidate]) -> None:
-    """Half of the smaller side must be in the other, so that chance likeness joins no unrelated files."""
+    found = _join(workspace, lost, candidates)
+    claims = _convincing(found, lost, candidates)
+    if any(pairing.unsure for pairing in found.values()):
+        # Rows that have equals are told apart by their neighbours, unless too many of those have changed.
+        in_context = _convincing(_join(workspace, lost, candidates, Side.in_context), lost, candidates)
+        claims |= {
+            key: p
+            for key, p in in_context.items()
+            if key not in claims or 2 * len(p.old) >= len(claims[key].old)
+        }
+    for (i, j), pairing in claims.items():
+        if pairing.new <= candidates[j].unclaimed and pairing.old <= lost[i].unfound:
+            lost[i].claim(candidates[j], pairing)
+
+
+def _join(
+    workspace: Workspace,
+    lost: list[Predecessor],
+    candidates: list[Candidate],
+    view: Callable[[Side], Side] | None = None,
+) -> Pairings:
     headers = [old.digests[1] for old in lost if old.digests]
     columns = {name for header in headers for name in header.columns}
     olds, news = (
@@ -132,70 +176,80 @@ def _search(workspace: Workspace, lost: list[Predecessor], candidates: list[Cand
         [c.side(workspace.job, headers[0].seed, columns) for c in candidates],
     )
     if not any(side.ids for side in news):
-        return
-    found = join(olds, news, workspace.policy.limits.memory, workspace.scratch)
-    of_old, of_new = np.zeros(len(olds)), np.zeros(len(news))
+        return {}
+    if view:
+        olds, news = list(map(view, olds)), list(map(view, news))
+    return join(olds, news, workspace.policy.limits.memory, workspace.scratch)
+
+
+def _convincing(found: Pairings, lost: list[Predecessor], candidates: list[Candidate]) -> Pairings:
+    """Half of the smaller side must be in the other, so that chance likeness joins no unrelated files."""
+    covered = [len(old.digests[1].covered) for old in lost if old.digests]
+    of_old, of_new = np.zeros(len(lost)), np.zeros(len(candidates))
     for (i, j), pairing in found.items():
-        same_place = lost[i].file.path == candidates[j].file.path
-        pairing.telling = max(
-            pairing.telling, pairing.unique * (same_place and pairing.unique > 0.9 * len(pairing.old))
-        )
+        if lost[i].file.path == candidates[j].file.path and pairing.unique > 0.9 * len(pairing.old):
+            pairing.telling = max(pairing.telling, pairing.unique)
         of_old[i] += pairing.telling
-        of_new[j] += pairing.telling * len(lost[i].hot) / len(headers[i].covered)
-    for (i, j), pairing in found.items():
-        enough = 2 * of_old[i] >= len(headers[i].covered) or 2 * of_new[j] >= candidates[j].file.rows
-        if enough and 2 * pairing.telling >= len(pairing.old) and candidates[j] not in lost[i].found:
-            lost[i].claim(candidates[j], pairing)
+        of_new[j] += pairing.telling * len(lost[i].hot) / covered[i]
+    return {
+        (i, j): pairing
+        for (i, j), pairing in found.items()
+        if 2 * of_old[i] >= covered[i] or 2 * of_new[j] >= candidates[j].file.rows
+        if 2 * pairing.telling >= len(pairing.old) and candidates[j] not in lost[i].found
+    }
 
 
-def _is_aligned(job: Job, old: Predecessor, candidate: Candidate) -> bool:
-    """Whether each row is still at its position: most rows or most columns are unchanged, and none moved."""
+def _aligned(job: Job, old: Predecessor, candidate: Candidate) -> Pairing | None:
+    """Each row with the one at its position, if most rows or most columns are unchanged and none moved."""
     assert old.digests
     path, header = old.digests
     if candidate.file.rows != len(old.hot) or not (names := candidate.names(header.columns)):
-        return False
-    positions = IdMap(old.hot, candidate.unclaimed).image(header.covered)
-    hasher, same = Hasher(header.seed), 0
+        return None
+    every = IdMap(old.hot, candidate.unclaimed)
+    positions, hasher, differing = every.image(header.covered), Hasher(header.seed), BitMap()
     changed: list[tuple[Hashes, Hashes]] = []
     with path.open("rb") as stored:
-        for _, table in candidate.read(job, None, positions):
-            after, before = hasher(table, names), np.frombuffer(stored.read(8 * len(table)), "<u8")
+        for places, table in candidate.read(job, None, positions):
+            after, before = hasher(table, names), read_records(stored, header, len(table))[:, 0]
             differs = after != before
-            same += len(table) - int(differs.sum())
-            if sum(len(some) for some, _ in changed) < _MOST_EDITS:
+            if len(differing) < _MOST_EDITS:
                 changed.append((before[differs], after[differs]))
+            differing |= rowset.from_ids(places[differs])
     if candidate.error:
-        return False
-    if 2 * len(set(header.checksums) & set(hasher.checksums)) > len(header.checksums):
-        return True
-    before, after = map(np.concatenate, zip(*changed, strict=True))
-    return 2 * same >= len(positions) and not np.isin(before, after).any()
+        return None
+    if 2 * len(set(header.checksums) & set(hasher.checksums)) <= len(header.checksums):
+        before, after = map(np.concatenate, zip(*changed, strict=True))
+        if 2 * len(differing) > len(positions) or np.isin(before, after).any():
+            return None
+        if header.signed:
+            # A row gets another's cells only once its signature has shown it to be that row, edited.
+            return Pairing.exact(old.hot - every.inverse().image(differing), candidate.unclaimed - differing)
+    return Pairing.exact(old.hot, candidate.unclaimed)
 
 
-def _gaps(rows: BitMap, anchors: BitMap) -> dict[int, list[int]]:
-    gaps: dict[int, list[int]] = defaultdict(list)
-    for row in rows:
-        gaps[anchors.rank(row)].append(row)
-    return gaps
-
-
-def _pair_edited_rows(old: Predecessor, candidate: Candidate, pairing: Pairing) -> None:
-    """Where as many unknown rows stand between two known ones as did before, they are those rows, edited."""
-    unfound, anchors = old.unfound, pairing.in_order
-    complete = old.digests is not None and old.digests[1].covered == old.hot
-    if (
-        not (complete and unfound and anchors.source)
-        or max(len(unfound), len(candidate.unclaimed)) > _MOST_EDITS
-    ):
+def _pair_edited_rows(job: Job, old: Predecessor, candidate: Candidate, pairing: Pairing) -> None:
+    assert old.digests
+    unfound, (path, header), anchors = old.unfound, old.digests, pairing.in_order.target
+    if header.covered != old.hot or not (unfound and anchors):
         return
-    offered = _gaps(candidate.unclaimed, anchors.target)
-    for gap, rows in _gaps(unfound, anchors.source).items():
-        if len(new := offered.get(gap, [])) == len(rows):
-            for known in (pairing.old, anchors.source):
-                known.update(rows)
-            for known in (pairing.new, anchors.target):
-                known.update(new)
-            candidate.unclaimed -= BitMap(new)
+    if max(len(unfound), len(candidate.unclaimed)) > _MOST_EDITS:
+        return
+    rows: dict[int, Row] = {}
+    for ids, records in read_digests(path, header, unfound):
+        rows.update(
+            zip(ids.tolist(), zip(records[:, 0].tolist(), records[:, -1].tolist(), strict=True), strict=True)
+        )
+    known = candidate.unclaimed_rows(job, header)
+    near = candidate.unclaimed & BitMap(
+        range(max(0, anchors.min() - 2 * len(rows)), anchors.max() + 2 * len(rows) + 1)
+    )
+    fill_gaps(
+        pairing,
+        rows,
+        {place: known[place] for place in near if place in known},
+        len(header.columns) if header.signed else None,
+    )
+    candidate.unclaimed -= pairing.new
 
 
 def positions_of(pairing: Pairing, rows: BitMap) -> IdMap:

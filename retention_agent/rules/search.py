@@ -84,7 +84,17 @@ def _search(job: Job, conditions: Conditions, thaw: bool, task: tuple[Matches, P
                 rows = found.archived if isinstance(home, Take) else found.hot
                 batches, blanks = Shard(file, home, partitions).read(job, conditions.columns), deleted.blanks
             layout = home.layout if isinstance(home, SourceFile) else None
-            matches = scan_batches(conditions, _noting(batches, found.columns), layout, blanks)
+            present: set[str] = set()
+            matches = scan_batches(conditions, _noting(batches, present), layout, blanks)
+            found.columns |= present | ({""} if source else set())
+            if (
+                isinstance(home, Take)
+                and home.origin
+                and home.kind == "rows"
+                and source
+                and conditions.columns - present
+            ):
+                _require_no_rename(job, conditions, Shard(file, home), source, present)
         except FileError as error:
             found.errors.append(error.with_traceback(None))
             continue
@@ -93,6 +103,28 @@ def _search(job: Job, conditions: Conditions, thaw: bool, task: tuple[Matches, P
         found.protected |= protected & rows
     found.cells -= found.hot | found.archived
     return found
+
+
+def _require_no_rename(
+    job: Job, conditions: Conditions, shard: Shard, source: SourceFile, present: set[str]
+) -> None:
+    """A part that lacks a column of the condition may have it under a name that has changed since."""
+    today = {name.lower() for name in source.layout.names} if source.layout else set()
+    first = next(shard.read(job), None)
+    former = [
+        name
+        for name in (first[1].column_names if first else ())
+        if name.lower() not in today | set(shard.partitions)
+    ]
+    if (
+        former
+        and (missing := conditions.columns & today - present)
+        and conditions.columns.isdisjoint(map(str.lower, former))
+    ):
+        raise FileError(
+            f"its archived rows have no `{min(missing)}`, but `{former[0]}`, which may be its former name; "
+            "name both in the condition"
+        )
 
 
 def _noting(batches: Iterator[Batch], columns: set[str]) -> Iterator[Batch]:
@@ -132,16 +164,25 @@ def search_reserve(conditions: Conditions, reserve: pa.Table, found: Iterable[Ma
     for lineage, table in by_lineage(reserve).items():
         ids, one = table[ROW_ID].to_numpy(), known.get(lineage)
         rows = rowset.from_ids(ids) & one.rows if one else BitMap()
-        copied = table[COPIED].to_numpy()
-        # A copy lacks nested values and earlier blanks, so a NULL in it may not be one.
+        # A copy lacks nested values and earlier blanks, so where the row itself was searched, that decides.
+        searched = (
+            BitMap()
+            if one is None or one.errors
+            else (one.file.ids if one.source else BitMap()).union(
+                *(t.rows for t in one.file.archived if t.kind != "cells")
+            )
+        )
         unsure = any(condition.null_aware for key, condition in conditions.by_key.items() if key != PROTECT)
-        if copied.any() and not (unsure and one):
-            try:
-                by_key = scan_batches(conditions, iter([(ids[copied], table.filter(copied))]), None, {})
-            except FileError:
-                by_key = {}
-            protected = by_key.pop(PROTECT, BitMap())
-            rows |= BitMap().union(*by_key.values()) - protected
+        copied = table[COPIED].to_numpy() & ~(unsure & rowset.member(ids, searched))
+        try:
+            by_key = scan_batches(
+                conditions, iter([(ids[copied], table.filter(copied))] if copied.any() else []), None, {}
+            )
+        except FileError:
+            # The guard can spare the copies that can't be searched.
+            by_key = {"": rowset.from_ids(ids[copied]) - searched}
+        protected = by_key.pop(PROTECT, BitMap())
+        rows |= BitMap().union(*by_key.values()) - protected
         if rows := rows - one.protected if one else rows:
             matches[lineage] = rows
     return matches

@@ -21,14 +21,17 @@ def parse_where(sql: str, inventory: Inventory, protect: str | None = None) -> C
     return Conditions(by_key, {name.lower(): kind for name, kind in column_types(inventory.files).items()})
 
 
-def require_sense(conditions: Conditions, searched: Iterable[Matches]) -> None:
-    """A mistyped condition must not pass for one that matches nothing."""
+def require_sense(conditions: Conditions, searched: Iterable[Matches], *, resuming: bool = False) -> None:
+    """A mistyped condition must not pass for one that matches nothing.
+
+    When `resuming` an erasure, its columns may have gone with the lines of JSON that had them.
+    """
     searched = list(searched)
     errors = [error for one in searched for error in one.errors]
     misfit = next((error for error in errors if isinstance(error, MisfitError)), None)
     if misfit and all(one.errors for one in searched if one.columns):
         raise UsageError(str(misfit))
     known = set(conditions.types).union(*(one.columns for one in searched))
-    for name in conditions.by_key[WHERE].columns if searched and not errors else ():
+    for name in conditions.by_key[WHERE].columns if searched and not (errors or resuming) else ():
         if name.lower() not in known:
             raise UsageError(f"{WHERE}: no file has a column `{name}`; {suggest(name, known)}")

@@ -147,6 +147,9 @@ class Store(Protocol):
     def mark(self, key: str) -> str | None:
         """The mark that `stage` gave a file. It is no part of the file's description."""
 
+    def set_mark(self, key: str, mark: str) -> None:
+        """Mark a file where that can be done without writing it anew."""
+
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
         """Where to write new content for a key. Only the agent's user can read it there."""
 

@@ -7,6 +7,7 @@ import pytest
 from blake3 import blake3
 
 from tests.engine.test_released import released  # noqa: F401
+from tests.engine.test_tiers import later
 from tests.engine.test_verify import flip
 from tests.killing import KILLED, interrupt
 from tests.site import Folder, Prefix, Site, orders
@@ -223,3 +224,77 @@ def test_a_later_version_or_an_unknown_key_is_refused(site, edit):
     site.cold.write(name, body + b',"checksum":"%s"}\n' % blake3(body).hexdigest().encode())
     for command in ("run", "restore", "repair"):
         assert "upgrade" in site(command, code=1)["error"]
+
+
+def lose_manifests(site, first):
+    for name in (
+        SNAPSHOT,
+        *(name for name, manifest in manifests(site).items() if manifest["number"] >= first),
+    ):
+        site.cold.remove(name)
+    site.lose_state()
+
+
+def test_an_identical_file_elsewhere_does_not_make_a_part_spare(site):
+    for name in ("x/a.csv", "y/a.csv"):
+        site.hot.write(name, orders())
+    originals = site.hot.snapshot()
+    site.policy("id < 50", protect={"files": "y/**"})("run")
+    lose_manifests(site, 2)
+    site("repair")
+    site("restore")
+    site.assert_holds(originals)
+
+
+def test_an_older_backup_copied_over_the_tier_does_not_cost_a_later_whole_file(site):
+    site.policy(STEPS).hot.write("a.log", b"one\n")
+    site("run")
+    backup = site.cold.snapshot()
+    site("restore", "--hold", "0s")
+    site.hot.write("a.log", b"one\ntwo\n")
+    site("run")
+    lose_manifests(site, 1)
+    for name, content in backup.items():
+        site.cold.write(name, content)
+    site("repair")
+    site.command("restore")
+    assert site.hot.read("a.log") == b"one\ntwo\n"
+
+
+def test_an_intact_copy_stands_in_for_a_damaged_part(site):
+    site.policy("id < 50").hot.write("a.csv", orders())
+    originals = site.hot.snapshot()
+    site("run")
+    backup = {name: site.cold.read(name) for name in site.cold.parts()}
+    far = Folder(site.root / "far")
+    site.policy("id < 50", tiers=[site.cold.place, far.place | {"after": "0s"}])("run")
+    flip(far, *far.parts())
+    for name, content in backup.items():
+        site.cold.write(name, content)
+    assert site("repair")["lost"] == []
+    site("restore")
+    site.assert_holds(originals)
+
+
+def test_a_restore_does_not_hide_parts_that_no_manifest_names(site):
+    site.policy("id < 50").hot.write("a.csv", orders())
+    site("run")
+    first = len(manifests(site)) + 1
+    site.hot.write("b.csv", orders())
+    site("run")
+    lose_manifests(site, first)
+    with later(1):
+        for _ in range(2):
+            assert "`repair`" in site("restore", code=4)["skipped"][0]["reason"]
+        assert site("status")["problems"] and "`repair`" in site("run", code=1)["error"]
+
+
+def test_a_stray_file_that_cannot_be_read_stops_no_run_after_a_repair(site):
+    site.policy("id < 50").hot.write("a.csv", orders())
+    site("run")
+    [part] = site.cold.parts()
+    site.cold.write("test/parts/Thumbs.db", b"?")
+    site.cold.write(torn := part.replace(part.split(".")[1], "0" * 8), b"torn")
+    site("run", code=1)
+    assert torn.endswith(site("repair")["lost"][0]["path"]) and site("repair")["status"] == "nothing_to_do"
+    assert site("run")["status"] == "nothing_to_do" and torn in site.cold.parts()

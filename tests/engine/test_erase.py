@@ -279,3 +279,53 @@ def test_restore_where_puts_only_those_rows_back_in_their_places(site, name, lat
     site("restore")
     site.assert_holds(originals)
     assert site.cold.parts() == []
+
+
+def test_cells_that_their_owner_has_overwritten_are_erased_with_their_row(site):
+    site.policy([{"selector": "columns", "names": "remark"}]).hot.write("a.parquet", flights(100))
+    site("run")
+    site.hot.write("a.parquet", site.hot.table("a.parquet").to_pandas().fillna({"remark": "?"}).to_parquet())
+    assert site("erase", "--where", WHERE)["remaining"] == NOTHING and traces(site) == []
+
+
+def test_a_column_that_may_have_been_renamed_is_not_passed_over(site):
+    site.policy("id % 2 = 0").hot.write("a.parquet", flights(200))
+    site("run")
+    site.hot.write("a.parquet", site.hot.table("a.parquet").rename_columns({"tail": "plane"}))
+    assert "former name" in site("erase", "--where", f"plane = '{SECRET}'", code=4)["skipped"][0]["reason"]
+    site("erase", "--where", f"plane = '{SECRET}' OR {WHERE}")
+    assert traces(site) == []
+
+
+def test_the_reserve_is_searched_when_its_file_is_gone(site):
+    site.hot.write("a.parquet", flights(12_000))
+    site.policy([{"selector": "random", "fraction": 0.5}], target="late", guard={"enforce": False})("run")
+    site.hot.remove("a.parquet")
+    assert site("erase", "--where", f"coalesce(tail, '') = '{SECRET}'")["erased"]["reserve"] > 0
+    assert traces(site) == []
+
+
+def test_a_killed_erasure_is_finished_when_its_column_has_gone(tmp_path):
+    for step in itertools.count(1, 3):
+        site = Site(tmp_path / str(step)).policy("id = 2")
+        site.hot.write("a.jsonl", b'{"id": 1, "email": "zzX"}\n{"id": 2}\n{"id": 3}\n')
+        site("run")
+        if interrupt(site, "erase", "--where", "email = 'zzX'", step=step) != KILLED:
+            break
+        assert site.command("erase", "--where", "email = 'zzX'").code in (0, 2) and traces(site) == []
+        assert site("report")["history"][-1]["status"] == "erased"
+    assert step > 10
+
+
+def test_an_earlier_copy_of_a_part_brings_no_erased_row_back(site):
+    site.policy("id % 2 = 0").hot.write("a.csv", flights(200))
+    site("run")
+    backup = {name: site.cold.read(name) for name in site.cold.parts()}
+    site("erase", "--where", WHERE)
+    site.cold.remove(*site.cold.parts())
+    for name, content in backup.items():
+        site.cold.write(name, content)
+    site("repair")
+    site("run")
+    assert traces(site) == []
+    assert_others_restore(site, {"a.csv": flights(200)})

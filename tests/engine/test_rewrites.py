@@ -343,3 +343,104 @@ def test_a_corrected_load_in_the_place_of_an_emptied_file_gets_no_bad_rows(site)
     corrected = site.hot.read("a.csv")
     site.command("restore")
     assert site.hot.read("a.csv") == corrected
+
+
+def noise_by_id(site, name):
+    return {row["id"]: row["noise"] for row in site.hot.table(name).select(["id", "noise"]).to_pylist()}
+
+
+def test_a_row_in_the_place_of_another_does_not_get_its_cells(site):
+    site.policy(NOISE).hot.write("a.parquet", orders())
+    site("run")
+    stranger = orders(1, 7777).set_column(5, "noise", pa.nulls(1, pa.float64()))
+    site.hot.write("a.parquet", pa.concat_tables([site.hot.table("a.parquet")[:-1], stranger]))
+    assert "noise in 1 rows" in site("restore")["gaps"][0]["reason"]
+    assert site.hot.table("a.parquet")["noise"].to_pylist() == [*orders()["noise"].to_pylist()[:-1], None]
+
+
+def test_edited_rows_beside_a_deleted_one_get_their_cells(site):
+    site.policy(NOISE).hot.write("a.parquet", orders())
+    expected = noise_by_id(site, "a.parquet")
+    site("run")
+    frame = site.hot.table("a.parquet").to_pandas()
+    frame.loc[20:30, "city"] = "Rome"
+    site.hot.write("a.parquet", frame.drop(index=25).to_parquet(index=False))
+    site("restore")
+    assert noise_by_id(site, "a.parquet") == {id: noise for id, noise in expected.items() if id != 25}
+
+
+@pytest.mark.parametrize("gone", [slice(0, 10), slice(500, 501), slice(990, 1000)], ids=str)
+def test_equal_rows_keep_their_own_cells(site, gone):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(0, 4, (1000, 2)), columns=["a", "b"])
+    site.policy(NOISE).hot.write(
+        "a.csv", (frame := frame.assign(noise=range(1000))).to_csv(index=False).encode()
+    )
+    site("run")
+    thinned = pd.read_csv(site.hot.path / "a.csv")
+    site.hot.write("a.csv", thinned.drop(index=thinned.index[gone]).to_csv(index=False).encode())
+    site("restore")
+    assert site.hot.table("a.csv")["noise"].to_pylist() == frame.drop(index=frame.index[gone]).noise.tolist()
+
+
+def test_a_growing_export_leaves_one_copy_of_archived_cells(site):
+    site.policy(NOISE)
+    for rows in (200, 210, 220):
+        site.hot.write("a.parquet", orders(300)[:rows])
+        site("run")
+        assert (len(site.cold.parts()), site.hot.table("a.parquet")["noise"].null_count) == (1, rows)
+
+
+@pytest.mark.parametrize("rule", ["id < 1000", "id >= 100"])
+def test_a_sync_that_begins_like_the_thinned_file_is_no_append(site, rule):
+    site.policy(rule)
+    for night in range(3):
+        site.hot.write("a.csv", as_bytes("a.csv", orders(300)).replace(b"\n299,", b"\n%d," % (299 + night)))
+        site("run")
+        assert len(ids(site)) == 300
+
+
+def test_rolling_back_to_an_edited_earlier_copy_keeps_the_first_runs_rows(site):
+    site.policy("id < 50").hot.write("a.csv", orders(300))
+    site("run")
+    earlier = site.hot.read("a.csv")
+    site.policy("id % 2 = 0")("run")
+    site.hot.write("a.csv", earlier.replace(b"Oslo", b"Rome", 1))
+    site("restore")
+    assert site.hot.table("a.csv")["id"].to_pylist() == list(range(300))
+
+
+@pytest.mark.parametrize("change", ["the window moves", "archived rows are corrected"])
+def test_a_changed_export_doubles_no_row(site, change):
+    table = orders(1300)
+    site.policy("id < 500").hot.write("a.parquet", table[:1000])
+    site("run")
+    corrected = table.set_column(3, "distance", pc.add(table["distance"], 1000))
+    again = table[300:] if change == "the window moves" else pa.concat_tables([corrected[:500], table[500:]])
+    site.hot.write("a.parquet", again)
+    site("restore")
+    assert sorted(site.hot.table("a.parquet")["id"].to_pylist()) == list(range(1300))
+
+
+def test_a_file_waits_while_its_digests_are_out_of_reach(site):
+    site.policy(RANDOM).hot.write("a.csv", orders(1000))
+    site("run")
+    [name] = [name for name in site.cold.names() if "digests" in name]
+    digests = site.cold.read(name)
+    site.cold.remove(name)
+    edit_line(site, "a.csv", 5, b',"', b',"x')
+    assert "digests" in site("run", code=4)["skipped"][0]["reason"]
+    site.cold.write(name, digests)
+    assert (site("run")["rows"]["after"], len(ids(site))) == (700, 1000)
+
+
+def test_a_file_that_was_saved_again_is_marked_again_and_can_be_adopted(site):
+    site.policy(RANDOM).hot.write("a.csv", orders(1000))
+    site("run")
+    content = site.hot.read("a.csv").replace(b'"', b"")
+    moved = Site(site.root, Folder(site.root / "new"))
+    site.hot.remove("a.csv")
+    moved.hot.write("a.csv", content)
+    assert moved.policy(RANDOM)("adopt")["files"] == 1
+    moved("run")
+    other = Site(site.root / "other", moved.hot).policy(RANDOM, name="other")
+    assert "`test`" in other("run", code=4)["skipped"][0]["reason"] and moved.hot.read("a.csv") == content

@@ -175,7 +175,8 @@ def test_memory_of_version_1_opens_and_a_later_or_damaged_one_is_named():
 
     header = {"version": 1, "salt": 3, "certificate": {"terms": "ab", "kept": 0.1, "bound": 0.004}}
     assert Memory.from_bytes(packed(header)) == Memory(3, certificate=Certificate("ab", 0.1, 0.004))
-    with pytest.raises(RetentionError, match="later release"):
-        Memory.from_bytes(packed(header | {"version": 2}))
+    for later in ({"version": 3}, {"novel": 1}):
+        with pytest.raises(RetentionError, match="later release"):
+            Memory.from_bytes(packed(header | later))
     with pytest.raises(RetentionError, match="damaged"):
         Memory.from_bytes(packed(header)[:-30])

@@ -38,6 +38,12 @@ def mark_of(file: int) -> str | None:
     return None
 
 
+def set_mark(file: int, mark: str) -> None:
+    """A filesystem that has no extended attributes, or no room for this one, leaves the file unmarked."""
+    with suppress(OSError):
+        setxattr(file, MARK, mark.encode())
+
+
 def dress(file: int, like: dict[str, str], mark: str | None = None) -> None:
     """Give a file what `describe` saw, and a mark. What the description leaves out stays as it is."""
     what = "owner"
@@ -53,7 +59,7 @@ def dress(file: int, like: dict[str, str], mark: str | None = None) -> None:
             # After the owner's attributes, which have first claim on the room, and may forbid writing.
             with suppress(OSError):
                 os.fchmod(file, stat.S_IRUSR | stat.S_IWUSR)
-                setxattr(file, MARK, mark.encode())
+            set_mark(file, mark)
         what = "mode and times"
         os.fchmod(file, int(like["mode"], 8))
         os.utime(file, ns=(int(like["atime_ns"]), int(like["mtime_ns"])))

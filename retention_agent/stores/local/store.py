@@ -146,6 +146,10 @@ class LocalStore:
         with self.tree.name(key) as name, name.open() as file:
             return attributes.mark_of(file)
 
+    def set_mark(self, key: str, mark: str) -> None:
+        with self.tree.name(key) as name, name.open() as file:
+            attributes.set_mark(file, mark)
+
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
         if self.only not in (None, key):
             # A missing folder with a dot in its name was taken for a file.

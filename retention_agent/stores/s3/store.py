@@ -131,6 +131,9 @@ class S3Store:
     def mark(self, key: str) -> str | None:
         return attributes.metadata_value(self._head(key), attributes.MARK)
 
+    def set_mark(self, key: str, mark: str) -> None:
+        """An object's metadata changes only with a new copy of it."""
+
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
         self._scratch_folders.add(scratch)
         with explained(str(scratch)):

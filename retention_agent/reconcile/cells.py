@@ -1,0 +1,83 @@
+"""Archived cells of rows in which their owner has put values since."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyroaring import BitMap
+
+from retention_agent.catalog.archive import read_take, subset
+from retention_agent.catalog.digests import Hasher
+from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.reading import read_rows
+from retention_agent.catalog.workspace import Job
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.formats.base import ROW_ID
+from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.lineage import Take
+
+_WINDOW = 1 << 22
+
+
+class Refills:
+    """The values that one rewritten file has in columns that the agent had taken."""
+
+    def __init__(self, job: Job, file: SourceFile, columns: set[str]) -> None:
+        self._job, self._file, self._columns = job, file, columns
+
+    @cached_property
+    def _filled(self) -> dict[str, BitMap]:
+        filled = {name: BitMap() for name in self._columns}
+        for ids, table in read_rows(self._job, self._file, self._columns):
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                text = column.type == pa.string()
+                valid = pc.fill_null(pc.not_equal(column, ""), False) if text else column.is_valid()
+                filled[name.lower()] |= rowset.from_ids(ids[np.asarray(valid)])
+        return filled
+
+    def divide(self, take: Take) -> list[Take]:
+        """A take of cells without those that are hot again, and with those that were overwritten apart.
+
+        It is divided only if each of its columns has values again, so that none is left without its cells.
+        """
+        file, filled = self._file.lineage, [self._filled[name.lower()] & take.rows for name in take.columns]
+        if take.overwritten or not all(filled):
+            return [take]
+        rest = take.rows - self._equal(take)
+        changed = rest & BitMap().union(*filled)
+        overwritten = replace(subset(file, take, changed), id=short_digest(take.id), overwritten=True)
+        takes = (subset(file, take, rest - changed), *([overwritten] if take.part else []))
+        return [one for one in takes if one.rows]
+
+    def _equal(self, take: Take) -> BitMap:
+        """The hot rows that have the very values that the take has of them. An unreadable part shows none."""
+        rows, equal = take.rows & self._file.lineage.ids, BitMap()
+        for start in range(0, len(rows), _WINDOW):
+            some = rows[start : start + _WINDOW]
+            with suppress(FileError):
+                ids, archived = _joined(self._archived(subset(self._file.lineage, take, some)), take.columns)
+                hot = read_rows(
+                    self._job, self._file, set(map(str.lower, take.columns)), rowset.from_ids(ids)
+                )
+                equal |= rowset.from_ids(ids[archived == _joined(hot, take.columns)[1]])
+        return equal
+
+    def _archived(self, take: Take) -> Iterator[tuple[np.ndarray, pa.Table]]:
+        for batch in read_take(self._job, self._file.lineage, take, thaw=False):
+            yield batch[ROW_ID].to_numpy(), pa.Table.from_batches([batch])
+
+
+def _joined(
+    batches: Iterator[tuple[np.ndarray, pa.Table]], columns: tuple[str, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """All the ids, and a digest of each row's values of the columns."""
+    ids, digests, wanted = [np.empty(0, np.int64)], [np.empty(0, np.uint64)], set(map(str.lower, columns))
+    for some, table in batches:
+        ids.append(some)
+        digests.append(Hasher(0)(table, [name for name in table.column_names if name.lower() in wanted]))
+    return np.concatenate(ids), np.concatenate(digests)
