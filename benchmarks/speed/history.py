@@ -15,43 +15,40 @@ _RULE = "id % 3 = 0"
 _REPEATS = 7
 
 
-def _night(bench: Bench, number: int, names: int | None) -> str:
-    """A file arrives. With `names`, it takes the place of the oldest, which has been restored."""
-    name = f"{number % names if names else number}.parquet"
-    pq.write_table(made.readings(number, 300), bench.folder / "hot" / name)
-    return name
+def _arrive(bench: Bench, number: int) -> str:
+    pq.write_table(made.readings(number, 300), bench.folder / "hot" / f"{number}.parquet")
+    return f"{number}.parquet"
 
 
-def _history(bench: Bench, runs: int, names: int | None) -> tuple[float, float]:
-    """The seconds of a `run` and of a `restore --file` after so many runs that each thinned a file."""
-    policy, state = bench.folder / "policy.yaml", bench.folder / "state"
-    bench.fresh()
-    bench.policy(_RULE)
-    for number in range(runs):
-        if names and number >= names:
-            retention_agent.restore(policy, file=f"{number % names}.parquet", hold="0s", state=state)
-        _night(bench, number, names)
-        if retention_agent.run(policy, state=state).files_changed != 1:
-            raise SystemExit(f"run {number} did not thin its file")
+def _seconds(bench: Bench, first: int) -> list[float]:
+    """Those of a `run` that thins one new file, and of a `restore --file` of it."""
     seconds = []
-    for number in range(runs, runs + _REPEATS):
-        name = _night(bench, number, None)
+    for number in range(first, first + _REPEATS):
+        name = _arrive(bench, number)
         run, restore = bench.agent("run"), bench.agent("restore", "--file", name)
         if (run.result["files_changed"], len(restore.result["files"])) != (1, 1):
             raise SystemExit("the timed commands did no work")
         seconds.append((run.seconds, restore.seconds))
-    return median(run for run, _ in seconds), median(restore for _, restore in seconds)
+    return list(map(median, zip(*seconds, strict=True)))
 
 
 def measure(bench: Bench) -> str:
-    lines, many = [], bench.sized(1000)
-    for source, names in (("ten files", 10), ("one more file for each run", None)):
-        short, long = _history(bench, 10, names), _history(bench, many, names)
-        for command, few, all_ in zip(("`run`", "`restore --file`"), short, long, strict=True):
-            lines.append([f"{command}, {source}", f"{few:.2f}", f"{all_:.2f}", f"{all_ / few:.2f}"])
+    bench.fresh()
+    bench.policy(_RULE)
+    many, figures = max(bench.sized(1000), 11), []
+    for runs in range(1, many + 1):
+        _arrive(bench, runs)
+        if retention_agent.run(bench.folder / "policy.yaml", state=bench.folder / "state").files_changed != 1:
+            raise SystemExit(f"run {runs} did not thin its file")
+        figures += [_seconds(bench, many + runs)] if runs in (10, many) else []
+    lines = zip(("`run`", "`restore --file`"), *figures, strict=True)
     return page(
-        f"Each run thins one small Parquet file. The figures are medians of {_REPEATS}, in seconds.",
-        table(["Work", "After 10 runs", f"After {many:,}", "Ratio"], lines),
+        "Each run thins one new Parquet file of 300 rows, so the source and the archive grow too. "
+        f"The figures are seconds, each the median of {_REPEATS}.",
+        table(
+            ["Work", "After 10 runs", f"After {many:,}", "Ratio"],
+            [[work, f"{a:.2f}", f"{b:.2f}", f"{b / a:.2f}"] for work, a, b in lines],
+        ),
     )
 
 

@@ -26,6 +26,8 @@ class Index:
     opened: dict[str, Record]
     unopened: dict[str, str]
     """Why a file could not be opened."""
+    cached: dict[str, Record]
+    """The catalog's records of the files that the ledger names."""
 
 
 def entries(listing: pa.Table) -> list[Entry]:
@@ -47,7 +49,7 @@ def refresh(workspace: Workspace, state: State) -> Index:
     own = (workspace.folder.root, workspace.policy.file.absolute())
     listing, outdated = catalog.join(list_source(workspace.source, workspace.policy, own))
     workspace.expect(pc.sum(listing["size"]).as_py() or 0)
-    index, fresh = Index(listing, {}, {}), {}
+    index, fresh = Index(listing, {}, {}, {}), {}
 
     def open_all(tasks: list[tuple[Entry, Known]]) -> None:
         workspace.check_first_history([entry.key for entry, _ in tasks])
@@ -64,7 +66,8 @@ def refresh(workspace: Workspace, state: State) -> Index:
         at[file.path].append(file)
     expected = pc.is_in(listing["key"], pa.array(list(at), pa.string()))
     in_place = listing.filter(expected)
-    cached = cached_records(in_place)
+    cached = index.cached
+    cached |= cached_records(in_place)
 
     def unsure(key: str) -> bool:
         record = cached.get(key)

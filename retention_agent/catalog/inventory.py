@@ -92,7 +92,8 @@ def take_inventory(workspace: Workspace, state: State, wanted: Wanted = lambda p
     index = refresh(workspace, state)
     listing, passed_over = _divide(index, state, wanted)
     listing = listing.sort_by("key")
-    records = cached_records(listing) | index.opened
+    others = listing.filter(pc.invert(pc.is_in(listing["key"], pa.array(list(index.cached), pa.string()))))
+    records = index.cached | cached_records(others) | index.opened
     chosen = listing.filter(listing["selected"]) if state.files else listing.slice(0, 0)
     times = dict(zip(chosen["key"].to_pylist(), chosen["mtime_ns"].to_pylist(), strict=True))
     matches = match(candidates(state), records, times)

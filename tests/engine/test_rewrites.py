@@ -404,7 +404,7 @@ def test_rolling_back_to_an_edited_earlier_copy_keeps_the_first_runs_rows(site):
     site("run")
     earlier = site.hot.read("a.csv")
     site.policy("id % 2 = 0")("run")
-    site.hot.write("a.csv", earlier.replace(b"Oslo", b"Rome", 1))
+    site.hot.write("a.csv", earlier.replace(b'\n51,"', b'\n51,"x'))
     site("restore")
     assert site.hot.table("a.csv")["id"].to_pylist() == list(range(300))
 
