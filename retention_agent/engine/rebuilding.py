@@ -102,7 +102,9 @@ class Rebuild:
     def restored(self) -> Lineage:
         """The lineage afterwards, with the restored rows open to judgement again."""
         file = self.file
-        judged = file.judged - self.rows if self.staying and not self.columns else BitMap()
+        # Columns that come back in every row change what each row is worth.
+        whole_columns = self.columns and self.only is None and not self.unread
+        judged = file.judged - self.rows if self.staying and not whole_columns else BitMap()
         if file.content or self.whole:
             return replace(file, judged=judged, takes=self.staying)
         # The file is made of archived rows alone. A whole file that could not be read is no part of it.

@@ -64,6 +64,7 @@ def test_any_one_manifest_may_be_damaged_or_missing(site, snapshot):
         copy.assert_holds(originals)
 
 
+@pytest.mark.parametrize("released", [1], indirect=True)
 def test_any_one_manifest_of_format_1_may_be_damaged(released):  # noqa: F811
     originals = Folder(released.root / "originals").snapshot()
     for turn, name in enumerate(manifests(released)):

@@ -235,6 +235,7 @@ def test_a_json_key_goes_with_its_only_line(site, how, rows):
     assert traces(site, "alice@example.com") == []
 
 
+@pytest.mark.parametrize("released", [1], indirect=True)
 def test_erasing_from_format_1_leaves_no_key_in_its_manifests(released):  # noqa: F811
     assert any(
         b'"name":"city"' in released.cold.read(name) for name in released.cold.names() if "ledger" in name
@@ -329,3 +330,11 @@ def test_an_earlier_copy_of_a_part_brings_no_erased_row_back(site):
     site("run")
     assert traces(site) == []
     assert_others_restore(site, {"a.csv": flights(200)})
+
+
+def test_restoring_some_rows_does_not_open_the_others_to_selectors(site):
+    steps = [{"selector": "random", "fraction": 0.3}, {"selector": "columns", "names": "noise"}]
+    site.policy(steps).hot.write("a.csv", flights(1000))
+    site("run")
+    site("restore", "--where", WHERE, "--hold", "0s")
+    assert site("run")["rows"]["after"] >= 700

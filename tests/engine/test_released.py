@@ -8,19 +8,29 @@ import pytest
 
 from tests.site import Folder, Site, orders
 
+STORED = {1: (13, ["applied"] * 3), 2: (12, ["applied"] * 3 + ["erased", "restored"])}
+"""By format: the number of parts, and the history."""
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name)
+
+@pytest.fixture(params=STORED, ids=lambda version: f"format {version}")
 def released(request, tmp_path):
-    """Made-up tables after runs that took rows, a whole file, and blanked and dropped columns."""
-    with tarfile.open(request.param) as archive:
+    """Made-up tables after runs that took rows, a whole file and columns.
+
+    Format 2 also has a reserve, a compaction, an erasure and a restore of some rows.
+    """
+    with tarfile.open(Path(__file__).with_name("released") / f"{request.param}.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(tmp_path)
     return Site(tmp_path)
 
 
-def test_it_is_verified_reported_and_restored(released):
-    assert released("verify")["parts"] == 13
-    assert [past["status"] for past in released("report")["history"]] == ["applied"] * 3
+@pytest.mark.parametrize("snapshot", [True, False])
+def test_it_is_verified_reported_and_restored(released, request, snapshot):
+    parts, history = STORED[request.node.callspec.params["released"]]
+    if not snapshot:
+        (released.cold.path / "released/ledger/snapshot").unlink(missing_ok=True)
+    assert released("verify")["parts"] == parts
+    assert [past["status"] for past in released("report")["history"]] == history
     # Only root can give a whole file back to the user who owned it then.
     in_place = os.geteuid() == 0
     released("restore", *(() if in_place else ("--to", released.root / "out")))
@@ -34,3 +44,11 @@ def test_the_guard_goes_on_from_its_stored_record(released):
         [{"selector": "random", "fraction": 0.3}], name="released", target="late", guard={"enforce": False}
     )
     assert released("run")["steps"][0]["rows"] == 90
+
+
+def test_a_file_that_it_thinned_is_recognised_after_an_edit(released):
+    """Format 1 has no row digests, so the first run of this release takes them."""
+    released.policy("false", name="released")("run")
+    rows = released("query", "SELECT count(*) AS n FROM everything")["rows"]
+    released.hot.write("a.csv", released.hot.read("a.csv").replace(b"Oslo", b"Rome", 1))
+    assert released("query", "SELECT count(*) AS n FROM everything")["rows"] == rows
