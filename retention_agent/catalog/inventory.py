@@ -162,6 +162,7 @@ def _current(entry: Entry, record: Record | None, matched: Lineage | None, state
         mtime_ns=mtime_ns,
         rows=matched.rows + appended,
         layout=layout,
+        missing_since=None,
         dismissed=False,
     )
 

@@ -71,6 +71,7 @@ def apply_plan(
             plan.baseline,
             plan.reconciliation,
             plan.undigested,
+            plan.vanished,
             *untrimmed,
         )
     )
@@ -119,7 +120,7 @@ def _record_decision(transaction: Transaction, plan: Plan) -> None:
     """The reserve and the baseline describe the data before it is thinned, so they are stored first."""
     workspace, tiers = transaction.workspace, transaction.workspace.tiers
     reserve, uncopied = next_reserve(workspace, transaction.state, plan)
-    changes = []
+    changes = list(map(Change, plan.vanished))
     for item in plan.files:
         file = item.file if item.takes else replace(item.file, judged=item.file.judged | item.judged)
         if item.file.id not in uncopied and file.content:
@@ -187,7 +188,8 @@ def _prepare(
 def _keep_up(transaction: Transaction, plan: Plan, skips: list[Skip]) -> Upkeep:
     state, expiries = transaction.state, set(plan.expiries)
     parts = [part for _, take, part in state.archived() if take.id in expiries]
-    expired = [part.content.size for part in parts]
+    lost = (take.lost for file in state.files.values() for take in file.takes if take.id in expiries)
+    expired = [part.content.size for part in (*parts, *lost) if part]
     if expiries:
         require_present(transaction.workspace.tiers, parts)
         transaction.write("commit", expired=plan.expiries)

@@ -40,23 +40,7 @@ def repair(workspace: Workspace, recorded: State, dry_run: bool) -> RepairResult
         else:
             log.lost.append(Skip(LEDGER, f"{problem.cause}; `events` and `report` lack what it recorded"))
             state.written_off.add(number)
-    unlisted = Unlisted(workspace, state)
-    unlisted.account_for(
-        {*unlisted_parts(workspace.tiers, state, anywhere=True), *still_ignored(workspace.tiers, state)}
-    )
-    paths = {take.id: file.path for file in state.files.values() for take in file.takes}
-    log.mended += [
-        Skip(paths[take.id], f"{_what(take)}: its part is taken in again") for take in unlisted.taken_in
-    ]
-    log.mended += [
-        Skip(key, "a spare copy of rows that are elsewhere; it is removed") for key in sorted(unlisted.spare)
-    ]
-    state.ignored = {key for key, error in unlisted.left.items() if not isinstance(error, ColdError)}
-    for key, error in unlisted.left.items():
-        if key not in recorded.ignored:
-            (log.lost if key in state.ignored else log.skips).append(
-                Skip(key, f"no manifest names it, and {error}", key not in state.ignored)
-            )
+    unlisted = _take_in(workspace, state, dry_run, log)
     bad = _check(workspace, state, log)
     if state.skipped:
         _drop_restored(workspace, state, bad, log)
@@ -80,6 +64,24 @@ def repair(workspace: Workspace, recorded: State, dry_run: bool) -> RepairResult
         workspace.folder.remember(ledger=recorded.number)
         workspace.folder.save_problems(())
     return result
+
+
+def _take_in(workspace: Workspace, state: State, dry_run: bool, log: _Log) -> Unlisted:
+    """Account for every part that no manifest names. One that can't be read is ignored from now on."""
+    unlisted, tiers = Unlisted(workspace, state, thaw=not dry_run), workspace.tiers
+    unlisted.account_for({*unlisted_parts(tiers, state, anywhere=True), *still_ignored(tiers, state)})
+    paths = {take.id: file.path for file in state.files.values() for take in file.takes}
+    for take in unlisted.taken_in:
+        log.mended.append(Skip(paths[take.id], f"{_what(take)}: its part is taken in again"))
+    for key in unlisted.spare:
+        log.mended.append(Skip(key, "a spare copy of rows that are elsewhere; it is removed"))
+    for key in unlisted.left.keys() - state.ignored:
+        cold = isinstance(unlisted.left[key], ColdError)
+        (log.skips if cold else log.lost).append(
+            Skip(key, f"no manifest names it: {unlisted.left[key]}", cold)
+        )
+    state.ignored = {key for key, error in unlisted.left.items() if not isinstance(error, ColdError)}
+    return unlisted
 
 
 def _what(take: Take) -> str:

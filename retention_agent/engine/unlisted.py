@@ -59,6 +59,7 @@ class Unlisted:
 
     workspace: Workspace
     state: State
+    thaw: bool = True
     spare: set[str] = field(default_factory=set)
     changed: dict[str, None] = field(default_factory=dict)
     """The lineages that have taken a part in."""
@@ -83,12 +84,7 @@ class Unlisted:
         ):
             if stray.foreign:
                 self.left[stray.part.key] = FileError("it belongs to another policy's ledger")
-            elif (
-                (twin := self._twin(stray))
-                and twin[1].part
-                and twin[1].part.storage_class in COLD
-                and self._is_there(twin[1].part)
-            ):
+            elif (twin := self._twin(stray)) and self._is_cold(twin[1].part):
                 self.left[stray.part.key] = FileError(
                     "it is a copy of a part in cold storage, which can't be checked"
                 )
@@ -100,7 +96,7 @@ class Unlisted:
     def _read(self, key: str) -> Iterator[_Stray]:
         tiers = self.workspace.tiers
         tier = next(path for path, store in tiers.stores.items() if store.stat(key))
-        if not tiers.stores[tier].thaw(key):
+        if self.thaw and not tiers.stores[tier].thaw(key):
             raise ColdError("it is thawing; run `repair` again in some hours")
         with work_folder(self.workspace.job) as work, tiers.stores[tier].fetch(key, work) as path:
             if not PurePosixPath(key).name.startswith("pack."):
@@ -149,6 +145,9 @@ class Unlisted:
 
     def _is_there(self, part: Part | None) -> bool:
         return part is not None and self.workspace.tiers.has(part)
+
+    def _is_cold(self, part: Part | None) -> bool:
+        return part is not None and part.storage_class in COLD and self._is_there(part)
 
     def _begins_with(self, path: str, content: Content | None) -> bool:
         with suppress(FileError):

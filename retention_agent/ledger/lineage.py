@@ -132,6 +132,8 @@ class Lineage:
     digests: Digests | None = None
     formerly: tuple[str, ...] = ()
     """The lineages whose rows its owner has moved into this one."""
+    missing_since: datetime | None = None
+    """When a run first found it detached with nothing archived."""
     dismissed: bool = False
     """It is known to have no file any more. Only `restore --to` writes what is archived of it."""
 

@@ -73,6 +73,8 @@ class Plan:
     """By lineage, the rows that stay in the reserve. None leaves the reserve as it is."""
     reconciliation: str | None = None
     """A digest of the owners' changes that the plan has taken into account, which are recorded first."""
+    vanished: tuple[Lineage, ...] = ()
+    """Detached lineages with nothing archived, as they are to be recorded."""
     undigested: tuple[str, ...] = ()
     """The lineages whose row digests are missing or out of date."""
 

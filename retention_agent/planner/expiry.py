@@ -1,8 +1,8 @@
 """Which parts are old enough to delete, and which of those `protect` keeps."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,8 @@ from retention_agent.planner.validation import protection
 from retention_agent.policy.globs import protects
 from retention_agent.rules.scanning import PROTECT, Conditions
 from retention_agent.stores.base import ColdError
+
+_LOOKED_FOR = timedelta(days=30)
 
 
 @dataclass
@@ -53,6 +55,15 @@ def plan_expiry(workspace: Workspace, state: State, now: datetime) -> Expiry:
                 expiry.early_bytes += take.freed if take.expires is None or take.expires > now else 0
     require_present(workspace.tiers, (take.part for take in expiry.takes if take.part))
     return expiry
+
+
+def vanished(detached: Iterable[Lineage], now: datetime) -> Iterator[Lineage]:
+    """A file that is gone and has nothing archived is looked for a while. Then its row digests go too."""
+    for file in (file for file in detached if file.digests and not file.archived):
+        if file.missing_since is None:
+            yield replace(file.bare(), missing_since=now)
+        elif now - file.missing_since >= _LOOKED_FOR:
+            yield replace(file.bare(), dismissed=True)
 
 
 def _reason_to_keep(

@@ -26,7 +26,7 @@ from retention_agent.ledger.state import State
 from retention_agent.planner.cautions import cautions
 from retention_agent.planner.cuts import defer_beyond_limit, file_plan
 from retention_agent.planner.draft import Draft
-from retention_agent.planner.expiry import plan_expiry
+from retention_agent.planner.expiry import plan_expiry, vanished
 from retention_agent.planner.left_behind import matches_left_behind
 from retention_agent.planner.orders import finds_repeats, follow_rules, take_repeats
 from retention_agent.planner.outcome import Proposal, max_fraction, spared, summarise
@@ -97,6 +97,7 @@ def _plan(workspace: Workspace, found: Reconciliation, now: datetime) -> Plan:
         baseline=memory,
         old_reserve=staying if reserve_changes else None,
         reconciliation=found.digest,
+        vanished=tuple(vanished(inventory.detached, now)),
         undigested=tuple(
             file.lineage.id
             for file in inventory.files

@@ -299,3 +299,12 @@ def test_a_stray_file_that_cannot_be_read_stops_no_run_after_a_repair(site):
     site("run", code=1)
     assert torn.endswith(site("repair")["lost"][0]["path"]) and site("repair")["status"] == "nothing_to_do"
     assert site("run")["status"] == "nothing_to_do" and torn in site.cold.parts()
+
+
+def test_a_damaged_part_expires_like_any_other(site):
+    site.policy("id < 50", delete_after="1y").hot.write("a.csv", orders())
+    site("run")
+    flip(site.cold, *site.cold.parts())
+    site("repair")
+    with later(366):
+        assert (site("run")["upkeep"]["expired_parts"], site.cold.parts()) == (1, [])

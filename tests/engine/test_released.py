@@ -8,8 +8,8 @@ import pytest
 
 from tests.site import Folder, Site, orders
 
-STORED = {1: (13, ["applied"] * 3), 2: (12, ["applied"] * 3 + ["erased", "restored"])}
-"""By format: the number of parts, and the history."""
+STORED = {1: (13, ["applied"] * 3, 90), 2: (12, ["applied"] * 3 + ["erased", "restored"], 128)}
+"""By format: the number of parts, the history, and 30% of 300 new rows and of any restored ones."""
 
 
 @pytest.fixture(params=STORED, ids=lambda version: f"format {version}")
@@ -26,7 +26,7 @@ def released(request, tmp_path):
 
 @pytest.mark.parametrize("snapshot", [True, False])
 def test_it_is_verified_reported_and_restored(released, request, snapshot):
-    parts, history = STORED[request.node.callspec.params["released"]]
+    parts, history, _ = STORED[request.node.callspec.params["released"]]
     if not snapshot:
         (released.cold.path / "released/ledger/snapshot").unlink(missing_ok=True)
     assert released("verify")["parts"] == parts
@@ -38,12 +38,12 @@ def test_it_is_verified_reported_and_restored(released, request, snapshot):
     restored.assert_holds(Folder(released.root / "originals").snapshot())
 
 
-def test_the_guard_goes_on_from_its_stored_record(released):
+def test_the_guard_goes_on_from_its_stored_record(released, request):
     released.hot.write("new.csv", orders(300, start=1000))
     released.policy(
         [{"selector": "random", "fraction": 0.3}], name="released", target="late", guard={"enforce": False}
     )
-    assert released("run")["steps"][0]["rows"] == 90
+    assert released("run")["steps"][0]["rows"] == STORED[request.node.callspec.params["released"]][2]
 
 
 def test_a_file_that_it_thinned_is_recognised_after_an_edit(released):

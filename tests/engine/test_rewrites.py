@@ -444,3 +444,14 @@ def test_a_file_that_was_saved_again_is_marked_again_and_can_be_adopted(site):
     moved("run")
     other = Site(site.root / "other", moved.hot).policy(RANDOM, name="other")
     assert "`test`" in other("run", code=4)["skipped"][0]["reason"] and moved.hot.read("a.csv") == content
+
+
+def test_the_digests_of_a_file_that_is_gone_for_good_go_too(site):
+    for name, start in (("a.csv", 0), ("b.csv", 1000)):
+        site.hot.write(name, orders(start=start))
+    site.policy(RANDOM, action="delete")("run")
+    site.hot.remove("a.csv")
+    for days, left in ((0, 2), (29, 2), (31, 1)):
+        with later(days):
+            site("run")
+        assert len([name for name in site.cold.names() if "/digests/" in name]) == left

@@ -17,6 +17,7 @@ from retention_agent.errors import FileError
 from retention_agent.formats.base import BATCH_BYTES, ROW_ID
 from retention_agent.formats.idmap import IdMap, Ids
 from retention_agent.formats.mapped.reading import Batch, Read, remap, rows_in, split_ids
+from retention_agent.formats.parquet.merge import Cursor
 from retention_agent.formats.rowset import window
 from retention_agent.formats.text.arrays import Mask, from_numpy
 from retention_agent.formats.text.merge import MISCOUNT
@@ -34,32 +35,16 @@ class Stream:
     ids: IdMap
 
 
-class _Cursor:
+class _Cursor(Cursor):
     def __init__(self, batches: Iterator[Batch], spilled: bool) -> None:
-        self._batches, self._batch_rows = batches, 1
-        self.reading = not spilled
-        self.ids: Ids = np.empty(0, np.int64)
-        self._table: pa.Table = None
+        super().__init__(batches, has_rows=True)
+        self._spilled = spilled
         self.fill()
 
-    def fill(self) -> None:
-        """Read on when half a batch is left, which keeps the steps long however many streams there are."""
-        if 2 * len(self.ids) >= self._batch_rows:
-            return
-        if (batch := next(self._batches, None)) is None:
-            self.reading = False
-            return
-        ids, table = batch
-        self._batch_rows = len(ids)
-        if len(self.ids):
-            ids, table = np.concatenate([self.ids, ids]), pa.concat_tables([self._table, table])
-        self.ids, self._table = ids, table
-
-    def take(self, last: int) -> Batch:
-        count = int(np.searchsorted(self.ids, last, "right"))
-        batch = self.ids[:count], self._table.slice(0, count)
-        self.ids, self._table = self.ids[count:], self._table.slice(count)
-        return batch
+    @property
+    def reading(self) -> bool:
+        """Whether it holds a part open."""
+        return not (self._spilled or self.spent)
 
 
 def numbered(tables: Iterable[pa.Table], ids: BitMap) -> Iterator[Batch]:
