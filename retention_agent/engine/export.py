@@ -138,9 +138,16 @@ def restore_to(workspace: Workspace, state: State, request: Request, folder: Pat
                     files.append(replace(summary(*answer), path=name))
                     continue
                 work.fail(rebuild.file.path, answer)
-                if rebuild.entry and rebuild.converts and not isinstance(answer, ColdError):
-                    # Values that the rewritten file can't hold are written beside it.
-                    tasks += [(replace(rebuild, takes=()), name), *map(named, _archive_alone(rebuild))]
+                if (
+                    (rebuild.entry or rebuild.whole)
+                    and rebuild.converts
+                    and not isinstance(answer, ColdError)
+                ):
+                    # Values that can't be merged into the rewritten file are written beside it.
+                    whole = tuple(take for take in rebuild.takes if take.kind == "file")
+                    parts = tuple(take for take in rebuild.takes if take.kind != "file")
+                    tasks += [(replace(rebuild, file=replace(rebuild.file, takes=whole), takes=whole), name)]
+                    tasks += map(named, _archive_alone(replace(rebuild, takes=parts)))
     finally:
         pool.close()
     return conclude(result, work, files)

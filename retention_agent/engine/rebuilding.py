@@ -9,14 +9,21 @@ from pathlib import Path
 
 from pyroaring import BitMap
 
-from retention_agent.catalog.archive import mapped_piece, part_layout, remapped, subset, trim_part
+from retention_agent.catalog.archive import (
+    mapped_piece,
+    part_format,
+    part_layout,
+    remapped,
+    subset,
+    trim_part,
+)
 from retention_agent.catalog.workspace import Job
 from retention_agent.engine.writer import work_folder
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Cut, Layout, Outputs, Piece
 from retention_agent.formats.idmap import identity
 from retention_agent.formats.mapped.merging import merge_mapped
-from retention_agent.formats.registry import get_format
+from retention_agent.formats.registry import format_name, get_format
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.tiers import DamagedError
@@ -187,6 +194,13 @@ def write_rebuilt(
                 ids & rebuild.only,
             )
         if hot is None and takes[0].origin:
+            if {part_format(file, take) for take in takes} != {
+                format_name(file.path) or takes[0].origin.format
+            }:
+                cause = "its archived rows are in another format; `restore --to DIR` writes them"
+                raise (
+                    DamagedError(f"{rebuild.unread[0]}, and {cause}") if rebuild.unread else FileError(cause)
+                )
             layout = part_layout(paths[takes[0].id])[0]
         if hot and not takes:
             shutil.copyfile(hot, out)

@@ -102,7 +102,11 @@ def _search(workspace: Workspace, state: State, inventory: Inventory, patient: b
     files = [replace(file, matched=None) if file.path in copies else file for file in files]
     paths, pending = {file.path for file in files}, {change.file.id for change in state.pending}
     lost = [file for file in inventory.detached if (file.digests or file.takes) and not file.dismissed]
-    lost += [file for file in state.files.values() if file.whole and file.path in paths]
+    lost += [
+        file
+        for file in state.files.values()
+        if file.path in paths and (file.whole or (file.orphaned and not file.dismissed))
+    ]
     lost = [file for file in (*lost, *replaced) if file.id not in pending]
     if state.skipped or not (lost and files):
         return _Findings()
@@ -126,7 +130,7 @@ def _search(workspace: Workspace, state: State, inventory: Inventory, patient: b
     _follow(
         workspace,
         state,
-        [*(old for old in lost if old.content), *wholes.values()],
+        [*(old for old in lost if not old.whole), *wholes.values()],
         unsearched,
         alone,
         patient,

@@ -308,3 +308,15 @@ def test_a_damaged_part_expires_like_any_other(site):
     site("repair")
     with later(366):
         assert (site("run")["upkeep"]["expired_parts"], site.cold.parts()) == (1, [])
+
+
+def test_rows_of_an_earlier_format_outlive_a_lost_whole_file(site):
+    site.policy("id < 50").hot.write("a.csv", orders())
+    site("run")
+    site.hot.write("a.parquet", site.hot.table("a.csv"))
+    site.hot.remove("a.csv")
+    site.policy([{"selector": "files", "include": "*.parquet"}])("run")
+    site.cold.remove(*(part for part in site.cold.parts() if ".file." in part))
+    assert "`restore --to DIR`" in site("restore", code=4)["gaps"][0]["reason"] and site.hot.names() == []
+    site("restore", "--to", site.root / "out", code=4)
+    assert Folder(site.root / "out").table("a.csv").equals(orders()[:50])

@@ -44,6 +44,8 @@ class World:
         """By path, the bytes that a sync would put there."""
         self.unordered = set()
         """The paths whose rows have no one right order."""
+        self.fileless = set()
+        """The paths whose whole file was lost, so that their other rows come under earlier names."""
         self.edited = set()
         """The ids of edited rows, whose archived cells may come back only beside the file."""
         self.survivors = set()
@@ -57,7 +59,8 @@ class World:
         return {name: rows_of(name, content) for name, content in self.site.hot.snapshot().items()}
 
     def query(self, sql):
-        return self.site.command("query", sql, "--json").json["rows"]
+        """Without any row the views have no columns."""
+        return self.site.command("query", sql, "--json").json["rows"] if any(self.files.values()) else []
 
     def fresh(self, name):
         table = orders(self.random.randint(20, 60), start=self.next_id)
@@ -237,12 +240,13 @@ class World:
         )
         answer = self.site.command("restore", "--hold", "0s", *some, "--json")
         assert answer.code in (0, 4), answer.out
-        assert all("no longer in the source" in skip["reason"] for skip in answer.json["skipped"])
+        assert all("`restore --to DIR` writes" in skip["reason"] for skip in answer.json["skipped"])
         self.survivors, self.dirty, hot = set(), False, self.hot()
         if not some:
             self.compare(hot)
         elif "--where" in some:
-            wanted = {id for rows in self.files.values() for id, _ in rows if id % 3 == 0}
+            there = (rows for name, rows in self.files.items() if name in hot or name not in self.fileless)
+            wanted = {id for rows in there for id, _ in rows if id % 3 == 0}
             assert wanted <= {id for rows in hot.values() for id, _ in rows}
 
     def erase(self):
@@ -256,6 +260,8 @@ class World:
 
     def dismiss(self):
         self.site.command("dismiss", "--file", "*")
+        for name in self.fileless & self.files.keys() - self.hot().keys():
+            self.strand(name)
         assert not self.site.command("verify", "--json").json["problems"]
 
     def damage(self):
@@ -309,6 +315,9 @@ class World:
         blank = {id for id, noise in expected if noise is not None and noise not in values} - gone
         assert gone <= {id for id, _ in rows} and (".cells." in name or not blank)
         assert not (gone or blank) or any(name.removeprefix("test/") in gap["reason"] for gap in gaps)
+        self.fileless |= {
+            path for path, some in self.files.items() if ".file." in name and gone & dict(some).keys()
+        }
         self.forget(gone)
         # Of two takes of one column, the later holds only blanks.
         self.files = {
@@ -335,7 +344,8 @@ class World:
             return sorted(rows) if name in self.unordered else rows
 
         for name, rows in self.files.items():
-            assert settled(name, found.get(name, [])) == settled(name, rows), name
+            if name in found or name not in self.fileless:
+                assert settled(name, found.get(name, [])) == settled(name, rows), name
 
     def check(self):
         found, result = self.export()
