@@ -44,6 +44,8 @@ def repair(workspace: Workspace, recorded: State, dry_run: bool) -> RepairResult
     bad = _check(workspace, state, log)
     if state.skipped:
         _drop_restored(workspace, state, bad, log)
+    if any(file.digests and file.digests.part in bad for file in state.files.values()):
+        _follow_renames(workspace, state)
     state.files = {name: _mended(file, bad, log) for name, file in state.files.items()}
     for name, part in (("reserve", state.reserve), ("baseline", state.baseline)):
         if part in bad:
@@ -129,6 +131,13 @@ def _drop_restored(workspace: Workspace, state: State, bad: dict[Part | None, Pr
             log.mended.append(Skip(file.path, "it has been restored, which the ledger did not show"))
 
 
+def _follow_renames(workspace: Workspace, state: State) -> None:
+    """Row digests are taken at the path that the ledger has."""
+    for file in take_inventory(workspace, state, no_plain_files).files:
+        if file.matched and (known := state.files.get(file.matched.id)):
+            state.files[known.id] = replace(known, path=file.path)
+
+
 def _mended(file: Lineage, bad: dict[Part | None, Problem], log: _Log) -> Lineage:
     takes = []
     for take in file.takes:
@@ -145,7 +154,7 @@ def _mended(file: Lineage, bad: dict[Part | None, Problem], log: _Log) -> Lineag
             take = replace(take, part=take.lost, lost=None)
         takes.append(take)
     if file.digests and file.digests.part in bad:
-        log.mended.append(Skip(file.path, "its row digests are taken anew, if the file is unchanged"))
+        log.mended.append(Skip(file.path, "its row digests are taken anew, unless the file was rewritten"))
         file = replace(file, digests=None)
     return replace(file, takes=tuple(takes))
 
@@ -154,7 +163,7 @@ def _record(
     workspace: Workspace, recorded: State, state: State, run: str, spare: set[str], waiting: set[str]
 ) -> None:
     """One commit states all that is known, so that a replay needs nothing from before it."""
-    records = {part.key for _, part in recorded.auxiliary()} - {part.key for _, part in state.auxiliary()}
+    records = {part.key for _, part in recorded.auxiliary()}
     transaction = begin(workspace, recorded, run, "repair")
     transaction.write(
         "commit",
@@ -165,6 +174,7 @@ def _record(
         ignored=tuple(sorted(state.ignored)),
         written_off=tuple(sorted(state.written_off | state.skipped)),
     )
+    records -= {part.key for _, part in transaction.state.auxiliary()}
     renew_digests(transaction, list(recorded.files))
     transaction.tidy({*spare, *records})
     transaction.end(status="repaired")

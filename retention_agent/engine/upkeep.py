@@ -1,13 +1,15 @@
 """Keeping the ledger in step with owners' changes: reconciliations, row digests and shared parts."""
 
+import os
+import shutil
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from retention_agent.catalog.digests import digests_are_due
 from retention_agent.engine.batches import in_batches
 from retention_agent.engine.transaction import Transaction
-from retention_agent.engine.writer import Writer
+from retention_agent.engine.writer import Writer, work_folder
 from retention_agent.errors import FileError, RefusedError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Digests, Lineage, Part, Take
@@ -22,7 +24,10 @@ def _digests(writer: Writer, file: Lineage) -> Digests | None:
     job, entry = writer.job, writer.job.source.stat(file.path)
     if entry is None or file.content is None:
         raise ChangedError("it is gone")
-    with job.fetch(entry) as path:
+    with job.fetch(entry) as path, ExitStack() as stack:
+        if entry.size > file.content.size:
+            path = shutil.copyfile(path, stack.enter_context(work_folder(job)) / "prefix")
+            os.truncate(path, file.content.size)
         if content_of(path) != file.content:
             raise ChangedError("it has changed")
         return writer.digests(file, path, file.layout)

@@ -10,7 +10,7 @@ from tests.engine.test_released import released  # noqa: F401
 from tests.engine.test_tiers import later
 from tests.engine.test_verify import flip
 from tests.killing import KILLED, interrupt
-from tests.site import Folder, Prefix, Site, orders
+from tests.site import Folder, Prefix, Site, as_bytes, orders
 
 STEPS = [{"selector": "files", "include": "*.log"}, {"selector": "random", "fraction": 0.3}]
 SNAPSHOT = "test/ledger/snapshot"
@@ -167,6 +167,28 @@ def test_a_damaged_record_stops_no_restore_and_is_started_afresh(site, record):
     result = site("run")
     assert result["steps"][0]["rows"] == 1800 and site("verify")["problems"] == []
     assert any("baseline has been lost" in note for note in result["notes"]) == (record == "baseline")
+
+
+def test_lost_digests_are_taken_anew_from_a_file_that_was_appended_to_and_renamed(site):
+    site.policy("id % 2 = 1").hot.write("a.csv", orders())
+    site("run")
+    site.cold.remove(next(name for name in site.cold.names() if "/digests/" in name))
+    with open(site.hot.path / "a.csv", "ab") as file:
+        file.write(as_bytes("a.csv", orders(20, 1000)).partition(b"\n")[2])
+    (site.hot.path / "a.csv").rename(site.hot.path / "b.csv")
+    site("repair")
+    site.hot.write("all.parquet", site.hot.table("b.csv"))
+    site.hot.remove("b.csv")
+    site("restore")
+    assert sorted(site.hot.table("all.parquet")["id"].to_pylist()) == [*range(200), *range(1000, 1020)]
+
+
+def test_repair_removes_the_digests_of_a_file_whose_only_part_is_lost(site):
+    site.policy("id % 2 = 1").hot.write("a.csv", orders())
+    site("run")
+    site.cold.remove(next(name for name in site.cold.names() if "/parts/" in name))
+    site("repair")
+    assert [name for name in site.cold.names() if "/digests/" in name] == []
 
 
 def test_a_damaged_snapshot_costs_nothing(site):

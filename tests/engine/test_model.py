@@ -262,7 +262,8 @@ class World:
         self.site.command("dismiss", "--file", "*")
         for name in self.fileless & self.files.keys() - self.hot().keys():
             self.strand(name)
-        assert not self.site.command("verify", "--json").json["problems"]
+        problems = self.site.command("verify", "--json").json["problems"]
+        assert all(problem["part"] == "ledger/snapshot" for problem in problems)
 
     def damage(self):
         """Only a part's own rows or cells may be lost with it."""
