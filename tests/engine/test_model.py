@@ -184,12 +184,6 @@ class World:
         assert [skip for skip in failed if not (deleting and "`erase` removes" in skip["reason"])] == []
         after, self.dirty = self.hot(), False
         assert result["rows"]["after"] == sum(map(len, after.values()))
-        taken = self.query(
-            f"SELECT id FROM forgotten WHERE _run = '{result['run']}' AND _step LIKE '%random'"
-        )
-        assert not {row["id"] for row in taken} & (self.survivors - self.edited)
-        if any(step["selector"] == "random" for step in self.steps):
-            self.survivors |= {id for rows in after.values() for id, _ in rows if id % 10}
         for name, rows in before.items():
             left = dict(after.get(name, []))
             if self.keys["protect"]:
@@ -200,6 +194,12 @@ class World:
                 self.files[name] = [(id, None if id in blanked else noise) for id, noise in self.files[name]]
                 if name not in after:
                     self.strand(name)
+        taken = self.query(
+            f"SELECT id FROM forgotten WHERE _run = '{result['run']}' AND _step LIKE '%random'"
+        )
+        assert not {row["id"] for row in taken} & (self.survivors - self.edited)
+        if any(step["selector"] == "random" for step in self.steps):
+            self.survivors |= {id for rows in after.values() for id, _ in rows if id % 10}
         unchanged = self.site.hot.snapshot()
         self.site.command("run")
         assert self.site.hot.snapshot() == unchanged
