@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from retention_agent.catalog.inventory import no_plain_files, stored, take_inventory
-from retention_agent.catalog.workspace import Job, Workspace
+from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.transaction import begin
 from retention_agent.engine.unlisted import Unlisted
 from retention_agent.engine.upkeep import renew_digests
-from retention_agent.engine.verify import manifest_problems
-from retention_agent.ledger.health import check_part, still_ignored, stored_parts, unlisted_parts
+from retention_agent.engine.verify import check_stored, manifest_problems
+from retention_agent.ledger.health import still_ignored, stored_parts, unlisted_parts
 from retention_agent.ledger.journal import SNAPSHOT, new_run_id
 from retention_agent.ledger.lineage import Lineage, Part, Take
 from retention_agent.ledger.manifest import Change
@@ -90,14 +90,10 @@ def _what(take: Take) -> str:
     return f"{take.description} of run {take.run}"
 
 
-def _check_one(job: Job, named: tuple[str, Part]) -> Problem | None:
-    return check_part(job.tiers, named)
-
-
 def _check(workspace: Workspace, state: State, log: _Log) -> dict[Part | None, Problem]:
     """The parts that are damaged or missing. A part that can't be looked at now is not given up."""
     lost = [(file.path, take.lost) for file in state.files.values() for take in file.takes if take.lost]
-    task, bad = partial(_check_one, workspace.job), dict[Part | None, Problem]()
+    task, bad = partial(check_stored, workspace.job), dict[Part | None, Problem]()
     answers = list(workspace.pool.map("Checking parts", task, stored_parts(state) + lost))
     # A tier that has moved is known by its old path. One that has left the policy can't be looked in.
     reached = {

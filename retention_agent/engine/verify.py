@@ -21,7 +21,7 @@ _DETACHED = (
 )
 
 
-def _check_part(job: Job, named: tuple[str, Part]) -> Problem | None:
+def check_stored(job: Job, named: tuple[str, Part]) -> Problem | None:
     return check_part(job.tiers, named)
 
 
@@ -67,7 +67,7 @@ def verify(workspace: Workspace, recorded: State) -> VerifyResult:
     parts = {take.part: file.path for file in files.values() for take in file.takes if take.part}
     cold, named = 0, [*((path, part) for part, path in parts.items()), *recorded.auxiliary()]
     for (path, part), answer in workspace.pool.map(
-        "Checking parts", partial(_check_part, workspace.job), named
+        "Checking parts", partial(check_stored, workspace.job), named
     ):
         if isinstance(answer, ColdError):
             cold += 1
