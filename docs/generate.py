@@ -19,8 +19,8 @@ from pydantic.fields import FieldInfo
 
 from retention_agent import demo, errors
 from retention_agent.cli.main import cli
-from retention_agent.insight import comparison, events, holdings, query, starter, stories
-from retention_agent.insight.schema import policy_schema
+from retention_agent.commands import comparison, events, explanation, init, query, stored_data
+from retention_agent.commands.schema import policy_schema
 from retention_agent.ledger import results
 from retention_agent.planner.validation import step_class
 from retention_agent.policy import model
@@ -33,7 +33,7 @@ DOCS = Path(__file__).parent
 Lines = Iterator[str]
 _RESULTS: dict[str, tuple[type, ...]] = {
     "demo": (demo.Demo,),
-    "init": (starter.Starter,),
+    "init": (init.Starter,),
     "compare": (comparison.Comparison,),
     "validate": (validation.Validation,),
     "index": (results.IndexResult,),
@@ -46,7 +46,7 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "adopt": (results.AdoptResult,),
     "status": (status.PolicyStatus, status.Statuses, status.FileStatus),
     "report": (history.Report,),
-    "explain": (stories.Explanation,),
+    "explain": (explanation.Explanation,),
     "query": (query.QueryResult,),
 }
 _SECTIONS: dict[str, type[BaseModel]] = {
@@ -202,7 +202,7 @@ def pages() -> dict[str, str]:
         "commands": _commands(),
         "exit_codes": _exit_codes(),
         "json": _json(),
-        "files": [", ".join(f"`{name}`" for name in holdings.FILES.names)],
+        "files": [", ".join(f"`{name}`" for name in stored_data.FILES.names)],
         "events": [", ".join(f"`{name}`" for name in events.EVENTS.names)],
         "keys": _sections(schema),
         "rules": _steps(RULES, schema),

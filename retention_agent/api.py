@@ -17,13 +17,13 @@ from retention_agent.ledger.plan import Plan
 from retention_agent.planner.validation import load_outline, load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.policy.units import parse_duration
-from retention_agent.progress import Progress, silent
+from retention_agent.runtime.progress import Progress, silent
 
 if TYPE_CHECKING:
-    from retention_agent.insight.comparison import Comparison
-    from retention_agent.insight.query import QueryResult
-    from retention_agent.insight.starter import Starter
-    from retention_agent.insight.stories import Explanation
+    from retention_agent.commands.comparison import Comparison
+    from retention_agent.commands.explanation import Explanation
+    from retention_agent.commands.init import Starter
+    from retention_agent.commands.query import QueryResult
     from retention_agent.ledger.results import (
         AdoptResult,
         DismissResult,
@@ -124,14 +124,14 @@ def restore(
     """
     from retention_agent.engine.export import restore_to
     from retention_agent.engine.restore import restore_in_place
-    from retention_agent.engine.selection import Request
+    from retention_agent.engine.restore_selection import RestoreRequest
     from retention_agent.engine.transaction import locked
 
     if hold == "forever":
         until = datetime(9999, 12, 31, tzinfo=UTC)
     else:
         until = datetime.now(UTC) + (DEFAULT_HOLD if hold is None else parse_duration(hold))
-    request = Request(
+    request = RestoreRequest(
         run, (file,) if isinstance(file, str) else tuple(file), until, hold is not None, dry_run, where
     )
     with open_workspace(policy, state, progress) as workspace:
@@ -276,7 +276,7 @@ def init(
     source: Path | str, target: str | None = None, *, progress: Progress = silent, **s3: str | None
 ) -> Starter:
     """A commented policy for a dataset. `s3` may have `endpoint_url`, `profile` and `region`."""
-    from retention_agent.insight.starter import write_starter
+    from retention_agent.commands.init import write_starter
 
     return write_starter(_place(source, s3), target, progress)
 
@@ -293,7 +293,7 @@ def compare(
     **s3: str | None,
 ) -> Comparison:
     """Try selectors on at most `sample` rows of a dataset, changing nothing. `s3` is as for `init`."""
-    from retention_agent.insight.compare import compare as try_out
+    from retention_agent.commands.compare import compare as try_out
 
     return try_out(
         _place(source, s3), {"target": target, "ignore": ignore}, selectors, keep, sample, progress
@@ -304,7 +304,7 @@ def explain(
     policy: PolicyLike, *, file: str | Sequence[str] = (), state: Folder = None, progress: Progress = silent
 ) -> Explanation:
     """Why rows, columns and files were kept or forgotten."""
-    from retention_agent.insight.explain import explain as tell
+    from retention_agent.commands.explain import explain as tell
 
     with open_workspace(policy, state, progress) as workspace:
         return tell(workspace, (file,) if isinstance(file, str) else file)
@@ -321,7 +321,7 @@ def query(
     progress: Progress = silent,
 ) -> QueryResult:
     """Read-only SQL over hot and archived data. With `csv`, the rows go there. Always look at `gaps`."""
-    from retention_agent.insight.query import run_query
+    from retention_agent.commands.query import run_query
 
     with open_workspace(policy, state, progress) as workspace:
         return run_query(workspace, sql, most_rows, csv, thaw)

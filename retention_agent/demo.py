@@ -14,9 +14,9 @@ from retention_agent import api
 from retention_agent.errors import UsageError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.results import RestoreResult, RunResult
-from retention_agent.progress import Progress
 from retention_agent.report.layout import Screen, heading, text, verbatim
 from retention_agent.report.terminal import render
+from retention_agent.runtime.progress import Progress
 
 _MONTHS = 4
 _ROWS_A_MONTH = 7_500

@@ -12,7 +12,7 @@ from benchmarks.speed import made
 from benchmarks.speed.bench import COMMAND, Bench, execute, timed
 from benchmarks.speed.rewriting import SCATTERED
 from retention_agent.service.child import Child
-from retention_agent.service.orders import Order
+from retention_agent.service.messages import Order
 
 _QUERY = "SELECT carrier, avg(dep_delay) FROM everything GROUP BY ALL"
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 import duckdb
 import pyarrow as pa
 
-from retention_agent.catalog.record import Record
+from retention_agent.catalog.file_record import FileRecord
 from retention_agent.catalog.sql import quote_text
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.formats.base import Layout
@@ -46,14 +46,14 @@ def _layout_text(layout: Layout) -> str:
     return encode(layout).decode()
 
 
-def record_from(record: str, layout: str | None) -> Record:
-    found = decode(Record, record)
+def record_from(record: str, layout: str | None) -> FileRecord:
+    found = decode(FileRecord, record)
     if found.survey and layout:
         return replace(found, survey=replace(found.survey, layout=_layout(layout)))
     return found
 
 
-def _row(entry: Entry, record: Record) -> tuple[object, ...]:
+def _row(entry: Entry, record: FileRecord) -> tuple[object, ...]:
     survey = record.survey
     # Layouts repeat from file to file, so they have a column of their own, which compresses well.
     rest = replace(record, survey=survey and replace(survey, layout=_NO_LAYOUT))
@@ -121,7 +121,7 @@ class Catalog:
         joined = joined.drop_columns("code").append_column("layout", coded)
         return joined, len(joined) - joined["record"].null_count < known
 
-    def update(self, records: Mapping[Entry, Record | None], listing: pa.Table | None = None) -> None:
+    def update(self, records: Mapping[Entry, FileRecord | None], listing: pa.Table | None = None) -> None:
         """Replace these files' rows. With a listing, also drop the rows of changed and vanished files.
 
         The file is written anew, so no statistic of a deleted row lingers in a free block.

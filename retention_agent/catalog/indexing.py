@@ -8,14 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.database import Catalog, record_from
+from retention_agent.catalog.file_record import FileRecord, Known, inspect_file
+from retention_agent.catalog.lineage_matching import (
+    appendable,
+    candidates,
+    continues,
+    emptied,
+    known_contents,
+)
 from retention_agent.catalog.listing import list_source
-from retention_agent.catalog.matching import appendable, candidates, continues, emptied, known_contents
-from retention_agent.catalog.record import Known, Record, look
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.results import IndexResult, Skip, listed
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.stores.base import Entry
 
 
@@ -23,10 +29,10 @@ from retention_agent.stores.base import Entry
 class Index:
     listing: pa.Table
     """Every file, with the catalog's columns for those that had not changed."""
-    opened: dict[str, Record]
+    opened: dict[str, FileRecord]
     unopened: dict[str, str]
     """Why a file could not be opened."""
-    cached: dict[str, Record]
+    cached: dict[str, FileRecord]
     """The catalog's records of the files that the ledger names."""
 
 
@@ -35,7 +41,7 @@ def entries(listing: pa.Table) -> list[Entry]:
     return list(map(Entry, *columns))
 
 
-def cached_records(listing: pa.Table) -> dict[str, Record]:
+def cached_records(listing: pa.Table) -> dict[str, FileRecord]:
     known = listing.filter(pc.is_valid(listing["record"]))
     coded = known["layout"].combine_chunks()
     layouts = dict(enumerate(coded.dictionary.to_pylist()))
@@ -43,7 +49,7 @@ def cached_records(listing: pa.Table) -> dict[str, Record]:
     return {key: record_from(record, layouts.get(code)) for key, record, code in zip(*columns, strict=True)}
 
 
-def refresh(workspace: Workspace, state: State) -> Index:
+def refresh(workspace: Workspace, state: LedgerState) -> Index:
     catalog = Catalog(workspace)
     workspace.progress("Listing files", 0, 0)
     own = (workspace.folder.root, workspace.policy.file.absolute())
@@ -53,7 +59,7 @@ def refresh(workspace: Workspace, state: State) -> Index:
 
     def open_all(tasks: list[tuple[Entry, Known]]) -> None:
         workspace.check_first_history([entry.key for entry, _ in tasks])
-        task = partial(look, workspace.job, state.number)
+        task = partial(inspect_file, workspace.job, state.number)
         for (entry, _), record in workspace.pool.map("Indexing", task, tasks):
             if isinstance(record, FileError):
                 index.unopened[entry.key] = str(record)

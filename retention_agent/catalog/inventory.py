@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from retention_agent.catalog.file_record import FileRecord
 from retention_agent.catalog.indexing import Index, cached_records, entries, refresh
-from retention_agent.catalog.matching import candidates, match
+from retention_agent.catalog.lineage_matching import candidates, match
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.record import Record
 from retention_agent.catalog.workspace import Workspace
-from retention_agent.formats.base import Layout, Survey, without_keys
+from retention_agent.formats.base import FileInfo, Layout, without_keys
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.stores.base import Entry
 
 
@@ -25,7 +25,7 @@ class SourceFile:
     """Brought up to date with renames and appended rows; made afresh for a file that is new."""
     matched: Lineage | None = None
     """The lineage as the ledger has it."""
-    record: Record | None = None
+    record: FileRecord | None = None
     selected: bool = True
     tabular: bool = True
     problem: str | None = None
@@ -37,7 +37,7 @@ class SourceFile:
         return self.entry.key
 
     @property
-    def survey(self) -> Survey | None:
+    def survey(self) -> FileInfo | None:
         return self.record.survey if self.record else None
 
     @property
@@ -71,7 +71,7 @@ def no_plain_files(plain: pa.Table) -> bool:
     return False
 
 
-def _divide(index: Index, state: State, wanted: Wanted) -> tuple[pa.Table, pa.Table]:
+def _divide(index: Index, state: LedgerState, wanted: Wanted) -> tuple[pa.Table, pa.Table]:
     """A source may have millions of plain files, which as objects would cost a run most of its time."""
     listing = index.listing
     named = [
@@ -88,7 +88,9 @@ def _divide(index: Index, state: State, wanted: Wanted) -> tuple[pa.Table, pa.Ta
     return pa.concat_tables([listing.filter(notable), plain.filter(needed)]), plain.filter(pc.invert(needed))
 
 
-def take_inventory(workspace: Workspace, state: State, wanted: Wanted = lambda plain: True) -> Inventory:
+def take_inventory(
+    workspace: Workspace, state: LedgerState, wanted: Wanted = lambda plain: True
+) -> Inventory:
     index = refresh(workspace, state)
     listing, passed_over = _divide(index, state, wanted)
     listing = listing.sort_by("key")
@@ -130,7 +132,7 @@ def take_inventory(workspace: Workspace, state: State, wanted: Wanted = lambda p
     )
 
 
-def _adds_up(record: Record, file: Lineage) -> bool:
+def _adds_up(record: FileRecord, file: Lineage) -> bool:
     """A file has other rows than its lineage counts only if manifests have been lost."""
     if record.survey is None or file.layout is None:
         return True
@@ -138,12 +140,16 @@ def _adds_up(record: Record, file: Lineage) -> bool:
     return surplus == 0 or (surplus > 0 and record.content != file.content)
 
 
-def _current(entry: Entry, record: Record | None, matched: Lineage | None, state: State, s3: bool) -> Lineage:
+def _current(
+    entry: Entry, record: FileRecord | None, matched: Lineage | None, state: LedgerState, s3: bool
+) -> Lineage:
     survey = record.survey if record else None
     content = record.content if record else None
     if matched is None:
         name = short_digest(entry.key, content or entry.token, state.number)
-        return Lineage(name, entry.key, content, entry.mtime_ns, survey.rows if survey else 0, stored(survey))
+        return Lineage(
+            name, entry.key, content, entry.mtime_ns, survey.rows if survey else 0, stored_lineage(survey)
+        )
     # A listing gives the time of the agent's own overwrite of an object, not its owner's.
     mtime_ns = matched.mtime_ns if s3 and content == matched.content else entry.mtime_ns
     appended = survey.rows - len(matched.ids) if survey else 0
@@ -154,7 +160,7 @@ def _current(entry: Entry, record: Record | None, matched: Lineage | None, state
         0,
     ):
         return matched
-    layout = stored(survey) or matched.layout
+    layout = stored_lineage(survey) or matched.layout
     return replace(
         matched,
         path=entry.key,
@@ -167,7 +173,7 @@ def _current(entry: Entry, record: Record | None, matched: Lineage | None, state
     )
 
 
-def stored(source: Survey | Layout | None) -> Layout | None:
+def stored_lineage(source: FileInfo | Layout | None) -> Layout | None:
     """The layout as the ledger keeps it. A Parquet file describes its own columns."""
-    layout = source.layout if isinstance(source, Survey) else source
+    layout = source.layout if isinstance(source, FileInfo) else source
     return Layout("parquet", ()) if layout and layout.format == "parquet" else layout and without_keys(layout)

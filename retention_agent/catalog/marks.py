@@ -17,7 +17,7 @@ _REQUESTS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
-class Mark:
+class FileMark:
     """It is the same on all of a ledger's files, so that a filesystem can store it once."""
 
     policy: str
@@ -27,11 +27,11 @@ class Mark:
     """The ledger's `State.seed`, which stays the same when the ledger moves."""
 
     @classmethod
-    def of(cls, policy: Policy, seed: str) -> "Mark":
+    def of(cls, policy: Policy, seed: str) -> "FileMark":
         return cls(policy.name, canonical(policy.source.path), canonical(policy.ledger_place.path), seed)
 
     @classmethod
-    def on(cls, store: Store, key: str) -> "Mark | None":
+    def on(cls, store: Store, key: str) -> "FileMark | None":
         """A file's mark. There is none on a file that is gone or can't be read."""
         with suppress(FileError, KeyError):
             values = dict(parse_qsl(store.mark(key) or "", errors="surrogateescape"))
@@ -49,7 +49,7 @@ class Mark:
         return bool(seed) and (self.seed == seed or in_place)
 
 
-def marks_in(source: Store, policy: Policy, keys: Sequence[str]) -> Iterator[tuple[str, Mark]]:
+def read_marks(source: Store, policy: Policy, keys: Sequence[str]) -> Iterator[tuple[str, FileMark]]:
     """The keys that have a mark, each with it, as the storage has them now.
 
     Copies are left out: a file is one if it lies outside its mark's source, and that source is still there.
@@ -60,7 +60,7 @@ def marks_in(source: Store, policy: Policy, keys: Sequence[str]) -> Iterator[tup
         place = place_at(path, policy)
         return place is not None and has_files(place)
 
-    root, read = canonical(source.url), partial(Mark.on, source)
+    root, read = canonical(source.url), partial(FileMark.on, source)
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
         marks = list(threads.map(read, keys) if policy.source.is_s3 else map(read, keys))
     for key, mark in zip(keys, marks, strict=True):

@@ -14,7 +14,7 @@ from retention_agent.ledger.codec import decode, encode
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.places import same_place
 from retention_agent.ledger.plan import Plan
-from retention_agent.ledger.results import MOST_SKIPS_LISTED, Problem, RunResult
+from retention_agent.ledger.results import MAX_SKIPS_LISTED, Problem, RunResult
 from retention_agent.policy.model import Policy
 
 _PLANS_KEPT = 10
@@ -47,7 +47,7 @@ def known_policies(root: Path) -> list[Path]:
     return sorted(path for path in map(Path, files) if path.is_file())
 
 
-def publish(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old content or the new. A cache needs no more durability than that."""
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=".")
     with os.fdopen(handle, "wb") as stream:
@@ -93,7 +93,7 @@ class StateFolder:
         new["policy"] = os.path.abspath(self._policy.file)
         if new != about:
             with suppress(OSError):
-                publish(self.path / "about.json", json.dumps(new).encode())
+                write_atomically(self.path / "about.json", json.dumps(new).encode())
 
     def recall(self, fact: str) -> str | None:
         return _read_about(self.path / "about.json").get(fact)
@@ -120,7 +120,7 @@ class StateFolder:
 
     def save_result(self, result: RunResult) -> None:
         with suppress(OSError):
-            publish(self.path / "last-run.json", encode(result))
+            write_atomically(self.path / "last-run.json", encode(result))
 
     def last_result(self) -> RunResult | None:
         with suppress(FileNotFoundError, ValueError):
@@ -146,7 +146,7 @@ class StateFolder:
     def save_plan(self, plan: Plan) -> None:
         folder = self.path / "plans"
         folder.mkdir(exist_ok=True)
-        publish(folder / f"{plan.id}.json", encode(plan))
+        write_atomically(folder / f"{plan.id}.json", encode(plan))
         self.remember(plan=plan.id)
         for old in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_PLANS_KEPT]:
             old.unlink(missing_ok=True)
@@ -156,7 +156,7 @@ class StateFolder:
         for path in self.path.glob("plans/*.json"):
             with suppress(OSError, ValueError):
                 plan, times = decode(Plan, path.read_bytes()), path.stat()
-                publish(path, encode(replace(plan, files=(), baseline=None)))
+                write_atomically(path, encode(replace(plan, files=(), baseline=None)))
                 os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
 
     def forget_results(self) -> None:
@@ -165,7 +165,7 @@ class StateFolder:
 
     def save_problems(self, problems: tuple[Problem, ...]) -> None:
         """What `verify` found, which `status` could not find by itself."""
-        self.remember(problems=json.dumps([vars(problem) for problem in problems[:MOST_SKIPS_LISTED]]))
+        self.remember(problems=json.dumps([vars(problem) for problem in problems[:MAX_SKIPS_LISTED]]))
 
     def known_problems(self) -> list[Problem]:
         return [Problem(**fields) for fields in json.loads(self.recall("problems") or "[]")]

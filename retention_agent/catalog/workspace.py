@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from retention_agent.catalog.marks import Mark, marks_in
+from retention_agent.catalog.marks import FileMark, read_marks
 from retention_agent.catalog.sql import connect
 from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.errors import UsageError
@@ -24,11 +24,11 @@ from retention_agent.ledger.identity import (
 )
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.places import archive_places, lies_in, same_place
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import Tiers
 from retention_agent.policy.model import Policy
-from retention_agent.pool import Pool
-from retention_agent.progress import Progress, silent
+from retention_agent.runtime.pool import Pool
+from retention_agent.runtime.progress import Progress, silent
 from retention_agent.stores.base import Entry, Store, StoreError
 from retention_agent.stores.opening import open_source
 
@@ -39,7 +39,7 @@ _DOWNLOAD_BYTES_KEPT = 1_000_000_000
 
 
 @dataclass
-class Job:
+class TaskContext:
     """What a per-file task needs. It travels to the workers."""
 
     policy: Policy
@@ -58,11 +58,11 @@ class Job:
 
     def mark(self, path: str) -> str:
         """What a thinned file carries, to say which ledger has the rest of it."""
-        return Mark.of(self.policy, self.ledger_seed).text
+        return FileMark.of(self.policy, self.ledger_seed).text
 
     def has_marked(self, key: str) -> bool:
         """Whether a source file carries this ledger's mark."""
-        mark = Mark.on(self.source, key)
+        mark = FileMark.on(self.source, key)
         return mark is not None and mark.is_from(self.policy, self.ledger_seed)
 
     @contextmanager
@@ -103,7 +103,9 @@ class Workspace:
         self.tiers = Tiers(policy)
         self.pool = Pool(policy.limits, progress)
         self.scratch = self.folder.new_scratch()
-        self.job = Job(policy, self.source, self.tiers, None if policy.limits.scheduler else self.scratch)
+        self.job = TaskContext(
+            policy, self.source, self.tiers, None if policy.limits.scheduler else self.scratch
+        )
         self.policy_digest = short_digest(policy.model_dump(exclude={"limits"}), policy.text)
         self._discarded: set[str] = set()
         self._starts_history = False
@@ -140,7 +142,7 @@ class Workspace:
         """For commands whose "nothing is archived" must not be the answer of an absent disk."""
         self.journal.store.check()
 
-    def read_ledger(self, *, repairing: bool = False, any_source: bool = False) -> State:
+    def read_ledger(self, *, repairing: bool = False, any_source: bool = False) -> LedgerState:
         """The ledger's state. Raises `UsageError` if it is another source's, or this one's is elsewhere.
 
         `any_source` is for reading the archive out, or adopting it, when the source is gone or has moved.
@@ -165,11 +167,11 @@ class Workspace:
             self.folder.remember(ledger=state.number, source=source, place=place)
         return state
 
-    def foreign_marks(self, keys: Sequence[str]) -> dict[str, Mark]:
+    def foreign_marks(self, keys: Sequence[str]) -> dict[str, FileMark]:
         """Of these source files, those that another ledger has thinned. Read the ledger first."""
         return {
             key: mark
-            for key, mark in marks_in(self.source, self.policy, keys)
+            for key, mark in read_marks(self.source, self.policy, keys)
             if mark.seed not in self._discarded and not mark.is_from(self.policy, self.job.ledger_seed)
         }
 

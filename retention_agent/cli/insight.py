@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from retention_agent.cli.shell import Shell, policy_argument, reporting
-from retention_agent.progress import silent
+from retention_agent.runtime.progress import silent
 
 _ROWS_SHOWN = 100
 
@@ -136,6 +136,6 @@ def query(shell: Shell, policy: Path, sql: str, as_csv: bool, thaw: bool) -> obj
 @click.command()
 def schema() -> None:
     """Print the JSON Schema of policies, for editors."""
-    from retention_agent.insight.schema import policy_schema
+    from retention_agent.commands.schema import policy_schema
 
     click.echo(json.dumps(policy_schema(), indent=1))

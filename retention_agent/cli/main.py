@@ -8,7 +8,7 @@ import click
 
 from retention_agent.cli import insight, looks, runs, serve, upkeep
 from retention_agent.cli.shell import state_option
-from retention_agent.tuning import keep_pandas_from_arrow, tune_process
+from retention_agent.runtime.process_tuning import keep_pandas_from_arrow, tune_process
 
 _OWN_PROCESS = object()
 

@@ -64,12 +64,12 @@ def serve(
     from retention_agent.service.alerts import Alerts, read_urls
     from retention_agent.service.daemon import Service
     from retention_agent.service.logs import start_logging
-    from retention_agent.service.settings import Settings
+    from retention_agent.service.settings import ServiceSettings
 
     root = state_root(click.get_current_context().find_root().params.get("state") or state)
     # A read-only install has nowhere else to keep compiled code.
     os.environ.setdefault("NUMBA_CACHE_DIR", str(root / "compiled"))
-    settings = Settings(Path(os.path.abspath(folder)), root, *listen, jobs, nice, poll, notify_runs)
+    settings = ServiceSettings(Path(os.path.abspath(folder)), root, *listen, jobs, nice, poll, notify_runs)
     try:
         urls = [*notify, *(read_urls(notify_file) if notify_file else ())]
         start_logging(urls)

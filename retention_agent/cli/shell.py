@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from retention_agent.errors import RetentionError
-from retention_agent.progress import Progress, silent
+from retention_agent.runtime.progress import Progress, silent
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

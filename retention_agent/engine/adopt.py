@@ -16,7 +16,7 @@ from retention_agent.ledger.journal import Journal, new_run_id
 from retention_agent.ledger.lineage import Lineage, Part
 from retention_agent.ledger.places import has_files, same_place
 from retention_agent.ledger.results import AdoptResult
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.policy.model import Place
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.stores.base import Store
@@ -70,7 +70,7 @@ def adopt(workspace: Workspace) -> AdoptResult:
         return replace(result, run=transaction.run)
 
 
-def _superseded_ledger(workspace: Workspace, state: State) -> Journal | None:
+def _superseded_ledger(workspace: Workspace, state: LedgerState) -> Journal | None:
     """The same source's ledger that this one was copied from, if it is still there."""
     policy, journal = workspace.policy, workspace.journal
     if (copied := identity.original_ledger(policy, journal, state)) is None:
@@ -91,13 +91,13 @@ def _forward(original: Journal, journal: Journal) -> None:
             original.append(manifest)
 
 
-def _hot_files(state: State) -> list[Lineage]:
+def _hot_files(state: LedgerState) -> list[Lineage]:
     """The files by which a source is recognised, the most recently changed last. Thinned ones say most."""
     files = [file for file in state.files.values() if file.content and not file.dismissed]
     return [file for file in files if file.takes and file.ids] or files
 
 
-def _check_former_source(workspace: Workspace, state: State, former: str) -> None:
+def _check_former_source(workspace: Workspace, state: LedgerState, former: str) -> None:
     place = Place(path=former)
     if place.is_s3 and (recorded := identity.recorded_places(workspace.journal)):
         place, _ = recorded
@@ -121,7 +121,7 @@ def _holds(source: Store, file: Lineage) -> bool:
     return False
 
 
-def _find_files(workspace: Workspace, state: State, moved_from: str | None) -> tuple[int, int]:
+def _find_files(workspace: Workspace, state: LedgerState, moved_from: str | None) -> tuple[int, int]:
     """How many hot files were found, and how many were not. A moved source must have half of them.
 
     Half of the most recent will do, since owners delete their old files over the years.
@@ -139,7 +139,7 @@ def _find_files(workspace: Workspace, state: State, moved_from: str | None) -> t
     return len(present), len(inventory.detached)
 
 
-def _find_parts(workspace: Workspace, state: State) -> dict[str, Part]:
+def _find_parts(workspace: Workspace, state: LedgerState) -> dict[str, Part]:
     """By take, the parts that are in another tier than the ledger says. All must be somewhere."""
     tiers, moved = workspace.tiers, {}
     paths = {store.url: path for path, store in tiers.stores.items()}

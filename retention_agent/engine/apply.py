@@ -6,22 +6,22 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from retention_agent.catalog.database import Catalog
+from retention_agent.catalog.file_record import FileRecord
 from retention_agent.catalog.inventory import no_plain_files
-from retention_agent.catalog.record import Record
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.batches import swap_all
-from retention_agent.engine.moving import move_parts
-from retention_agent.engine.removal import undeleted_note
-from retention_agent.engine.reserve import next_reserve
+from retention_agent.engine.delete_parts import undeleted_note
+from retention_agent.engine.ledger_sync import record, renew_digests, renew_marks, trim_parts
+from retention_agent.engine.reserve_update import next_reserve
 from retention_agent.engine.staging import Prepared, Stager
+from retention_agent.engine.tier_moves import move_parts
 from retention_agent.engine.transaction import Transaction, begin
-from retention_agent.engine.upkeep import record, renew_digests, renew_marks, trim_parts
 from retention_agent.errors import FileError, RefusedError
+from retention_agent.ledger.due_moves import due_moves, require_present
 from retention_agent.ledger.manifest import Change
-from retention_agent.ledger.moves import due_moves, require_present
 from retention_agent.ledger.plan import FilePlan, Plan, step_totals
-from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, Upkeep, listed
-from retention_agent.ledger.state import State
+from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, TierChanges, listed
+from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import new_key
 from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
 from retention_agent.stores.base import Entry
@@ -38,7 +38,7 @@ _LEEWAY = 1.25
 
 
 @dataclass
-class Tally:
+class RunCounters:
     """What was done, measured from storage."""
 
     done: list[FilePlan] = field(default_factory=list)
@@ -47,11 +47,11 @@ class Tally:
     archived: int = 0
     refusal: str | None = None
     skips: list[Skip] = field(default_factory=list)
-    records: dict[Entry, Record | None] = field(default_factory=dict)
+    records: dict[Entry, FileRecord | None] = field(default_factory=dict)
 
 
 def apply_plan(
-    workspace: Workspace, state: State, plan: Plan, found: Reconciliation | None = None
+    workspace: Workspace, state: LedgerState, plan: Plan, found: Reconciliation | None = None
 ) -> RunResult:
     """The caller holds the lock, and `state` has no unfinished run. The plan was made from `found`."""
     if stale := _why_stale(workspace, state, plan):
@@ -91,7 +91,7 @@ def apply_plan(
         renew_marks(transaction, found)
     renew_digests(transaction, dict.fromkeys((*plan.undigested, *(item.file.id for item in plan.files))))
     refused = plan.result.status == "refused" or tally.refusal
-    upkeep = Upkeep() if refused else _keep_up(transaction, plan, tally.skips)
+    upkeep = TierChanges() if refused else _keep_up(transaction, plan, tally.skips)
     transaction.tidy()
     if tally.records:
         Catalog(workspace).update(tally.records)
@@ -106,7 +106,7 @@ def apply_plan(
     return result
 
 
-def _why_stale(workspace: Workspace, state: State, plan: Plan) -> str | None:
+def _why_stale(workspace: Workspace, state: LedgerState, plan: Plan) -> str | None:
     if plan.policy_digest != workspace.policy_digest:
         return f"the policy has changed since plan {plan.id} was made; run `plan` again"
     if (plan.ledger_number, plan.ledger_run) == (state.number, state.last_run):
@@ -137,8 +137,8 @@ def _record_decision(transaction: Transaction, plan: Plan) -> None:
         )
 
 
-def _thin(transaction: Transaction, plan: Plan) -> Tally:
-    tally = Tally()
+def _thin(transaction: Transaction, plan: Plan) -> RunCounters:
+    tally = RunCounters()
     try:
         for (item, answer), change, outcome in swap_all(transaction, _prepare(transaction, plan, tally)):
             if isinstance(outcome, FileError):
@@ -156,7 +156,7 @@ def _thin(transaction: Transaction, plan: Plan) -> Tally:
 
 
 def _prepare(
-    transaction: Transaction, plan: Plan, tally: Tally
+    transaction: Transaction, plan: Plan, tally: RunCounters
 ) -> Iterator[tuple[tuple[FilePlan, Prepared], Change]]:
     workspace, source = transaction.workspace, transaction.workspace.source
     # Looked at before anything is swapped, since the run may thin these files too.
@@ -185,7 +185,7 @@ def _prepare(
         transaction.write("commit", changes=tuple(unshrunk))
 
 
-def _keep_up(transaction: Transaction, plan: Plan, skips: list[Skip]) -> Upkeep:
+def _keep_up(transaction: Transaction, plan: Plan, skips: list[Skip]) -> TierChanges:
     state, expiries = transaction.state, set(plan.expiries)
     parts = [part for _, take, part in state.archived() if take.id in expiries]
     lost = (take.lost for file in state.files.values() for take in file.takes if take.id in expiries)
@@ -195,10 +195,12 @@ def _keep_up(transaction: Transaction, plan: Plan, skips: list[Skip]) -> Upkeep:
         transaction.write("commit", expired=plan.expiries)
     # New parts take the first tier's storage class at once, and packs that lost a part are written anew.
     moved = move_parts(transaction, due_moves(transaction.workspace.policy, state, datetime.now(UTC)), skips)
-    return Upkeep(len(moved), sum(moved), len(expired), sum(expired))
+    return TierChanges(len(moved), sum(moved), len(expired), sum(expired))
 
 
-def _measured(workspace: Workspace, state: State, plan: Plan, tally: Tally, upkeep: Upkeep) -> RunResult:
+def _measured(
+    workspace: Workspace, state: LedgerState, plan: Plan, tally: RunCounters, upkeep: TierChanges
+) -> RunResult:
     planned, source = plan.result, workspace.source
     held = (
         {path: source.old_bytes(path) for path in tally.freed} if tally.freed and source.versioned() else {}
@@ -223,7 +225,7 @@ def _measured(workspace: Workspace, state: State, plan: Plan, tally: Tally, upke
     )
     if tally.refusal:
         return replace(result, status="refused", reason=tally.refusal)
-    if tally.done or upkeep != Upkeep():
+    if tally.done or upkeep != TierChanges():
         partial = result.impact is not None and len(tally.done) < planned.files_changed
         note = ("Accuracy was measured for the whole plan, but some of its files were left as they are.",)
         return replace(result, status="applied", notes=result.notes + (note if partial else ()))

@@ -9,8 +9,8 @@ from retention_agent.ledger.manifest import Change
 from retention_agent.stores.base import Entry
 
 Item = TypeVar("Item")
-_MOST_FILES = 500
-_MOST_BYTES = 256_000_000
+_MAX_FILES = 500
+_MAX_BYTES = 256_000_000
 
 
 def in_batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
@@ -19,7 +19,7 @@ def in_batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[l
     for item in items:
         batch.append(item)
         total += size(item)
-        if len(batch) >= _MOST_FILES or total >= _MOST_BYTES:
+        if len(batch) >= _MAX_FILES or total >= _MAX_BYTES:
             yield batch
             batch, total = [], 0
     if batch:

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from retention_agent.catalog.inventory import no_plain_files
 from retention_agent.catalog.workspace import Workspace
-from retention_agent.engine.selection import path_filter
+from retention_agent.engine.ledger_sync import record
+from retention_agent.engine.restore_selection import path_filter
 from retention_agent.engine.transaction import begin
-from retention_agent.engine.upkeep import record
 from retention_agent.errors import UsageError
 from retention_agent.ledger.journal import new_run_id
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.results import DismissResult, Restored
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.reconcile.reconciliation import reconcile
 
 
-def dismiss(workspace: Workspace, state: State, patterns: Sequence[str]) -> DismissResult:
+def dismiss(workspace: Workspace, state: LedgerState, patterns: Sequence[str]) -> DismissResult:
     """The caller holds the lock. A file whose rows are found elsewhere in the source is not detached."""
     found = reconcile(workspace, state, no_plain_files)
     orphans = (file for file in found.state.files.values() if file.orphaned)

@@ -12,17 +12,17 @@ from functools import partial
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.archive import subset
+from retention_agent.catalog.archived_rows import subset
 from retention_agent.catalog.database import Catalog
 from retention_agent.catalog.inventory import take_inventory
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.batches import in_batches, swap_all
-from retention_agent.engine.moving import repack
+from retention_agent.engine.erase_search import Occurrences, find_occurrences
+from retention_agent.engine.ledger_sync import record, trim_parts
+from retention_agent.engine.part_writer import PartWriter
 from retention_agent.engine.staging import Stager
-from retention_agent.engine.traces import Traces, find_traces
+from retention_agent.engine.tier_moves import repack
 from retention_agent.engine.transaction import Transaction, begin
-from retention_agent.engine.upkeep import record, trim_parts
-from retention_agent.engine.writer import Writer
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
@@ -32,9 +32,9 @@ from retention_agent.ledger.lineage import ERASE, Lineage, Take
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.plan import FilePlan
 from retention_agent.ledger.redaction import redact, redacted
-from retention_agent.ledger.reserve import by_lineage, dump_reserve, load_reserve, only
+from retention_agent.ledger.reserve_file import by_lineage, dump_reserve, load_reserve, only
 from retention_agent.ledger.results import LEDGER, EraseResult, RowCounts, Skip, listed
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.rules.scanning import Conditions
 from retention_agent.rules.search import Matches, is_table
@@ -45,12 +45,12 @@ _PROTECTED = "{:,} matching rows are kept by `protect`; lift that to erase them"
 Failures = list[tuple[str, FileError]]
 
 
-def erase(workspace: Workspace, state: State, where: str, dry_run: bool) -> EraseResult:
+def erase(workspace: Workspace, state: LedgerState, where: str, dry_run: bool) -> EraseResult:
     """Unless it is a dry run, the caller holds the lock."""
     found = reconcile(workspace, state)
     sql = parse_where(where, found.inventory, workspace.policy.protect.rows)
     reserve = found.stored_reserve(workspace.tiers)
-    traces = find_traces(workspace, found.state, found.inventory, reserve, sql, thaw=not dry_run)
+    traces = find_occurrences(workspace, found.state, found.inventory, reserve, sql, thaw=not dry_run)
     require_sense(sql, traces.files, resuming=state.erasing)
     plain = sum(not file.tabular for file in found.inventory.files if file.selected)
     plain += sum(not is_table(file) for file in found.state.files.values() if file.archived)
@@ -70,18 +70,18 @@ def erase(workspace: Workspace, state: State, where: str, dry_run: bool) -> Eras
     return result
 
 
-def _forecast(result: EraseResult, traces: Traces) -> EraseResult:
+def _forecast(result: EraseResult, traces: Occurrences) -> EraseResult:
     return replace(
         result,
-        erased=_count(Traces(list(map(_unprotected, traces.files)), traces.reserve)),
-        remaining=_count(Traces(list(map(_protected, traces.files)))),
+        erased=_count(Occurrences(list(map(_unprotected, traces.files)), traces.reserve)),
+        remaining=_count(Occurrences(list(map(_protected, traces.files)))),
         old_versions=len(traces.versions),
         skipped=listed([*traces.unsearched, *_protections(traces)]),
     )
 
 
 def _remove(
-    transaction: Transaction, traces: Traces, reserve: pa.Table, failures: Failures
+    transaction: Transaction, traces: Occurrences, reserve: pa.Table, failures: Failures
 ) -> tuple[RowCounts, int]:
     """Gives the rows that went, and the bytes that this freed in the source."""
     workspace, going = transaction.workspace, [one for one in map(_unprotected, traces.files) if one.rows]
@@ -101,12 +101,12 @@ def _remove(
 
 
 def _prove(
-    transaction: Transaction, sql: Conditions, before: Traces, failures: Failures, result: EraseResult
+    transaction: Transaction, sql: Conditions, before: Occurrences, failures: Failures, result: EraseResult
 ) -> EraseResult:
     """Search again, and then clear the traces that a search can't see: those in packs and in manifests."""
     workspace, state = transaction.workspace, transaction.state
     inventory, reserve = take_inventory(workspace, state), load_reserve(workspace.tiers, state.reserve)
-    left = find_traces(workspace, state, inventory, reserve, sql, thaw=True)
+    left = find_occurrences(workspace, state, inventory, reserve, sql, thaw=True)
     thawing = before.thawing or left.thawing or any(isinstance(error, ColdError) for _, error in failures)
     causes = [(path, str(error)) for path, error in failures]
     causes += [
@@ -140,7 +140,9 @@ def _prove(
     )
 
 
-def _notes(workspace: Workspace, state: State, sql: Conditions, traces: Traces, plain: int) -> Iterator[str]:
+def _notes(
+    workspace: Workspace, state: LedgerState, sql: Conditions, traces: Occurrences, plain: int
+) -> Iterator[str]:
     policy = workspace.policy
     for name in sql.by_key[WHERE].columns:
         if lacking := [
@@ -173,7 +175,7 @@ def _protected(one: Matches) -> Matches:
     )
 
 
-def _protections(traces: Traces) -> list[Skip]:
+def _protections(traces: Occurrences) -> list[Skip]:
     return [
         Skip(one.file.path, _PROTECTED.format(len(one.protected)), True)
         for one in traces.files
@@ -181,7 +183,7 @@ def _protections(traces: Traces) -> list[Skip]:
     ]
 
 
-def _count(traces: Traces) -> RowCounts:
+def _count(traces: Occurrences) -> RowCounts:
     """Rows in old versions of source objects count as hot."""
     return RowCounts(
         hot=sum(len(one.hot) for one in traces.files) + sum(rows for rows, _ in traces.versions.values()),
@@ -263,7 +265,7 @@ def _erase_archived(transaction: Transaction, going: list[Matches], failures: Fa
     return count
 
 
-def _without_rows(writer: Writer, now: datetime, task: tuple[Lineage, BitMap, BitMap]) -> Change:
+def _without_rows(writer: PartWriter, now: datetime, task: tuple[Lineage, BitMap, BitMap]) -> Change:
     file, rows, cells = task
     takes, whole = [], []
     for take in file.takes:
@@ -281,7 +283,7 @@ def _without_rows(writer: Writer, now: datetime, task: tuple[Lineage, BitMap, Bi
     return Change(file.bare(), (*[erased][: bool(rows)], *whole), takes=tuple(takes))
 
 
-def _remove_versions(workspace: Workspace, traces: Traces, failures: Failures) -> None:
+def _remove_versions(workspace: Workspace, traces: Occurrences, failures: Failures) -> None:
     for version, (_, protected) in traces.versions.items():
         try:
             if not protected:

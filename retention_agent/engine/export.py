@@ -11,27 +11,27 @@ from pathlib import Path
 
 from pyroaring import BitMap
 
-from retention_agent.catalog.archive import subset
+from retention_agent.catalog.archived_rows import subset
 from retention_agent.catalog.inventory import Inventory
-from retention_agent.catalog.workspace import Job, Workspace
-from retention_agent.engine.rebuilding import Rebuild, write_rebuilt
-from retention_agent.engine.selection import Request, conclude, find_work, summary
+from retention_agent.catalog.workspace import TaskContext, Workspace
+from retention_agent.engine.rebuild import Rebuild, write_rebuilt
+from retention_agent.engine.restore_selection import RestoreRequest, conclude, find_work, summary
 from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.journal import new_run_id
 from retention_agent.ledger.lineage import Take
 from retention_agent.ledger.results import RestoreResult, Skip
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.policy.checks import contains
 from retention_agent.policy.model import Place
-from retention_agent.pool import Pool
 from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
+from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ColdError, StoreError, scan_schema
 
 EARLIER = "_earlier"
 """Holds `LINEAGE/PATH` for a file whose name a later file has."""
 
 
-def _write(job: Job, folder: Path, task: tuple[Rebuild, str]) -> tuple[Rebuild, int]:
+def _write(job: TaskContext, folder: Path, task: tuple[Rebuild, str]) -> tuple[Rebuild, int]:
     rebuild, name = task
     target = folder / name
     if ".." in name.split("/") or name.startswith("/"):
@@ -54,7 +54,7 @@ def _write(job: Job, folder: Path, task: tuple[Rebuild, str]) -> tuple[Rebuild, 
     return rebuild, target.stat().st_size
 
 
-def _reconciled(workspace: Workspace, state: State) -> Reconciliation:
+def _reconciled(workspace: Workspace, state: LedgerState) -> Reconciliation:
     """The archive can be read out even when the source is gone."""
     try:
         workspace.source.check()
@@ -102,7 +102,9 @@ class _Names:
         return rebuild, name
 
 
-def restore_to(workspace: Workspace, state: State, request: Request, folder: Path) -> RestoreResult:
+def restore_to(
+    workspace: Workspace, state: LedgerState, request: RestoreRequest, folder: Path
+) -> RestoreResult:
     policy, folder = workspace.policy, Path(os.path.abspath(folder))
     if contains(policy.source, Place(path=str(folder))):
         raise UsageError(f"{folder} is inside the source; choose another folder, or restore in place")

@@ -7,14 +7,14 @@ from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.ledger.content import prefixes_of
 from retention_agent.ledger.manifest import Change
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.stores.base import MissingError, Store, StoreError
 
 IN_FLIGHT_SECONDS = 5.0
 """A server can still be carrying out a request that the dead process sent."""
 
 
-def swaps_that_happened(workspace: Workspace, state: State, run: str) -> tuple[str, ...]:
+def swaps_that_happened(workspace: Workspace, state: LedgerState, run: str) -> tuple[str, ...]:
     source = workspace.source
     if workspace.policy.source.is_s3:
         time.sleep(IN_FLIGHT_SECONDS)
@@ -37,7 +37,7 @@ def _was_removed(source: Store, change: Change) -> bool:
         raise StoreError(f"an interrupted run can't be recovered: {path}: {error}") from None
 
 
-def _by_content(workspace: Workspace, state: State, changes: list[Change]) -> dict[str, bool]:
+def _by_content(workspace: Workspace, state: LedgerState, changes: list[Change]) -> dict[str, bool]:
     inventory = take_inventory(workspace, state)
     if inventory.empty and any(change.staged and change.staged.replaces for change in changes):
         raise StoreError(

@@ -3,19 +3,19 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from retention_agent.catalog.inventory import no_plain_files, stored, take_inventory
+from retention_agent.catalog.inventory import no_plain_files, stored_lineage, take_inventory
 from retention_agent.catalog.workspace import Workspace
+from retention_agent.engine.ledger_sync import renew_digests
+from retention_agent.engine.orphan_parts import OrphanParts
 from retention_agent.engine.transaction import begin
-from retention_agent.engine.unlisted import Unlisted
-from retention_agent.engine.upkeep import renew_digests
 from retention_agent.engine.verify import check_stored, manifest_problems
+from retention_agent.ledger.due_moves import require_present
 from retention_agent.ledger.health import still_ignored, stored_parts, unlisted_parts
 from retention_agent.ledger.journal import SNAPSHOT, new_run_id
 from retention_agent.ledger.lineage import Lineage, Part, Take
 from retention_agent.ledger.manifest import Change
-from retention_agent.ledger.moves import require_present
 from retention_agent.ledger.results import LEDGER, Problem, RepairResult, Skip, listed
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.stores.base import ColdError
 
 
@@ -26,7 +26,7 @@ class _Log:
     skips: list[Skip] = field(default_factory=list)
 
 
-def repair(workspace: Workspace, recorded: State, dry_run: bool) -> RepairResult:
+def repair(workspace: Workspace, recorded: LedgerState, dry_run: bool) -> RepairResult:
     """Unless it is a dry run, the caller holds the lock."""
     log, state = _Log(), recorded.copy()
     require_present(
@@ -68,9 +68,9 @@ def repair(workspace: Workspace, recorded: State, dry_run: bool) -> RepairResult
     return result
 
 
-def _take_in(workspace: Workspace, state: State, dry_run: bool, log: _Log) -> Unlisted:
+def _take_in(workspace: Workspace, state: LedgerState, dry_run: bool, log: _Log) -> OrphanParts:
     """Account for every part that no manifest names. One that can't be read is ignored from now on."""
-    unlisted, tiers = Unlisted(workspace, state, thaw=not dry_run), workspace.tiers
+    unlisted, tiers = OrphanParts(workspace, state, thaw=not dry_run), workspace.tiers
     unlisted.account_for({*unlisted_parts(tiers, state, anywhere=True), *still_ignored(tiers, state)})
     paths = {take.id: file.path for file in state.files.values() for take in file.takes}
     for take in unlisted.taken_in:
@@ -90,7 +90,7 @@ def _what(take: Take) -> str:
     return f"{take.description} of run {take.run}"
 
 
-def _check(workspace: Workspace, state: State, log: _Log) -> dict[Part | None, Problem]:
+def _check(workspace: Workspace, state: LedgerState, log: _Log) -> dict[Part | None, Problem]:
     """The parts that are damaged or missing. A part that can't be looked at now is not given up."""
     lost = [(file.path, take.lost) for file in state.files.values() for take in file.takes if take.lost]
     task, bad = partial(check_stored, workspace.job), dict[Part | None, Problem]()
@@ -113,7 +113,9 @@ def _check(workspace: Workspace, state: State, log: _Log) -> dict[Part | None, P
     return bad
 
 
-def _drop_restored(workspace: Workspace, state: State, bad: dict[Part | None, Problem], log: _Log) -> None:
+def _drop_restored(
+    workspace: Workspace, state: LedgerState, bad: dict[Part | None, Problem], log: _Log
+) -> None:
     """A lost manifest may have recorded a restore. Then its parts are gone, and the file has their rows."""
     hot = {file.path: file for file in take_inventory(workspace, state, no_plain_files).files}
     for file in list(state.files.values()):
@@ -122,12 +124,12 @@ def _drop_restored(workspace: Workspace, state: State, bad: dict[Part | None, Pr
         back = replace(file, takes=takes)
         if takes != file.takes and there and there.record and there.rows == len(back.ids):
             state.files[file.id] = replace(
-                back, content=there.record.content, layout=stored(there.layout), digests=None
+                back, content=there.record.content, layout=stored_lineage(there.layout), digests=None
             )
             log.mended.append(Skip(file.path, "it has been restored, which the ledger did not show"))
 
 
-def _follow_renames(workspace: Workspace, state: State) -> None:
+def _follow_renames(workspace: Workspace, state: LedgerState) -> None:
     """Row digests are taken at the path that the ledger has."""
     for file in take_inventory(workspace, state, no_plain_files).files:
         if file.matched and (known := state.files.get(file.matched.id)):
@@ -156,7 +158,12 @@ def _mended(file: Lineage, bad: dict[Part | None, Problem], log: _Log) -> Lineag
 
 
 def _record(
-    workspace: Workspace, recorded: State, state: State, run: str, spare: set[str], waiting: set[str]
+    workspace: Workspace,
+    recorded: LedgerState,
+    state: LedgerState,
+    run: str,
+    spare: set[str],
+    waiting: set[str],
 ) -> None:
     """One commit states all that is known, so that a replay needs nothing from before it."""
     records = {part.key for _, part in recorded.auxiliary()}

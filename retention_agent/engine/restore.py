@@ -5,23 +5,30 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from retention_agent.catalog.inventory import no_plain_files, stored
+from retention_agent.catalog.inventory import no_plain_files, stored_lineage
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.batches import swap_all
-from retention_agent.engine.moving import repack
-from retention_agent.engine.rebuilding import Rebuild, write_rebuilt
-from retention_agent.engine.removal import undeleted_note
-from retention_agent.engine.selection import Request, Work, conclude, find_work, set_aside, summary
+from retention_agent.engine.delete_parts import undeleted_note
+from retention_agent.engine.ledger_sync import record, trim_parts
+from retention_agent.engine.part_writer import PartWriter
+from retention_agent.engine.rebuild import Rebuild, write_rebuilt
+from retention_agent.engine.restore_selection import (
+    RestoreRequest,
+    RestoreWork,
+    conclude,
+    find_work,
+    set_aside,
+    summary,
+)
 from retention_agent.engine.staging import flushing
+from retention_agent.engine.tier_moves import repack
 from retention_agent.engine.transaction import Transaction, begin
-from retention_agent.engine.upkeep import record, trim_parts
-from retention_agent.engine.writer import Writer
 from retention_agent.errors import FileError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.journal import new_run_id
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.results import Restored, RestoreResult, Skip
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.stores.base import ChangedError
 
@@ -31,7 +38,7 @@ DETACHED = (
 )
 
 
-def restore_in_place(workspace: Workspace, state: State, request: Request) -> RestoreResult:
+def restore_in_place(workspace: Workspace, state: LedgerState, request: RestoreRequest) -> RestoreResult:
     """Unless it is a dry run, the caller holds the lock."""
     found = reconcile(workspace, state, no_plain_files)
     work = find_work(workspace, found.state, found.inventory, request)
@@ -68,7 +75,7 @@ def restore_in_place(workspace: Workspace, state: State, request: Request) -> Re
     return result
 
 
-def _own_files(work: Work) -> Iterator[str]:
+def _own_files(work: RestoreWork) -> Iterator[str]:
     if paths := [
         rebuild.file.path for rebuild in work.rebuilds if rebuild.file.orphaned and rebuild.file.absent
     ]:
@@ -78,7 +85,9 @@ def _own_files(work: Work) -> Iterator[str]:
         )
 
 
-def _put_back(transaction: Transaction, work: Work, request: Request) -> tuple[list[Restored], int]:
+def _put_back(
+    transaction: Transaction, work: RestoreWork, request: RestoreRequest
+) -> tuple[list[Restored], int]:
     workspace = transaction.workspace
     task = partial(_stage, transaction.writer, request.hold_until)
     rebuilds = list(_divide_whole_files(transaction, _newest_per_path(work), work))
@@ -103,7 +112,7 @@ def _put_back(transaction: Transaction, work: Work, request: Request) -> tuple[l
     return files, grown
 
 
-def _newest_per_path(work: Work) -> list[Rebuild]:
+def _newest_per_path(work: RestoreWork) -> list[Rebuild]:
     """Of several files archived under one name, the newest gets it back."""
     by_path: dict[str, Rebuild] = {}
     for rebuild in sorted(work.rebuilds, key=lambda r: (r.entry is not None, r.takes[-1].time), reverse=True):
@@ -112,7 +121,9 @@ def _newest_per_path(work: Work) -> list[Rebuild]:
     return sorted(by_path.values(), key=lambda rebuild: rebuild.file.path)
 
 
-def _divide_whole_files(transaction: Transaction, rebuilds: list[Rebuild], work: Work) -> Iterator[Rebuild]:
+def _divide_whole_files(
+    transaction: Transaction, rebuilds: list[Rebuild], work: RestoreWork
+) -> Iterator[Rebuild]:
     """Where only some rows of a whole file go back, the others first become a part of their own."""
     for rebuild in rebuilds:
         file = transaction.state.with_takes(rebuild.file.bare())
@@ -129,7 +140,7 @@ def _divide_whole_files(transaction: Transaction, rebuilds: list[Rebuild], work:
         yield replace(rebuild, file=file, takes=tuple(take for take in file.takes if take.id in chosen))
 
 
-def _stage(writer: Writer, hold_until: datetime | None, rebuild: Rebuild) -> tuple[Rebuild, Change]:
+def _stage(writer: PartWriter, hold_until: datetime | None, rebuild: Rebuild) -> tuple[Rebuild, Change]:
     """Gives what could be put back, with its change."""
     job, file = writer.job, rebuild.file
     entry = job.source.stat(file.path)
@@ -143,7 +154,9 @@ def _stage(writer: Writer, hold_until: datetime | None, rebuild: Rebuild) -> tup
         with flushing(job, rebuild.takes[0].before.size, out):
             rebuild, layout = write_rebuilt(job, rebuild, out)
             content = content_of(out)
-        after = replace(rebuild.restored(), content=content, layout=stored(layout), hold_until=hold_until)
+        after = replace(
+            rebuild.restored(), content=content, layout=stored_lineage(layout), hold_until=hold_until
+        )
         digests, mark = writer.digests(after, out, layout), job.mark(file.path) if after.takes else None
         staged = job.source.stage(
             file.path, out, writer.run, like, remote=job.local_scratch is None, mark=mark

@@ -9,12 +9,12 @@ from typing import Literal
 
 from pyroaring import BitMap
 
-from retention_agent.catalog.inventory import stored
-from retention_agent.catalog.record import Record, describe
-from retention_agent.catalog.workspace import Job
-from retention_agent.engine.writer import Writer, whole_key, work_folder
+from retention_agent.catalog.file_record import FileRecord, describe
+from retention_agent.catalog.inventory import stored_lineage
+from retention_agent.catalog.workspace import TaskContext
+from retention_agent.engine.part_writer import PartWriter, whole_key, work_folder
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Cut, Layout, Outputs, Survey
+from retention_agent.formats.base import FileInfo, Layout, Removal, SplitOutputs
 from retention_agent.formats.registry import get_format
 from retention_agent.ledger.content import Content, content_of, short_digest
 from retention_agent.ledger.lineage import Lineage, Part, Take
@@ -33,23 +33,23 @@ class Prepared:
     change: Change
     """With no swap in it if the rewrite would not have shrunk the file."""
     before: Content
-    record: Record | None = None
+    record: FileRecord | None = None
     """The catalog's row for the new hot file."""
 
 
-def flushing(job: Job, size: int, *paths: Path) -> AbstractContextManager[None]:
+def flushing(job: TaskContext, size: int, *paths: Path) -> AbstractContextManager[None]:
     """For large files that are written where they will stay."""
     return writing_back([path for path in paths if size >= _LARGE and not path.is_relative_to(job.scratch)])
 
 
 @dataclass(frozen=True)
 class Stager:
-    writer: Writer
+    writer: PartWriter
     time: datetime
     policy_digest: str
 
     @property
-    def job(self) -> Job:
+    def job(self) -> TaskContext:
         return self.writer.job
 
     @property
@@ -120,7 +120,9 @@ class Stager:
         job, layout = self.job, item.layout
         if layout is None:
             raise FileError("is not tabular")
-        cut = Cut(file.ids, BitMap().union(*item.rows.values()), tuple(item.columns), item.cells, item.drop)
+        cut = Removal(
+            file.ids, BitMap().union(*item.rows.values()), tuple(item.columns), item.cells, item.drop
+        )
         takes = {}
         if item.rows:
             takes["rows"] = replace(self._take(file, "rows", before, item.rows), relies_on=item.holders)
@@ -130,7 +132,9 @@ class Stager:
         drafts = {kind: self._draft_of(new_key(self.run, file.id, kind), work) for kind in takes}
         hot = job.source.staging_path(file.path, self.run, job.scratch)
         try:
-            outputs = Outputs(hot, drafts.get("rows", work / "rows"), drafts.get("cells", work / "cells"))
+            outputs = SplitOutputs(
+                hot, drafts.get("rows", work / "rows"), drafts.get("cells", work / "cells")
+            )
             with flushing(job, before.size, hot, *drafts.values()):
                 layout = get_format(layout.format).split(path, layout, cut, outputs)
                 after = content_of(hot)
@@ -138,7 +142,7 @@ class Stager:
             if after.size >= before.size and not item.ordered:
                 hot.unlink()
                 return Prepared(Change(judged), before)
-            thinned = replace(judged, content=after, layout=stored(layout), mtime_ns=entry.mtime_ns)
+            thinned = replace(judged, content=after, layout=stored_lineage(layout), mtime_ns=entry.mtime_ns)
             added = list(takes.values())
             added[0] = replace(added[0], freed=before.size - after.size)
             change = self._stored(
@@ -179,9 +183,9 @@ class Stager:
                 scrubbed[take.id] = self.writer.trimmed(file, take, deleted)
         return scrubbed
 
-    def _record(self, item: FilePlan, hot: Path, content: Content, layout: Layout, rows: int) -> Record:
+    def _record(self, item: FilePlan, hot: Path, content: Content, layout: Layout, rows: int) -> FileRecord:
         source = self.job.policy.source
         if item.settles and not source.time:
-            return Record(content, Survey(layout, rows), settled=self.policy_digest)
+            return FileRecord(content, FileInfo(layout, rows), settled=self.policy_digest)
         record = describe(hot, item.entry.key, source, content, layout)
         return replace(record, settled=self.policy_digest if item.settles else None)

@@ -14,12 +14,12 @@ from typing import Any, Literal
 
 from retention_agent.catalog.database import Catalog
 from retention_agent.catalog.workspace import Workspace
-from retention_agent.engine import removal
-from retention_agent.engine.labels import WHOLE_FILES, labels_of
+from retention_agent.engine import delete_parts
+from retention_agent.engine.orphan_parts import OrphanParts
+from retention_agent.engine.part_labels import WHOLE_FILES, labels_of
+from retention_agent.engine.part_writer import PartWriter
 from retention_agent.engine.recovery import swaps_that_happened
-from retention_agent.engine.reserve import without_deleted
-from retention_agent.engine.unlisted import Unlisted
-from retention_agent.engine.writer import Writer
+from retention_agent.engine.reserve_update import without_deleted
 from retention_agent.errors import FileError, RetentionError
 from retention_agent.ledger.health import check_warm, require_sound, unlisted_parts
 from retention_agent.ledger.journal import current_user
@@ -27,7 +27,7 @@ from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.manifest import VERSION, Change, Manifest, Operation, seal
 from retention_agent.ledger.redaction import redact
 from retention_agent.ledger.results import RestoreResult, RunResult
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import new_key
 from retention_agent.stores.base import Entry, OutcomeUnknownError, StoreError
 
@@ -35,12 +35,12 @@ _SWAPS_AT_ONCE = 8
 
 
 class Transaction:
-    def __init__(self, workspace: Workspace, state: State, run: str, operation: Operation) -> None:
+    def __init__(self, workspace: Workspace, state: LedgerState, run: str, operation: Operation) -> None:
         self.workspace, self.state, self.run, self.operation = workspace, state, run, operation
 
     @property
-    def writer(self) -> Writer:
-        return Writer(self.workspace.job, self.run, self.state.seed)
+    def writer(self) -> PartWriter:
+        return PartWriter(self.workspace.job, self.run, self.state.seed)
 
     def write(self, phase: Literal["begin", "prepare", "commit", "end"], **facts: Any) -> None:
         number, now = self.state.number + 1, datetime.now(UTC)
@@ -108,11 +108,14 @@ class Transaction:
         if state.deleted:
             self._scrub_records()
         workspace.source.sweep(self.run)
-        written = removal.written_by(workspace.tiers, self.run)
-        keys = removal.removable(state, written, written if spare is None else spare)
-        state.undeleted = removal.remove(workspace.tiers, keys)
+        written = delete_parts.written_by(workspace.tiers, self.run)
+        keys = delete_parts.removable(state, written, written if spare is None else spare)
+        state.undeleted = delete_parts.remove(workspace.tiers, keys)
         # Drafts lie beside their part's place, or above it while the run's folder is not yet there.
-        folders = ["", *(path for folder in removal.FOLDERS for path in (folder, f"{folder}/{self.run}"))]
+        folders = [
+            "",
+            *(path for folder in delete_parts.FOLDERS for path in (folder, f"{folder}/{self.run}")),
+        ]
         for store in workspace.tiers.stores.values():
             store.sweep(self.run, folders)
         if workspace.policy.source.old_versions == "purge" or self.operation == "erase":
@@ -142,7 +145,7 @@ class Transaction:
         self.workspace.folder.remember(ledger=state.number)
 
 
-def recover(workspace: Workspace, state: State) -> bool:
+def recover(workspace: Workspace, state: LedgerState) -> bool:
     """Finish or undo the work of a run that did not end. The caller holds the lock."""
     if state.unfinished is None:
         return False
@@ -160,26 +163,26 @@ def recover(workspace: Workspace, state: State) -> bool:
 def _spare_parts(transaction: Transaction) -> set[str]:
     """The run's last manifests may have been lost, so each part that none names must prove to be spare."""
     workspace, state = transaction.workspace, transaction.state
-    written = removal.written_by(workspace.tiers, transaction.run)
+    written = delete_parts.written_by(workspace.tiers, transaction.run)
     keys = {key for key in written if key.startswith("parts/")} - state.needed_keys() - state.released
     originals = [part for _, take, part in state.archived() if take.id in state.copying]
     if state.copying and not any(check_warm(workspace.tiers, [("", part) for part in originals])):
         return keys
-    unlisted = Unlisted(workspace, state.copy())
+    unlisted = OrphanParts(workspace, state.copy())
     unlisted.account_for(keys)
     transaction.commit(unlisted.changes)
     return unlisted.spare
 
 
 @contextmanager
-def locked(workspace: Workspace, damage: Literal["stop", "bear", "repair"] = "stop") -> Iterator[State]:
+def locked(workspace: Workspace, damage: Literal["stop", "bear", "repair"] = "stop") -> Iterator[LedgerState]:
     """Take the policy's lock, and give the ledger with no run left unfinished."""
     workspace.source.check()
     workspace.check_ledger_place(create=True)
     with workspace.journal.lock():
         state = workspace.read_ledger(repairing=damage == "repair")
         recover(workspace, state)
-        state.undeleted = removal.remove(workspace.tiers, removal.removable(state, (), ()))
+        state.undeleted = delete_parts.remove(workspace.tiers, delete_parts.removable(state, (), ()))
         if damage == "stop":
             require_sound(workspace.journal, workspace.tiers, state)
         try:
@@ -199,7 +202,7 @@ def locked(workspace: Workspace, damage: Literal["stop", "bear", "repair"] = "st
             raise
 
 
-def _swept(workspace: Workspace) -> State:
+def _swept(workspace: Workspace) -> LedgerState:
     """Staged files go first where no swap depends on them: on a full disk, that makes room to recover."""
     state = workspace.read_ledger()
     if state.unfinished and not state.pending:
@@ -209,7 +212,7 @@ def _swept(workspace: Workspace) -> State:
     return state
 
 
-def begin(workspace: Workspace, state: State, run: str, operation: Operation) -> Transaction:
+def begin(workspace: Workspace, state: LedgerState, run: str, operation: Operation) -> Transaction:
     transaction, policy = Transaction(workspace, state, run, operation), workspace.policy
     # Later looks start from this run, so it carries on the parts that no manifest names, until a repair.
     unlisted = () if operation == "apply" else tuple(unlisted_parts(workspace.tiers, state))

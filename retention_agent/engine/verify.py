@@ -3,14 +3,14 @@
 from functools import partial
 
 from retention_agent.catalog.inventory import SourceFile, no_plain_files
-from retention_agent.catalog.workspace import Job, Workspace
+from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.errors import FileError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.health import check_part, problem_with, unlisted_parts, unlisted_problems
 from retention_agent.ledger.journal import SNAPSHOT, Journal
 from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.results import LEDGER, Problem, VerifyResult
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import DamagedError
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.stores.base import ColdError
@@ -21,24 +21,24 @@ _DETACHED = (
 )
 
 
-def check_stored(job: Job, named: tuple[str, Part]) -> Problem | None:
+def check_stored(job: TaskContext, named: tuple[str, Part]) -> Problem | None:
     return check_part(job.tiers, named)
 
 
-def _check_hot(job: Job, file: SourceFile) -> None:
+def _check_hot(job: TaskContext, file: SourceFile) -> None:
     """The catalog trusts a file's times, which decay of the disk does not change."""
     expected = file.lineage.content
     if expected and content_of(job.source.chunks(file.path, 0, expected.size)) != expected:
         raise DamagedError("the hot file is damaged: its checksum differs although its times do not")
 
 
-def manifest_problems(journal: Journal, state: State) -> dict[int, Problem]:
+def manifest_problems(journal: Journal, state: LedgerState) -> dict[int, Problem]:
     """By number, every manifest that can't be read. Number 0 stands for a damaged snapshot."""
     problems = journal.problems(set(range(1, state.number + 1)) - state.written_off)
     try:
         snapshot = journal.snapshot()
         if snapshot and not problems:
-            replayed = State()
+            replayed = LedgerState()
             for manifest in journal.manifests(range(1, snapshot.number + 1)):
                 replayed.fold(manifest)
             if replayed.files != snapshot.files:
@@ -48,7 +48,7 @@ def manifest_problems(journal: Journal, state: State) -> dict[int, Problem]:
     return problems
 
 
-def verify(workspace: Workspace, recorded: State) -> VerifyResult:
+def verify(workspace: Workspace, recorded: LedgerState) -> VerifyResult:
     problems = list(manifest_problems(workspace.journal, recorded).values())
     problems += unlisted_problems(unlisted_parts(workspace.tiers, recorded, anywhere=True))
     found = reconcile(workspace, recorded, no_plain_files)

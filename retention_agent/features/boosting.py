@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from retention_agent.features.compiled import on_all_cores
-from retention_agent.features.forest import Forest
+from retention_agent.features.kernels import parallel_ranges
 from retention_agent.features.matrix import Floats, Ints, Labels, Matrix
+from retention_agent.features.quickscorer import QuickScorer
 
 if TYPE_CHECKING:
     import lightgbm
 
 Examples = tuple[Matrix, Labels]
-_MANY_ROWS, _MOST_MASKED_COLUMNS = 10_000, 64
+_MANY_ROWS, _MAX_MASKED_COLUMNS = 10_000, 64
 """Bit masks repay their making on many rows, and cost by the column."""
 
 
 @dataclass(frozen=True)
-class Growth:
+class BoostingParams:
     """How trees are grown. The defaults are those of a typical, well-kept model."""
 
     rounds: int = 600
@@ -43,7 +43,7 @@ class Growth:
 
 
 @dataclass(frozen=True, eq=False)
-class Boosted:
+class BoostedModel:
     """A fitted model: a constant, plus trees unless there was nothing to learn from."""
 
     classes: int
@@ -61,15 +61,15 @@ class Boosted:
 
     def _sums(self, trees: lightgbm.Booster, rows: Floats) -> Floats:
         outputs = len(self.offset)
-        if len(rows) < _MANY_ROWS or rows.shape[1] > _MOST_MASKED_COLUMNS:
+        if len(rows) < _MANY_ROWS or rows.shape[1] > _MAX_MASKED_COLUMNS:
             return np.reshape(trees.predict(rows, raw_score=True), (len(rows), outputs))
         parts = np.array_split(np.ascontiguousarray(rows), max(2, len(rows) // _MANY_ROWS))
-        return np.concatenate(on_all_cores(partial(self._forest.predict, outputs), parts))
+        return np.concatenate(parallel_ranges(partial(self._forest.predict, outputs), parts))
 
     @cached_property
-    def _forest(self) -> Forest:
+    def _forest(self) -> QuickScorer:
         assert self.trees is not None
-        return Forest.parse(self.trees.model_to_string())
+        return QuickScorer.parse(self.trees.model_to_string())
 
     def predict(self, x: Matrix) -> Floats:
         """Values of shape (rows,) for regression, else probabilities of shape (rows, classes)."""
@@ -95,8 +95,8 @@ def boost(
     *,
     stop: Examples | None = None,
     seed: int = 0,
-    growth: Growth = Growth(),
-) -> Boosted:
+    growth: BoostingParams = BoostingParams(),
+) -> BoostedModel:
     """Fit on the labelled rows, adding trees until the loss on `stop` no longer falls."""
     import lightgbm
 
@@ -117,19 +117,19 @@ def boost(
     return replace(base, trees=trees)
 
 
-def _constant(y: Labels) -> Boosted:
+def _constant(y: Labels) -> BoostedModel:
     if y.regression:
         if not len(y.values):
-            return Boosted(0, (0.0,))
+            return BoostedModel(0, (0.0,))
         values = y.values.astype(np.float64)
-        return Boosted(0, (float(values.mean()),), float(values.std()) or 1.0)
+        return BoostedModel(0, (float(values.mean()),), float(values.std()) or 1.0)
     # Half a row for each class keeps an absent one finite, and with it the log loss.
     counts = np.bincount(y.values, minlength=y.classes) + 0.5
     prior = np.log(counts[1:] / counts[0] if y.classes == 2 else counts / counts.sum())
-    return Boosted(y.classes, tuple(prior.tolist()))
+    return BoostedModel(y.classes, tuple(prior.tolist()))
 
 
-def _dataset(x: Matrix, y: Labels, base: Boosted, **options: Any) -> lightgbm.Dataset:
+def _dataset(x: Matrix, y: Labels, base: BoostedModel, **options: Any) -> lightgbm.Dataset:
     import lightgbm
 
     margins = base.margins(x)
@@ -141,7 +141,7 @@ def _dataset(x: Matrix, y: Labels, base: Boosted, **options: Any) -> lightgbm.Da
     )
 
 
-def _options(y: Labels, growth: Growth, seed: int) -> dict[str, Any]:
+def _options(y: Labels, growth: BoostingParams, seed: int) -> dict[str, Any]:
     options = {
         "objective": "l2",
         "num_leaves": growth.leaves,

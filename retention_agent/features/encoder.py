@@ -16,7 +16,7 @@ from retention_agent.features.values import Column, lengths, numbers, reading, w
 
 __all__ = ["Encoder", "LabelEncoder"]
 
-MOST_LEVELS = 1000
+MAX_LEVELS = 1000
 """Rarer values of a category share one code with the values that the sample did not have."""
 
 _ID_NAME = re.compile(
@@ -142,11 +142,11 @@ def _fit_category(name: str, column: Column) -> _Coding | None:
     if distinct > _FEW and distinct > counts.sum() / 2:
         return None
     common = np.flatnonzero(counts > (distinct > _FEW))
-    common = common[np.argsort(-counts[common], kind="stable")[:MOST_LEVELS]]
+    common = common[np.argsort(-counts[common], kind="stable")[:MAX_LEVELS]]
     # In the order of their text, as pandas and scikit-learn code them, so our trees split as users' do.
     vocabulary = tuple(sorted(found.distinct[int(i)].as_py() for i in common))
     prose = np.average(lengths(found.distinct), weights=counts) > 50
-    forgettable = not prose and distinct <= MOST_LEVELS
+    forgettable = not prose and distinct <= MAX_LEVELS
     return _Coding(
         Feature(name, "category", len(vocabulary) + 1, bool(forgettable), found.digest()), vocabulary
     )

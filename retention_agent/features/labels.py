@@ -11,8 +11,8 @@ from retention_agent.features.matrix import Ints, Labels
 from retention_agent.features.values import Column, Reading, numbers, reading, stable_hash, words
 from retention_agent.policy.model import Task
 
-MOST_CLASSES = 1000
-_MOST_NUMBERED_CLASSES = 30
+MAX_CLASSES = 1000
+_MAX_NUMBERED_CLASSES = 30
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,10 @@ class LabelEncoder:
             return cls(task, kind)
         codes, names = _classes(column, kind)
         used = [names[code] for code in np.unique(codes[codes >= 0])]
-        if len(used) > MOST_CLASSES:
+        if len(used) > MAX_CLASSES:
             advice = "choose another target" if kind == "text" else "set `task: regression`"
             raise UsageError(
-                f"the target has {len(used):,} classes, above the limit of {MOST_CLASSES:,}: {advice}"
+                f"the target has {len(used):,} classes, above the limit of {MAX_CLASSES:,}: {advice}"
             )
         return cls(task, kind, tuple(sorted(used) if kind == "text" else used))
 
@@ -66,7 +66,7 @@ def _infer_task(column: Column, kind: Reading) -> Task:
     values = numbers(column)
     finite = values[np.isfinite(values)]
     distinct = np.unique(finite)
-    few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(finite) / 2)
+    few = len(distinct) <= min(_MAX_NUMBERED_CLASSES, len(finite) / 2)
     numbered = few and bool((distinct == np.floor(distinct)).all())
     return "classification" if kind == "number" and (numbered or len(distinct) <= 2) else "regression"
 

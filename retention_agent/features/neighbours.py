@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from retention_agent.features import leaves
-from retention_agent.features.compiled import on_all_cores
+from retention_agent.features import kdtree
+from retention_agent.features.kernels import parallel_ranges
 from retention_agent.features.matrix import Floats, Ints, subsample
 
 _SMALL = 3000
 _MANY_QUERIES = 15_000
 _RECALL = 0.995
-_MOST_SCANNED = 16_000
+_MAX_SCANNED = 16_000
 _SCAN_SPEEDUP = 2.5
 """How many times faster matrix products compare wide points than a tree's leaves do."""
 _BLOCK_VALUES = 1_000_000
@@ -118,15 +118,15 @@ class _Rotated:
         sample = points[subsample(len(points), 5000)].astype(float)
         self.centre = np.median(sample[::10], axis=0)
         axes = np.linalg.eigh(np.cov(sample, rowvar=False))[1][:, ::-1]
-        self.axes = np.ascontiguousarray(np.pad(axes, ((0, 0), (0, -len(axes) % leaves.STRIDE))))
-        self.tree = leaves.Tree(*leaves.build(self._rotate(points)))
+        self.axes = np.ascontiguousarray(np.pad(axes, ((0, 0), (0, -len(axes) % kdtree.STRIDE))))
+        self.tree = kdtree.KdTree(*kdtree.build(self._rotate(points)))
         self.haste = 1.0
         probes = self._rotate(points[subsample(len(points), 256, seed=1)])
         # A probe's nearest point is itself, which says nothing about recall.
         truth, _, self.scanned = self._search(probes, min(k + 1, len(points)), self.haste)
-        while not exact and self.haste < (1000 if self.scanned > _MOST_SCANNED else 3):
+        while not exact and self.haste < (1000 if self.scanned > _MAX_SCANNED else 3):
             squares, _, scanned = self._search(probes, truth.shape[1], self.haste * 1.5)
-            affordable = self.scanned <= _MOST_SCANNED or len(points) <= _SCAN_SPEEDUP * _MOST_SCANNED
+            affordable = self.scanned <= _MAX_SCANNED or len(points) <= _SCAN_SPEEDUP * _MAX_SCANNED
             if affordable and (squares[:, 1:] <= truth[:, -1:]).mean() < _RECALL:
                 break
             self.haste, self.scanned = self.haste * 1.5, scanned
@@ -136,14 +136,14 @@ class _Rotated:
         return np.sqrt(squares), found
 
     def _rotate(self, points: Floats) -> Floats:
-        return leaves.rotate(points, self.centre, self.axes)
+        return kdtree.rotate(points, self.centre, self.axes)
 
     def _search(self, queries: Floats, k: int, haste: float) -> tuple[Floats, Ints, float]:
         """Squared distances, positions, and the mean number of points scanned."""
         squares, found = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int32)
-        rows = np.argsort(leaves.homes(self.tree, queries))
+        rows = np.argsort(kdtree.homes(self.tree, queries))
         parts = np.array_split(rows, 1 + len(rows) // 2048)
-        scanned = on_all_cores(
-            lambda part: leaves.search(self.tree, queries, part, haste, squares, found), parts
+        scanned = parallel_ranges(
+            lambda part: kdtree.search(self.tree, queries, part, haste, squares, found), parts
         )
         return squares, found, sum(scanned) / len(queries)

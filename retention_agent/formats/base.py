@@ -113,7 +113,7 @@ def without_keys(layout: Layout) -> Layout:
 
 
 @dataclass(frozen=True)
-class Survey:
+class FileInfo:
     """What one look at a file found."""
 
     layout: Layout
@@ -127,7 +127,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Cut:
+class Removal:
     """What to take out of one file. All sets hold row ids."""
 
     ids: BitMap
@@ -141,7 +141,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class SplitOutputs:
     """Where `split` writes. A part is written only if the cut has rows, or columns, to put in it."""
 
     hot: Path
@@ -150,7 +150,7 @@ class Outputs:
 
 
 @dataclass(frozen=True)
-class Piece:
+class LocalPart:
     """A part on local disk."""
 
     kind: Literal["rows", "cells"]
@@ -158,7 +158,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class MappedPiece:
+class MappedPart:
     """A part on local disk that was cut from an earlier file, whose rows the hot file now continues."""
 
     kind: Literal["rows", "cells"]
@@ -177,7 +177,7 @@ class Format(Protocol):
     Paths are local and their names mean nothing. A failure of the disk is left as `OSError`.
     """
 
-    def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> Survey:
+    def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> FileInfo:
         """Look at the file called `name`. `known` is its layout when the agent last wrote it.
 
         With `known`, the dialect and spellings stand, so that rows keep their numbers and meaning.
@@ -195,7 +195,7 @@ class Format(Protocol):
         For a few runs of consecutive rows this is much quicker than `read`.
         """
 
-    def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
+    def split(self, path: Path, layout: Layout, cut: Removal, out: SplitOutputs) -> Layout:
         """Write the new hot file and the parts, and return the hot file's layout.
 
         It returns only after reading all of them back and seeing that they rebuild the original.
@@ -203,7 +203,7 @@ class Format(Protocol):
         """
 
     def rebuild(
-        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
+        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[LocalPart], out: Path
     ) -> Layout:
         """Put parts back into a hot file, check the result by reading it back, and return its layout.
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
-from retention_agent.guard.bounds import resample
+from retention_agent.guard.loss_bound import resample
 from retention_agent.guard.metrics import Truth, block_sums, class_f1, log_losses, squared_errors
 from retention_agent.guard.models import constant_guess
 
-MOST_F1_LOSS = 0.05
+MAX_F1_LOSS = 0.05
 _CLEARLY = 3.0
 """Standard errors. Drift is looked for in every run, so chance must seldom raise the alarm."""
 
@@ -36,12 +36,12 @@ def harmed_class(truth: Truth, before: Floats, after: Floats) -> tuple[int, floa
     """The class whose F1 falls most, and by how much, if that is too much. Rare ones get some slack."""
     sums = [block_sums("f1_macro", truth, guess) for guess in (before, after)]
     falls = np.subtract(*(class_f1(part.sum(axis=1)) for part in sums))
-    if falls.max() <= MOST_F1_LOSS:
+    if falls.max() <= MAX_F1_LOSS:
         return None
     noise = np.subtract(*(class_f1(resample(part)) for part in sums)).std(axis=0)
     sure = falls - 2 * noise * too_rare(truth)
     worst = int(sure.argmax())
-    return (worst, float(falls[worst])) if sure[worst] > MOST_F1_LOSS else None
+    return (worst, float(falls[worst])) if sure[worst] > MAX_F1_LOSS else None
 
 
 def giveaways(x: Matrix, y: Labels, rows: Ints) -> Mask:

@@ -9,7 +9,7 @@ from retention_agent.guard.keys import Keys, mix, uniform
 
 _FOLDS = 4
 _FEWEST_UNITS = 20
-_MOST_TUNING_ROWS = 5000
+_MAX_TUNING_ROWS = 5000
 _TUNING = 3 << 32
 
 
@@ -71,4 +71,4 @@ def _dealt(keys: Keys, testable: Mask, salt: int) -> list[Mask]:
 
 def _few(tuning: Mask) -> Ints:
     rows = np.flatnonzero(tuning)
-    return rows[subsample(len(rows), _MOST_TUNING_ROWS)]
+    return rows[subsample(len(rows), _MAX_TUNING_ROWS)]

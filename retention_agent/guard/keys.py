@@ -12,7 +12,7 @@ from retention_agent.selectors.decide import rank_within
 
 Keys = NDArray[np.uint64]
 
-_MOST_COPIES = 10
+_MAX_COPIES = 10
 
 
 def mix(keys: Keys | Ints, salt: int = 0) -> Keys:
@@ -70,7 +70,7 @@ def _common(table: pa.Table, columns: Sequence[str], keys: Keys) -> Mask:
     """Rows that recur often, and either about as often as chance predicts or too often for one side."""
     sizes = _sizes(keys)
     common = sizes > max(50, len(keys) / 500)
-    doubtful = np.flatnonzero((sizes > _MOST_COPIES) & ~common)
+    doubtful = np.flatnonzero((sizes > _MAX_COPIES) & ~common)
     by_chance = np.full(len(doubtful), float(len(keys)))
     for name in columns:
         if not len(doubtful):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from retention_agent.features.boosting import Examples, Growth, boost
+from retention_agent.features.boosting import BoostingParams, Examples, boost
 from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Labels, Matrix
 from retention_agent.features.neighbours import Neighbours
@@ -24,7 +24,7 @@ def fit_predict(model: str, train: Examples, tuning: Examples, test: Matrix, see
         return np.repeat(constant_guess(y)[None], len(test), axis=0)
     if model == "gbm":
         # A table too small to spare rows to stop on gets LightGBM's usual number of rounds.
-        growth = Growth() if len(tuning[0]) else Growth(rounds=100)
+        growth = BoostingParams() if len(tuning[0]) else BoostingParams(rounds=100)
         return boost(x, y, stop=tuning, seed=seed, growth=growth).predict(test)
     dense = Dense.fit(x)
     points, queries = dense.transform(x), dense.transform(test)

@@ -10,17 +10,17 @@ from retention_agent.errors import FileError, RetentionError
 from retention_agent.ledger.journal import Journal, manifest_key
 from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.results import LEDGER, Problem
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import DamagedError, Tiers
 from retention_agent.stores.base import ColdError, MissingError
 
 _PART = re.compile(r"parts/[^/]+/(pack|[0-9a-f]{16})\.[0-9a-f]{8}\.")
 _RECENT_MANIFESTS = 50
-_MOST_OBJECTS, _MOST_BYTES = 100, 16_000_000
-_MOST_LISTED = 20_000
+_MAX_OBJECTS, _MAX_BYTES = 100, 16_000_000
+_MAX_LISTED = 20_000
 
 
-def unlisted_parts(tiers: Tiers, state: State, *, anywhere: bool = False) -> list[str]:
+def unlisted_parts(tiers: Tiers, state: LedgerState, *, anywhere: bool = False) -> list[str]:
     """The keys of parts that no manifest names. By default, only those from the ledger's last run on."""
     stores = tiers.stores.values() if anywhere else [tiers.stores[tiers.first]]
     after = "" if anywhere else f"parts/{state.last_run[:15]}"
@@ -31,7 +31,7 @@ def unlisted_parts(tiers: Tiers, state: State, *, anywhere: bool = False) -> lis
     return sorted(key for key in keys if not (running and key.startswith(running)))
 
 
-def still_ignored(tiers: Tiers, state: State) -> list[str]:
+def still_ignored(tiers: Tiers, state: LedgerState) -> list[str]:
     return [key for key in sorted(state.ignored) if any(store.stat(key) for store in tiers.stores.values())]
 
 
@@ -39,7 +39,7 @@ def unlisted_problems(keys: Collection[str]) -> list[Problem]:
     return [Problem("unlisted", LEDGER, f"no manifest names the part {key}", key) for key in keys]
 
 
-def require_sound(journal: Journal, tiers: Tiers, state: State) -> None:
+def require_sound(journal: Journal, tiers: Tiers, state: LedgerState) -> None:
     """A ledger that lacks some of its history would take thinned files for new ones."""
     problems = [*journal.problems(state.skipped).values(), *unlisted_problems(unlisted_parts(tiers, state))]
     if problems or state.skipped:
@@ -48,7 +48,7 @@ def require_sound(journal: Journal, tiers: Tiers, state: State) -> None:
 
 
 def ledger_problems(
-    journal: Journal, tiers: Tiers, state: State, suspects: Collection[str] = ()
+    journal: Journal, tiers: Tiers, state: LedgerState, suspects: Collection[str] = ()
 ) -> list[Problem]:
     """Those of the newest manifests, of any that were passed over, and of those whose keys are suspected."""
     numbers = {*range(max(1, state.number - _RECENT_MANIFESTS), state.number + 1), *state.skipped}
@@ -79,7 +79,7 @@ def check_part(tiers: Tiers, named: tuple[str, Part]) -> Problem | None:
     return None
 
 
-def stored_parts(state: State) -> list[tuple[str, Part]]:
+def stored_parts(state: LedgerState) -> list[tuple[str, Part]]:
     """Every part and record, each once, with what it belongs to."""
     archived = ((file.path, part) for file, _, part in state.archived())
     return [
@@ -87,13 +87,15 @@ def stored_parts(state: State) -> list[tuple[str, Part]]:
     ]
 
 
-def quick_check(journal: Journal, tiers: Tiers, state: State, known: Collection[Problem]) -> list[Problem]:
+def quick_check(
+    journal: Journal, tiers: Tiers, state: LedgerState, known: Collection[Problem]
+) -> list[Problem]:
     """What listings and a bounded read of the newest files show, and which `known` problems still stand."""
     suspects = {problem.part: problem for problem in known if problem.part}
     absent = set(range(1, state.number + 1)).difference(journal.numbers())
     problems = ledger_problems(journal, tiers, state, {*suspects, *map(manifest_key, absent)})
     parts = stored_parts(state)[::-1]
-    if len(parts) <= _MOST_LISTED:
+    if len(parts) <= _MAX_LISTED:
         folders = {part.key.partition("/")[0] for _, part in parts}
         present = {key for store in tiers.stores.values() for folder in folders for key in store.keys(folder)}
         for path, part in (named for named in parts if named[1].key not in present):
@@ -101,11 +103,11 @@ def quick_check(journal: Journal, tiers: Tiers, state: State, known: Collection[
                 "missing", path, f"the part {part.key} is missing from {part.tier}", part.key
             )
     small = sorted(
-        (named for named in parts if named[1].content.size <= _MOST_BYTES),
+        (named for named in parts if named[1].content.size <= _MAX_BYTES),
         key=lambda named: named[1].key not in suspects,
     )
-    sizes = accumulate(part.content.size for _, part in small[:_MOST_OBJECTS])
-    checked = small[: len(list(takewhile(lambda total: total <= _MOST_BYTES, sizes)))]
+    sizes = accumulate(part.content.size for _, part in small[:_MAX_OBJECTS])
+    checked = small[: len(list(takewhile(lambda total: total <= _MAX_BYTES, sizes)))]
     unchecked = {part.key for _, part in parts} - {part.key for _, part in checked}
     return [*problems, *check_warm(tiers, checked), *(suspects[key] for key in unchecked if key in suspects)]
 

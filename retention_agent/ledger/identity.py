@@ -10,12 +10,12 @@ from retention_agent.errors import RetentionError, UsageError
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.manifest import Manifest
 from retention_agent.ledger.places import archive_places, place_at, relative_paths, same_place
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.policy.model import Place, Policy
 from retention_agent.stores.base import StoreError
 from retention_agent.stores.opening import open_store
 
-_MOST_NEIGHBOURS = 200
+_MAX_NEIGHBOURS = 200
 
 
 def adopt_command(policy: Policy, discarded: str | None = None) -> str:
@@ -80,7 +80,7 @@ def _written_place(written: str | dict[str, object]) -> Place:
     return Place.model_validate({name: keys[name] for name in Place.model_fields if name in keys})
 
 
-def former_ledger_paths(journal: Journal, state: State) -> set[str]:
+def former_ledger_paths(journal: Journal, state: LedgerState) -> set[str]:
     """Where the ledger was at its last run. Format 1 does not say, but its policy or its parts do."""
     if state.ledger or not state.source:
         return {state.ledger} if state.ledger else set()
@@ -93,7 +93,7 @@ def former_ledger_paths(journal: Journal, state: State) -> set[str]:
     return {part.tier for _, _, part in state.archived()}
 
 
-def original_ledger(policy: Policy, journal: Journal, state: State) -> tuple[str, Journal] | None:
+def original_ledger(policy: Policy, journal: Journal, state: LedgerState) -> tuple[str, Journal] | None:
     """The ledger that this one was copied from, with its path, if that is still there."""
     former = former_ledger_paths(journal, state)
     if any(same_place(path, policy.ledger_place.path) for path in former):
@@ -105,7 +105,7 @@ def original_ledger(policy: Policy, journal: Journal, state: State) -> tuple[str
     return None
 
 
-def moved_together(policy: Policy, journal: Journal, state: State) -> bool:
+def moved_together(policy: Policy, journal: Journal, state: LedgerState) -> bool:
     """Whether the ledger is in a new place, from which the source lies as it did from the old one."""
     here, former = policy.ledger_place.path, former_ledger_paths(journal, state)
     ways = {way for path in former for way in relative_paths(state.source or "", path)}
@@ -113,7 +113,7 @@ def moved_together(policy: Policy, journal: Journal, state: State) -> bool:
     return not stayed and not ways.isdisjoint(relative_paths(policy.source.path, here))
 
 
-def check_source(policy: Policy, journal: Journal, state: State) -> None:
+def check_source(policy: Policy, journal: Journal, state: LedgerState) -> None:
     """Raise `UsageError` unless the ledger is that of the policy's source, and alone has its parts."""
     if state.source is None:
         return
@@ -137,7 +137,7 @@ def check_source(policy: Policy, journal: Journal, state: State) -> None:
         )
 
 
-def _check_tiers_unshared(policy: Policy, state: State, original: str) -> None:
+def _check_tiers_unshared(policy: Policy, state: LedgerState, original: str) -> None:
     parts = (*(part for _, _, part in state.archived()), *(part for _, part in state.auxiliary()))
     for tier in sorted({part.tier for part in parts}):
         if any(same_place(tier, place.path) for place in archive_places(policy)):
@@ -151,7 +151,7 @@ def _check_tiers_unshared(policy: Policy, state: State, original: str) -> None:
 def check_not_renamed(policy: Policy) -> None:
     """Raise `UsageError` if the source has a ledger under another name, whose survivors would be thinned."""
     for place in archive_places(policy):
-        for name in _folders(place)[:_MOST_NEIGHBOURS]:
+        for name in _folders(place)[:_MAX_NEIGHBOURS]:
             if (source := _last_source(policy, place, name)) and same_place(source, policy.source.path):
                 raise UsageError(
                     f"{policy.where('name')}: the policy `{name}` already keeps a ledger for this source in "

@@ -14,7 +14,7 @@ from itertools import islice
 from retention_agent.errors import FileError, LockedError
 from retention_agent.ledger.manifest import VERSION, Manifest, seal, unseal
 from retention_agent.ledger.results import LEDGER, Problem
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import DamagedError
 from retention_agent.policy.model import Policy
 from retention_agent.stores.base import ExistsError, MissingError, StoreError
@@ -43,7 +43,7 @@ def manifest_key(number: int) -> str:
 @dataclass(frozen=True)
 class Snapshot:
     version: int
-    state: State
+    state: LedgerState
 
 
 class Journal:
@@ -108,7 +108,7 @@ class Journal:
         found = zip(numbers, self._read_all(numbers), strict=True)
         return {number: problem for number, problem in found if isinstance(problem, Problem)}
 
-    def snapshot(self) -> State | None:
+    def snapshot(self) -> LedgerState | None:
         """Raises `DamagedError` for one that is there but can't be used."""
         try:
             state = unseal(Snapshot, self._bytes(SNAPSHOT), f"{self.store.url}/{SNAPSHOT}").state
@@ -119,21 +119,21 @@ class Journal:
             raise DamagedError("it is of another history than the manifests")
         return state
 
-    def load(self) -> State:
+    def load(self) -> LedgerState:
         """The state now, from the snapshot and the manifests after it."""
         with suppress(DamagedError):
             return self.replay(self.snapshot())
         return self.replay()
 
-    def replay(self, start: State | None = None) -> State:
-        state = start or State()
+    def replay(self, start: LedgerState | None = None) -> LedgerState:
+        state = start or LedgerState()
         head = self.head(state.number)
         for manifest in self.manifests(range(state.number + 1, head + 1)):
             state.fold(manifest)
         state.skip_to(head)
         return state
 
-    def save_snapshot(self, state: State) -> None:
+    def save_snapshot(self, state: LedgerState) -> None:
         """It is a cache, so a failure to write it fails nothing."""
         with suppress(FileError, StoreError):
             self.store.overwrite(SNAPSHOT, seal(Snapshot(VERSION, state)))

@@ -6,7 +6,7 @@ from typing import Literal
 
 from retention_agent.ledger.impact import Findings, Impact
 
-MOST_SKIPS_LISTED = 5000
+MAX_SKIPS_LISTED = 5000
 LEDGER = "the ledger"
 """Stands for a path, where a problem concerns no one file."""
 
@@ -47,7 +47,7 @@ class StepTotal:
 
 
 @dataclass(frozen=True)
-class Upkeep:
+class TierChanges:
     """Archive parts that moved to a colder tier, or were deleted for their age."""
 
     moved_parts: int = 0
@@ -75,14 +75,16 @@ class RunResult:
     action: str = "archive"
     files_changed: int = 0
     steps: tuple[StepTotal, ...] = ()
-    upkeep: Upkeep = Upkeep()
+    upkeep: TierChanges = TierChanges()
     findings: Findings | None = None
     seconds: float = 0.0
 
     def refused(self, reason: str) -> "RunResult":
         """This result with nothing taken. `steps` and `impact` still say what was proposed."""
         rows, size = Rows(self.rows.before, self.rows.before), Bytes(self.bytes.before, self.bytes.before)
-        same = replace(self, rows=rows, bytes=size, upkeep=Upkeep(), columns_forgotten=(), files_changed=0)
+        same = replace(
+            self, rows=rows, bytes=size, upkeep=TierChanges(), columns_forgotten=(), files_changed=0
+        )
         return replace(same, status="refused", reason=reason)
 
     @property
@@ -269,4 +271,4 @@ class Totals:
 
 def listed(skips: list[Skip]) -> tuple[Skip, ...]:
     """The skips that a result names: failures first, and no more than a person could use."""
-    return tuple(sorted(skips, key=lambda skip: (not skip.failed, skip.path))[:MOST_SKIPS_LISTED])
+    return tuple(sorted(skips, key=lambda skip: (not skip.failed, skip.path))[:MAX_SKIPS_LISTED])

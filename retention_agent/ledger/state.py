@@ -13,7 +13,7 @@ _SMALL_OBJECT = 128 * 1024
 
 
 @dataclass
-class State:
+class LedgerState:
     """It is stored as the snapshot, when no run is unfinished."""
 
     number: int = 0
@@ -56,8 +56,8 @@ class State:
     deleted: set[str] = field(default_factory=set)
     """The takes that the unfinished run deleted, whose values may still be in the reserve's copy."""
 
-    def copy(self) -> "State":
-        return State(**{name: copy(value) for name, value in vars(self).items()})
+    def copy(self) -> "LedgerState":
+        return LedgerState(**{name: copy(value) for name, value in vars(self).items()})
 
     def fold(self, manifest: Manifest) -> None:
         self.skip_to(manifest.number - 1)

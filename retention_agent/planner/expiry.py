@@ -7,16 +7,16 @@ from datetime import datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from retention_agent.catalog.archive import read_take
+from retention_agent.catalog.archived_rows import read_take
+from retention_agent.catalog.hot_rows import with_partitions
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.reading import with_partitions
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats.registry import format_name
+from retention_agent.ledger.due_moves import require_present
 from retention_agent.ledger.lineage import Lineage, Take
-from retention_agent.ledger.moves import require_present
 from retention_agent.ledger.results import Skip
-from retention_agent.ledger.state import State
+from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.validation import protection
 from retention_agent.policy.globs import protects
 from retention_agent.rules.scanning import PROTECT, Conditions
@@ -33,7 +33,7 @@ class Expiry:
     skips: list[Skip] = field(default_factory=list)
 
 
-def plan_expiry(workspace: Workspace, state: State, now: datetime) -> Expiry:
+def plan_expiry(workspace: Workspace, state: LedgerState, now: datetime) -> Expiry:
     expiry, after = Expiry(), workspace.policy.delete_after
     if after is None:
         return expiry

@@ -8,31 +8,31 @@ from functools import partial
 
 from pyroaring import BitMap
 
-from retention_agent.catalog.columns import column_types
+from retention_agent.catalog.column_types import column_types
 from retention_agent.catalog.database import Catalog
-from retention_agent.catalog.digests import digests_are_due
 from retention_agent.catalog.inventory import Inventory
+from retention_agent.catalog.row_digests import digests_are_due
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import UsageError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID, name_digest
+from retention_agent.guard.interface import Decision
 from retention_agent.ledger.content import content_of
+from retention_agent.ledger.due_moves import due_moves
 from retention_agent.ledger.journal import new_run_id
-from retention_agent.ledger.moves import due_moves
 from retention_agent.ledger.plan import FilePlan, Plan
-from retention_agent.ledger.reserve import by_lineage
+from retention_agent.ledger.reserve_file import by_lineage
 from retention_agent.ledger.results import Skip
-from retention_agent.ledger.state import State
-from retention_agent.planner.cautions import cautions
-from retention_agent.planner.cuts import defer_beyond_limit, file_plan
+from retention_agent.ledger.state import LedgerState
+from retention_agent.planner.apply_rules import finds_repeats, follow_rules, take_repeats
 from retention_agent.planner.draft import Draft
+from retention_agent.planner.eligibility import age_seconds, reason_to_skip, worth_a_look
 from retention_agent.planner.expiry import plan_expiry, vanished
+from retention_agent.planner.file_plans import defer_beyond_limit, file_plan
 from retention_agent.planner.left_behind import matches_left_behind
-from retention_agent.planner.orders import finds_repeats, follow_rules, take_repeats
-from retention_agent.planner.outcome import Proposal, max_fraction, spared, summarise
-from retention_agent.planner.sample import Decision
-from retention_agent.planner.standing import age_seconds, reason_to_skip, worth_a_look
+from retention_agent.planner.summary import Proposal, max_fraction, spared, summarise
 from retention_agent.planner.validation import conditions, named_columns, unknown_columns
+from retention_agent.planner.warnings import cautions
 from retention_agent.policy.mistakes import PolicyError
 from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
 from retention_agent.stores.base import StoreError
@@ -40,7 +40,7 @@ from retention_agent.stores.base import StoreError
 RECOGNISED = "Owners have rewritten or put back {:,} of the files. They were recognised by their content."
 
 
-def make_plan(workspace: Workspace, recorded: State) -> tuple[Plan, Reconciliation]:
+def make_plan(workspace: Workspace, recorded: LedgerState) -> tuple[Plan, Reconciliation]:
     """The plan, and the owners' changes that it builds on."""
     started, now = time.monotonic(), datetime.now(UTC)
     found = reconcile(workspace, recorded, partial(worth_a_look, workspace.policy, now), patient=True)
@@ -107,7 +107,7 @@ def _plan(workspace: Workspace, found: Reconciliation, now: datetime) -> Plan:
     )
 
 
-def _check_source(workspace: Workspace, state: State, inventory: Inventory) -> None:
+def _check_source(workspace: Workspace, state: LedgerState, inventory: Inventory) -> None:
     policy = workspace.policy
     missing = [file for file in inventory.detached if not file.dismissed]
     if inventory.empty and missing and state.hot_bytes != 0:
@@ -133,7 +133,7 @@ def _open_drafts(workspace: Workspace, inventory: Inventory, now: datetime) -> t
     return drafts, skips
 
 
-def _check_columns(workspace: Workspace, state: State, drafts: list[Draft], names: list[str]) -> None:
+def _check_columns(workspace: Workspace, state: LedgerState, drafts: list[Draft], names: list[str]) -> None:
     """A column whose last file this very policy has archived is not called a mistake."""
     if not any(draft.file.rows for draft in drafts):
         return
@@ -165,10 +165,10 @@ def _select(
     for draft in drafts:
         draft.reserve = stored.get(draft.file.lineage.id, BitMap())
     skips += take_repeats(workspace, drafts)
-    fits = eligible and any(not step.is_order and not finds_repeats(step) for step in policy.forget)
+    fits = eligible and any(not step.is_rule and not finds_repeats(step) for step in policy.forget)
     decision = None
     if fits or (policy.target and any(draft.takes and draft.file.rows for draft in drafts)):
-        from retention_agent.planner.judging import judge_rows
+        from retention_agent.planner.run_selectors import judge_rows
 
         decision, failed = judge_rows(workspace, found.state, drafts, reserve)
         skips += failed
@@ -176,13 +176,17 @@ def _select(
         if not fits:
             draft.judged |= draft.eligible
         # What a rule takes is out of the data for good, so it must not count against later selections.
-        ordered = (rows for i, rows in draft.taken.items() if policy.forget[i].is_order)
+        ordered = (rows for i, rows in draft.taken.items() if policy.forget[i].is_rule)
         draft.reserve = BitMap() if draft.whole is not None else draft.reserve.difference(*ordered)
     return decision, stored
 
 
 def _file_plans(
-    workspace: Workspace, state: State, drafts: list[Draft], old_reserve: dict[str, BitMap], vouched: bool
+    workspace: Workspace,
+    state: LedgerState,
+    drafts: list[Draft],
+    old_reserve: dict[str, BitMap],
+    vouched: bool,
 ) -> tuple[list[FilePlan], list[str]]:
     """Files in which this policy has nothing to find are marked in the catalog, and not opened again."""
     policy = workspace.policy

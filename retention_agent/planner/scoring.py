@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.reading import Ids, read_rows, regrouped
-from retention_agent.catalog.workspace import Job
+from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.features.matrix import Mask
 from retention_agent.formats import rowset
 from retention_agent.formats.unify import conform
-from retention_agent.ledger.reserve import model_view
-from retention_agent.overlap import in_order
-from retention_agent.planner.sample import KEPT, Judge, Steps
-from retention_agent.planner.sampling import steps_of
+from retention_agent.guard.interface import KEPT, RowScorer, Steps
+from retention_agent.ledger.reserve_file import model_view
+from retention_agent.planner.sample.build import steps_of
+from retention_agent.runtime.prefetch import ordered_map
 
 Verdict = tuple[dict[int, BitMap], BitMap]
 """The rows taken by each step, and the rows judged."""
@@ -40,27 +40,27 @@ def verdict_of(ids: Ids, taken_by: Steps, judged: Mask) -> Verdict:
     return {step: rowset.from_ids(ids[taken_by == step]) for step in steps}, rowset.from_ids(ids[judged])
 
 
-def score_file(job: Job, judge: Judge, schema: pa.Schema, task: Unsampled) -> Verdict:
+def score_file(job: TaskContext, judge: RowScorer, schema: pa.Schema, task: Unsampled) -> Verdict:
     """`schema` is the sample's, with only the columns that the judge reads."""
     taken: dict[int, BitMap] = {}
     judged = BitMap()
     size = min(_BATCH_ROWS, _BATCH_CELLS // max(len(schema), 1))
     # Batches seed their own draws, so their bounds must not depend on a file's row groups.
-    batches = regrouped(_conformed(job, schema, task), size)
-    for found, seen in in_order(partial(_score_batch, judge, task, job.policy.seed), batches):
+    batches = rebatched(_conformed(job, schema, task), size)
+    for found, seen in ordered_map(partial(_score_batch, judge, task, job.policy.seed), batches):
         judged |= seen
         for step, chosen in found.items():
             taken.setdefault(step, BitMap()).update(chosen)
     return taken, judged
 
 
-def _score_batch(judge: Judge, task: Unsampled, seed: int, batch: tuple[Ids, pa.Table]) -> Verdict:
+def _score_batch(judge: RowScorer, task: Unsampled, seed: int, batch: tuple[Ids, pa.Table]) -> Verdict:
     ids, values = batch
     seed = (seed + 1_000_003 * task.number + int(ids[0])) % 2**31
     return verdict_of(ids, *judge(values, steps_of(task.taken, ids), seed))
 
 
-def _conformed(job: Job, schema: pa.Schema, task: Unsampled) -> Iterator[tuple[Ids, pa.Table]]:
+def _conformed(job: TaskContext, schema: pa.Schema, task: Unsampled) -> Iterator[tuple[Ids, pa.Table]]:
     for ids, table in read_rows(job, task.file, {name.lower() for name in schema.names}, task.rows):
         try:
             values = conform(model_view(table), schema)

@@ -59,7 +59,7 @@ def _places(policy: Policy) -> Found:
 
 def _patterns(policy: Policy) -> Found:
     sections = {"source": policy.source, "protect": policy.protect}
-    rules = {f"forget.{i}": step for i, step in enumerate(policy.forget) if step.is_order}
+    rules = {f"forget.{i}": step for i, step in enumerate(policy.forget) if step.is_rule}
     for name, section in {**sections, **rules}.items():
         for key in PATTERN_KEYS:
             if any(pattern.startswith(("/", "../", "s3://")) for pattern in getattr(section, key, ())):

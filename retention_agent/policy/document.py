@@ -12,7 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from retention_agent.policy.mistakes import Mistake, PolicyError, line_of
 
 LARGEST = 1_000_000
-_MOST_VALUES = 100_000
+_MAX_VALUES = 100_000
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 _MERGE = "tag:yaml.org,2002:merge"
 
@@ -59,8 +59,8 @@ def read_document(file: Path) -> Document:
 
 def _plain(node: Node, key: str, document: Document, yaml: YAML) -> Any:
     document.lines.setdefault(key, node.start_mark.line + 1)
-    if len(document.lines) > _MOST_VALUES:
-        raise _fatal(document.file, 1, f"a policy can have at most {_MOST_VALUES:,} values")
+    if len(document.lines) > _MAX_VALUES:
+        raise _fatal(document.file, 1, f"a policy can have at most {_MAX_VALUES:,} values")
     prefix = f"{key}." if key else ""
     if isinstance(node, SequenceNode):
         return [_plain(item, f"{prefix}{i}", document, yaml) for i, item in enumerate(node.value)]

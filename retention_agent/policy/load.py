@@ -14,7 +14,7 @@ from retention_agent.policy.checks import PATTERN_KEYS, check_policy
 from retention_agent.policy.document import Document, read_document
 from retention_agent.policy.globs import below
 from retention_agent.policy.mistakes import Mistake, suggest
-from retention_agent.policy.model import Place, Policy, Step
+from retention_agent.policy.model import Place, Policy, Step, auto_step
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Place = TypeVar("_Place", bound=Place)
@@ -68,7 +68,7 @@ def _salvage(valid: dict[str, Any], values: dict[str, Any]) -> Policy:
 def _steps(values: dict[str, Any], document: Document, registry: Registry) -> tuple[Step, ...]:
     entries = values.get("forget")
     if entries == "auto":
-        entries = [{"selector": "coreset", "fraction": "max"} if values.get("target") else "duplicates"]
+        entries = [auto_step(bool(values.get("target")))]
     if not isinstance(entries, list) or not entries:
         document.add("forget", "should be `auto` or a list of steps, such as `- {selector: enn}`")
         return ()
@@ -160,7 +160,7 @@ def _relative_patterns(policy: Policy) -> Policy:
             }
         )
 
-    steps = tuple(relative(step) if step.is_order else step for step in policy.forget)
+    steps = tuple(relative(step) if step.is_rule else step for step in policy.forget)
     return policy.model_copy(
         update={"source": relative(policy.source), "protect": relative(policy.protect), "forget": steps}
     )

@@ -53,11 +53,16 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
 
+def auto_step(has_target: bool) -> dict[str, str]:
+    """The step that `forget: auto` stands for, as a policy would write it."""
+    return {"selector": "coreset", "fraction": "max"} if has_target else {"selector": "duplicates"}
+
+
 class Step(Section):
     """One entry of `forget`. Rules and selectors subclass it and add their options."""
 
-    is_order: ClassVar[bool] = False
-    """Rules are orders: the guard reports their effect but never vetoes them."""
+    is_rule: ClassVar[bool] = False
+    """True for `where`, `files` and `columns`. The guard reports a rule's effect but never refuses it."""
 
     selector: str
     """The method's name."""
@@ -65,7 +70,12 @@ class Step(Section):
     @property
     def repeatable(self) -> bool:
         """Whether it would take nothing more from its own survivors."""
-        return self.is_order
+        return self.is_rule
+
+    @property
+    def removes_duplicate_rows(self) -> bool:
+        """Whether it compares rows across all files, and so runs on the files and not on a sample."""
+        return False
 
     def needs_target(self) -> bool:
         return False
@@ -280,6 +290,11 @@ class Policy(Section):
     @property
     def ledger_place(self) -> Place:
         return self.ledger or self.tiers[0]
+
+    @property
+    def deletes(self) -> bool:
+        """Whether forgotten data is ever deleted, at once or when its archive expires."""
+        return self.action == "delete" or self.delete_after is not None
 
     def label(self, step: int) -> str:
         """How plans and manifests name a step, such as `2:enn`."""

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap
 
-from retention_agent.catalog.digests import Hashes
+from retention_agent.catalog.row_digests import Hashes
 from retention_agent.formats import rowset
 from retention_agent.formats.idmap import IdMap, Ids
 

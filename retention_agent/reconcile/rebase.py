@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from pyroaring import BitMap
 
-from retention_agent.catalog.archive import remapped, subset
-from retention_agent.catalog.inventory import stored
+from retention_agent.catalog.archived_rows import remapped, subset
+from retention_agent.catalog.inventory import stored_lineage
 from retention_agent.catalog.paths import written_partitions
-from retention_agent.catalog.workspace import Job
+from retention_agent.catalog.workspace import TaskContext
 from retention_agent.formats.idmap import IdMap, ascending_union
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
@@ -16,7 +16,7 @@ from retention_agent.ledger.manifest import Change
 from retention_agent.reconcile.cells import Refills
 from retention_agent.reconcile.join import Pairing
 from retention_agent.reconcile.placement import Archived, place
-from retention_agent.reconcile.survivors import Candidate, Predecessor, positions_of
+from retention_agent.reconcile.survivors import Predecessor, SuccessorCandidate, positions_of
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Rebased:
     """By old take, the rows that a new lineage has taken over."""
 
 
-def _home(old: Predecessor) -> Candidate | None:
+def _home(old: Predecessor) -> SuccessorCandidate | None:
     """The file with most of its survivors, among those whose folder would not mislabel its archived rows."""
 
     def partitions(path: str) -> set[tuple[str, str | None]]:
@@ -38,7 +38,7 @@ def _home(old: Predecessor) -> Candidate | None:
     return max(fitting, key=lambda candidate: len(old.found[candidate].old), default=None)
 
 
-def rebase(job: Job, candidates: Sequence[Candidate], number: int) -> Rebased:
+def rebase(job: TaskContext, candidates: Sequence[SuccessorCandidate], number: int) -> Rebased:
     result = Rebased()
     for candidate in candidates:
         _succeed(job, candidate, number, result)
@@ -47,7 +47,7 @@ def rebase(job: Job, candidates: Sequence[Candidate], number: int) -> Rebased:
     return result
 
 
-def _succeed(job: Job, candidate: Candidate, number: int, result: Rebased) -> None:
+def _succeed(job: TaskContext, candidate: SuccessorCandidate, number: int, result: Rebased) -> None:
     file, olds = candidate.file, candidate.claims
     name = short_digest(file.path, file.lineage.content, number, "successor")
     archived = [old.archived - old.superseded if _home(old) is candidate else BitMap() for old in olds]
@@ -81,7 +81,7 @@ def _succeed(job: Job, candidate: Candidate, number: int, result: Rebased) -> No
         file.lineage.content,
         file.entry.mtime_ns,
         file.rows + sum(map(len, archived)),
-        stored(file.survey),
+        stored_lineage(file.survey),
         judged,
         seen.max() + 1 if seen else 0,
         max(filter(None, (old.file.hold_until for old in olds)), default=None),

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.digests import read_header
 from retention_agent.catalog.inventory import Inventory, SourceFile, Wanted, take_inventory
-from retention_agent.catalog.state_folder import publish
+from retention_agent.catalog.row_digests import read_header
+from retention_agent.catalog.state_folder import write_atomically
 from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
@@ -19,13 +19,13 @@ from retention_agent.formats.base import ROW_ID
 from retention_agent.ledger.content import prefixes_of, short_digest
 from retention_agent.ledger.lineage import Lineage, Part
 from retention_agent.ledger.manifest import Change
-from retention_agent.ledger.reserve import LINEAGE, by_lineage, load_reserve
-from retention_agent.ledger.state import State
+from retention_agent.ledger.reserve_file import LINEAGE, by_lineage, load_reserve
+from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import Tiers
 from retention_agent.reconcile.join import Pairing
 from retention_agent.reconcile.rebase import Rebased, rebase
 from retention_agent.reconcile.returned import find_returned, only_seems_appended, returned_exactly
-from retention_agent.reconcile.survivors import Candidate, Predecessor, find_survivors
+from retention_agent.reconcile.survivors import Predecessor, SuccessorCandidate, find_survivors
 from retention_agent.stores.base import ChangedError
 
 _THAWING = "its owner may have put archived rows back; it is handled once its parts have thawed to compare"
@@ -37,7 +37,7 @@ _YOUNG = "it shares thinned rows with a file that is younger than `source.min_ag
 
 @dataclass(frozen=True)
 class Reconciliation:
-    state: State
+    state: LedgerState
     """With the changes made."""
     inventory: Inventory
     changes: tuple[Change, ...] = ()
@@ -60,12 +60,12 @@ class _Findings:
     changes: list[Change] = field(default_factory=list)
     reserve: pa.Table | None = None
     cold: list[Part] = field(default_factory=list)
-    waiting: dict[Candidate, str] = field(default_factory=dict)
+    waiting: dict[SuccessorCandidate, str] = field(default_factory=dict)
     conclusive: bool = True
 
 
 def reconcile(
-    workspace: Workspace, state: State, wanted: Wanted = lambda plain: True, *, patient: bool = False
+    workspace: Workspace, state: LedgerState, wanted: Wanted = lambda plain: True, *, patient: bool = False
 ) -> Reconciliation:
     """`patient` leaves out files that are younger than `source.min_age`, which may be half written."""
     inventory = take_inventory(workspace, state, wanted)
@@ -89,7 +89,7 @@ def reconcile(
     return Reconciliation(state, inventory, tuple(found.changes), found.reserve, tuple(found.cold))
 
 
-def _search(workspace: Workspace, state: State, inventory: Inventory, patient: bool) -> _Findings:
+def _search(workspace: Workspace, state: LedgerState, inventory: Inventory, patient: bool) -> _Findings:
     """A search that finds nothing is noted in the state folder, and is not repeated for the same files."""
     files = [
         file
@@ -138,7 +138,7 @@ def _search(workspace: Workspace, state: State, inventory: Inventory, patient: b
     )
     if found.conclusive and not (found.changes or found.waiting):
         with suppress(OSError):
-            publish(note, json.dumps([versions, names]).encode())
+            write_atomically(note, json.dumps([versions, names]).encode())
     return found
 
 
@@ -166,14 +166,14 @@ def _take_back(
 
 def _follow(
     workspace: Workspace,
-    state: State,
+    state: LedgerState,
     lost: list[Lineage],
     files: list[SourceFile],
     alone: bool,
     patient: bool,
     found: _Findings,
 ) -> None:
-    candidates = [Candidate.of(file) for file in files if file.rows]
+    candidates = [SuccessorCandidate.of(file) for file in files if file.rows]
     if not (lost and candidates):
         return
     reserve: dict[str, pa.Table] = {}

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.archive import subset
-from retention_agent.catalog.digests import Hasher, Hashes
-from retention_agent.catalog.inventory import SourceFile, stored
-from retention_agent.catalog.shards import Shard
-from retention_agent.catalog.workspace import Job, Workspace
+from retention_agent.catalog.archived_rows import subset
+from retention_agent.catalog.inventory import SourceFile, stored_lineage
+from retention_agent.catalog.row_digests import Hasher, Hashes
+from retention_agent.catalog.row_sources import RowSource
+from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats.base import name_digest
 from retention_agent.formats.idmap import Ids
@@ -20,7 +20,7 @@ from retention_agent.ledger.content import Content
 from retention_agent.ledger.lineage import Lineage, Part
 from retention_agent.ledger.manifest import Change
 from retention_agent.reconcile.join import Pairing, Side, join
-from retention_agent.reconcile.survivors import Candidate, Predecessor
+from retention_agent.reconcile.survivors import Predecessor, SuccessorCandidate
 from retention_agent.stores.base import ColdError
 
 _FEWEST_TELLING = 8
@@ -38,7 +38,7 @@ def returned_exactly(old: Lineage, file: SourceFile, prefixes: list[Content]) ->
         return None
     undone = old.takes[first:]
     back = replace(
-        old, content=prefixes[-1], takes=old.takes[:first], layout=stored(file.survey) or old.layout
+        old, content=prefixes[-1], takes=old.takes[:first], layout=stored_lineage(file.survey) or old.layout
     )
     # Rows that were appended or restored since then are not in those bytes.
     if (file.survey or len(undone) > 1 or undone[0].kind != "file") and len(back.ids) != file.rows:
@@ -60,14 +60,16 @@ def only_seems_appended(workspace: Workspace, file: SourceFile) -> bool:
     ):
         return False
     with suppress(FileError):
-        shard = Shard(old, subset(old, take, tail))
-        found = _join(workspace, [shard], _columns(workspace.job, old, [shard]), Candidate.of(file)).values()
+        shard = RowSource(old, subset(old, take, tail))
+        found = _join(
+            workspace, [shard], _columns(workspace.job, old, [shard]), SuccessorCandidate.of(file)
+        ).values()
         return any(min(p.unique, p.telling) >= max(_FEWEST_TELLING, len(shard.ids) / 10) for p in found)
     return False
 
 
 def find_returned(
-    workspace: Workspace, candidate: Candidate, olds: list[Predecessor], alone: bool
+    workspace: Workspace, candidate: SuccessorCandidate, olds: list[Predecessor], alone: bool
 ) -> list[Part]:
     """Claim the archived rows that the candidate has with all their values. Gives the parts to thaw first.
 
@@ -75,13 +77,13 @@ def find_returned(
     perhaps into this one: that is what `alone` tells.
     """
     room, cold = _surplus(candidate), []
-    alike: dict[frozenset[str], list[tuple[Predecessor, Shard]]] = defaultdict(list)
+    alike: dict[frozenset[str], list[tuple[Predecessor, RowSource]]] = defaultdict(list)
     for old in olds if room > 0 else ():
         in_place = candidate.file.path == old.file.path
         takes = (
             t for t in old.file.archived if t.kind != "cells" and ((alone and in_place) or not t.repeats)
         )
-        shards = [Shard(old.file, take) for take in takes if not take.rows <= old.returned]
+        shards = [RowSource(old.file, take) for take in takes if not take.rows <= old.returned]
         try:
             alike[_columns(workspace.job, old.file, shards)] += [(old, shard) for shard in shards]
         except ColdError:
@@ -102,7 +104,7 @@ def find_returned(
     return cold
 
 
-def _claim(old: Predecessor, candidate: Candidate, pairings: list[Pairing], room: int) -> int:
+def _claim(old: Predecessor, candidate: SuccessorCandidate, pairings: list[Pairing], room: int) -> int:
     """Gives how many rows were claimed. None is, unless more are found than chance would explain."""
     returned, places = BitMap().union(*(p.old for p in pairings)), BitMap().union(*(p.new for p in pairings))
     possible, telling = min(room, len(old.archived)), sum(p.telling for p in pairings)
@@ -119,7 +121,7 @@ def _claim(old: Predecessor, candidate: Candidate, pairings: list[Pairing], room
     return len(returned)
 
 
-def _note_fresh_copy(old: Predecessor, candidate: Candidate) -> None:
+def _note_fresh_copy(old: Predecessor, candidate: SuccessorCandidate) -> None:
     """Between survivors that are at their first positions again stand other versions of the archived rows."""
     anchors = old.found[candidate].in_order if candidate in old.found else None
     if (
@@ -133,7 +135,7 @@ def _note_fresh_copy(old: Predecessor, candidate: Candidate) -> None:
             old.replaced |= between
 
 
-def _surplus(candidate: Candidate) -> int:
+def _surplus(candidate: SuccessorCandidate) -> int:
     """How many of its rows can't be survivors."""
     unsampled = (
         old.hot - old.digests[1].covered - old.found[candidate].old for old in candidate.claims if old.digests
@@ -141,7 +143,7 @@ def _surplus(candidate: Candidate) -> int:
     return len(candidate.unclaimed) - sum(map(len, unsampled))
 
 
-def _columns(job: Job, file: Lineage, shards: list[Shard]) -> frozenset[str]:
+def _columns(job: TaskContext, file: Lineage, shards: list[RowSource]) -> frozenset[str]:
     """Those of which the archived rows still have their values."""
     deleted = {name.lower() for take in file.takes if not take.part for name in take.columns}
     firsts = (next(shard.read(job), None) for shard in shards)
@@ -149,7 +151,7 @@ def _columns(job: Job, file: Lineage, shards: list[Shard]) -> frozenset[str]:
 
 
 def _join(
-    workspace: Workspace, shards: list[Shard], names: frozenset[str], candidate: Candidate
+    workspace: Workspace, shards: list[RowSource], names: frozenset[str], candidate: SuccessorCandidate
 ) -> dict[tuple[int, int], Pairing]:
     olds = [Side(shard.ids, _digests(workspace.job, shard, names)) for shard in shards]
     new = candidate.side(workspace.job, 0, set(map(name_digest, names)))
@@ -158,7 +160,7 @@ def _join(
     return {}
 
 
-def _digests(job: Job, shard: Shard, names: frozenset[str]) -> Iterator[tuple[Ids, Hashes]]:
+def _digests(job: TaskContext, shard: RowSource, names: frozenset[str]) -> Iterator[tuple[Ids, Hashes]]:
     hasher = Hasher(0)
     for ids, table in shard.read(job, names):
         table = table if table.num_columns else pa.table({"": pa.nulls(len(ids))})

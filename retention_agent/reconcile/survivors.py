@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.digests import DigestHeader, Hasher, Hashes, read_digests, read_records
+from retention_agent.catalog.hot_rows import read_rows
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.reading import read_rows
-from retention_agent.catalog.workspace import Job, Workspace
+from retention_agent.catalog.row_digests import DigestHeader, Hasher, Hashes, read_digests, read_records
+from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import name_digest
@@ -22,12 +22,12 @@ from retention_agent.reconcile.gaps import Row, fill_gaps
 from retention_agent.reconcile.join import Pairing, Side, join
 
 Pairings = dict[tuple[int, int], Pairing]
-_MOST_EDITS = 200_000
+_MAX_EDITS = 200_000
 """More rows than this that changed in one file are not told apart one by one."""
 
 
 @dataclass(eq=False)
-class Candidate:
+class SuccessorCandidate:
     """A file that may hold survivors. Its rows go by their positions."""
 
     file: SourceFile
@@ -37,7 +37,7 @@ class Candidate:
     _rows: dict[object, dict[int, Row]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, file: SourceFile) -> "Candidate":
+    def of(cls, file: SourceFile) -> "SuccessorCandidate":
         """Of a file that has only grown, the rows that are new."""
         by_position = Lineage(file.lineage.id, file.path, file.lineage.content, 0, file.rows)
         known = len(file.matched.ids) if file.matched else 0
@@ -48,14 +48,16 @@ class Candidate:
         every = {name.lower(): name for name in (*self.file.partitions, *own)}
         return [name for name in every.values() if name_digest(name) in digests]
 
-    def read(self, job: Job, columns: Collection[str] | None, rows: BitMap) -> Iterator[tuple[Ids, pa.Table]]:
+    def read(
+        self, job: TaskContext, columns: Collection[str] | None, rows: BitMap
+    ) -> Iterator[tuple[Ids, pa.Table]]:
         """One file that can't be read does not hold up the search in the others."""
         try:
             yield from read_rows(job, self.file, columns, rows) if rows else ()
         except FileError as error:
             self.error = error
 
-    def unclaimed_rows(self, job: Job, header: DigestHeader) -> dict[int, Row]:
+    def unclaimed_rows(self, job: TaskContext, header: DigestHeader) -> dict[int, Row]:
         """By position, as a digest file with this header would have them."""
         key = header.seed, header.columns
         if key not in self._rows:
@@ -69,7 +71,7 @@ class Candidate:
                 self._rows[key].update(zip(ids.tolist(), rows, strict=True))
         return self._rows[key]
 
-    def side(self, job: Job, seed: int, columns: Collection[str]) -> Side:
+    def side(self, job: TaskContext, seed: int, columns: Collection[str]) -> Side:
         names, hasher = self.names(columns), Hasher(seed)
         rows = self.unclaimed.copy() if names else BitMap()
         batches = self.read(job, {name.lower() for name in names}, rows)
@@ -86,7 +88,7 @@ class Predecessor:
     digests: tuple[Path, DigestHeader] | None = None
     tracked: BitMap = field(default_factory=BitMap)
     """The rows that have cells or are in the reserve."""
-    found: dict[Candidate, Pairing] = field(default_factory=dict)
+    found: dict[SuccessorCandidate, Pairing] = field(default_factory=dict)
     returned: BitMap = field(default_factory=BitMap)
     """The archived rows that are in the source again."""
     replaced: BitMap = field(default_factory=BitMap)
@@ -117,14 +119,14 @@ class Predecessor:
             rows, ((ids, records[:, 0]) for ids, records in read_digests(*self.digests, rows)), self.tracked
         )
 
-    def claim(self, candidate: Candidate, pairing: Pairing) -> None:
+    def claim(self, candidate: SuccessorCandidate, pairing: Pairing) -> None:
         self.found[candidate] = pairing
         candidate.unclaimed -= pairing.new
         candidate.claims.append(self)
 
 
 def find_survivors(
-    workspace: Workspace, lost: Sequence[Predecessor], candidates: Sequence[Candidate]
+    workspace: Workspace, lost: Sequence[Predecessor], candidates: Sequence[SuccessorCandidate]
 ) -> None:
     """Fill in `found`. The file in a lineage's own place has first claim, and needs less evidence."""
     in_place = {candidate.file.path: candidate for candidate in candidates}
@@ -147,7 +149,7 @@ def find_survivors(
             _pair_edited_rows(workspace.job, old, candidate, pairing)
 
 
-def _search(workspace: Workspace, lost: list[Predecessor], candidates: list[Candidate]) -> None:
+def _search(workspace: Workspace, lost: list[Predecessor], candidates: list[SuccessorCandidate]) -> None:
     found = _join(workspace, lost, candidates)
     claims = _convincing(found, lost, candidates)
     if any(pairing.unsure for pairing in found.values()):
@@ -166,7 +168,7 @@ def _search(workspace: Workspace, lost: list[Predecessor], candidates: list[Cand
 def _join(
     workspace: Workspace,
     lost: list[Predecessor],
-    candidates: list[Candidate],
+    candidates: list[SuccessorCandidate],
     view: Callable[[Side], Side] | None = None,
 ) -> Pairings:
     headers = [old.digests[1] for old in lost if old.digests]
@@ -182,7 +184,7 @@ def _join(
     return join(olds, news, workspace.policy.limits.memory, workspace.scratch)
 
 
-def _convincing(found: Pairings, lost: list[Predecessor], candidates: list[Candidate]) -> Pairings:
+def _convincing(found: Pairings, lost: list[Predecessor], candidates: list[SuccessorCandidate]) -> Pairings:
     """Half of the smaller side must be in the other, so that chance likeness joins no unrelated files."""
     covered = [len(old.digests[1].covered) for old in lost if old.digests]
     of_old, of_new = np.zeros(len(lost)), np.zeros(len(candidates))
@@ -199,7 +201,7 @@ def _convincing(found: Pairings, lost: list[Predecessor], candidates: list[Candi
     }
 
 
-def _aligned(job: Job, old: Predecessor, candidate: Candidate) -> Pairing | None:
+def _aligned(job: TaskContext, old: Predecessor, candidate: SuccessorCandidate) -> Pairing | None:
     """Each row with the one at its position, if most rows or most columns are unchanged and none moved."""
     assert old.digests
     path, header = old.digests
@@ -212,7 +214,7 @@ def _aligned(job: Job, old: Predecessor, candidate: Candidate) -> Pairing | None
         for places, table in candidate.read(job, None, positions):
             after, before = hasher(table, names), read_records(stored, header, len(table))[:, 0]
             differs = after != before
-            if len(differing) < _MOST_EDITS:
+            if len(differing) < _MAX_EDITS:
                 changed.append((before[differs], after[differs]))
             differing |= rowset.from_ids(places[differs])
     if candidate.error:
@@ -227,12 +229,14 @@ def _aligned(job: Job, old: Predecessor, candidate: Candidate) -> Pairing | None
     return Pairing.exact(old.hot, candidate.unclaimed)
 
 
-def _pair_edited_rows(job: Job, old: Predecessor, candidate: Candidate, pairing: Pairing) -> None:
+def _pair_edited_rows(
+    job: TaskContext, old: Predecessor, candidate: SuccessorCandidate, pairing: Pairing
+) -> None:
     assert old.digests
     unfound, (path, header), anchors = old.unfound, old.digests, pairing.in_order.target
     if header.covered != old.hot or not (unfound and anchors):
         return
-    if max(len(unfound), len(candidate.unclaimed)) > _MOST_EDITS:
+    if max(len(unfound), len(candidate.unclaimed)) > _MAX_EDITS:
         return
     rows: dict[int, Row] = {}
     for ids, records in read_digests(path, header, unfound):

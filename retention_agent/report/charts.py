@@ -9,12 +9,12 @@ from retention_agent.report.wording import points, size
 
 LEFT, RIGHT, TOP, BOTTOM = 44, 408, 14, 222
 """The plotting area, in a picture of 420 by 260."""
-_MOST_CONFUSED = 30
+_MAX_CONFUSED = 30
 _DEPTH = 0.15
 
 
 @dataclass(frozen=True)
-class Mark:
+class ChartPoint:
     x: float
     y: float
     label: str
@@ -22,15 +22,15 @@ class Mark:
 
 @dataclass(frozen=True)
 class Curve:
-    selected: tuple[Mark, ...]
-    random: tuple[Mark, ...]
-    chosen: Mark | None
+    selected: tuple[ChartPoint, ...]
+    random: tuple[ChartPoint, ...]
+    chosen: ChartPoint | None
     floor: float
     """The height of the lowest score within the budget."""
     below: float | None
     """The lowest score, if it is too low to be drawn."""
-    x_ticks: tuple[Mark, ...]
-    y_ticks: tuple[Mark, ...]
+    x_ticks: tuple[ChartPoint, ...]
+    y_ticks: tuple[ChartPoint, ...]
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,10 @@ def curve(impact: Impact, source_bytes: int) -> Curve | None:
     y = _scale(levels[0], levels[-1], BOTTOM, TOP)
     x = _scale(math.log(min(smallest, 0.9)), 0, LEFT + 16, RIGHT - 16)
 
-    def mark(share: float, score: float) -> Mark:
-        return Mark(x(math.log(share)), y(score), f"{points(score)} at about {size(share * source_bytes)}")
+    def mark(share: float, score: float) -> ChartPoint:
+        return ChartPoint(
+            x(math.log(share)), y(score), f"{points(score)} at about {size(share * source_bytes)}"
+        )
 
     chosen = next((p for p in usable if (p.score, p.loss_bound) == (impact.after, impact.loss_bound)), None)
     shares = [min(smallest, 0.9) ** (i / 3) for i in range(4)]
@@ -90,8 +92,8 @@ def curve(impact: Impact, source_bytes: int) -> Curve | None:
         chosen=mark(chosen.kept * chosen.columns, chosen.score) if chosen else None,
         floor=y(floor),
         below=below,
-        x_ticks=tuple(Mark(x(math.log(share)), BOTTOM, size(share * source_bytes)) for share in shares),
-        y_ticks=tuple(Mark(LEFT, y(level), f"{100 * level:g}") for level in levels),
+        x_ticks=tuple(ChartPoint(x(math.log(share)), BOTTOM, size(share * source_bytes)) for share in shares),
+        y_ticks=tuple(ChartPoint(LEFT, y(level), f"{100 * level:g}") for level in levels),
     )
 
 
@@ -100,7 +102,7 @@ def confusion(impact: Impact) -> Confusion | None:
     if not impact.confusion_before or len(impact.classes) != len(impact.confusion_before):
         return None
     by_size = sorted(range(len(impact.classes)), key=lambda i: -impact.classes[i].share_before)
-    shown = sorted(by_size[:_MOST_CONFUSED])
+    shown = sorted(by_size[:_MAX_CONFUSED])
 
     def cells(table: Sequence[Sequence[int]]) -> tuple[Cell, ...]:
         return tuple(

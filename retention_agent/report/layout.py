@@ -53,7 +53,7 @@ def _cell(value: object) -> str:
 
 
 @dataclass(frozen=True)
-class Records:
+class RecordList:
     """Users' rows as a table. Where that is too wide, each row is a block, or with `turn` a column."""
 
     headers: Sequence[str]

@@ -53,10 +53,10 @@ def validate_policies(files: Sequence[Path]) -> Validation:
 def _columns(policy: Policy, sound: bool) -> set[str]:
     if policy.source.is_s3:
         return set()
-    from retention_agent.catalog.peeking import peek_columns
+    from retention_agent.catalog.column_names import read_column_names
 
     with suppress(RetentionError):
-        columns = peek_columns(policy, {name.lower() for _, name in named_columns(policy)})
+        columns = read_column_names(policy, {name.lower() for _, name in named_columns(policy)})
         if columns and sound and unknown_columns(policy, columns):
             from retention_agent.ledger.journal import Journal
 

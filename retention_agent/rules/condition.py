@@ -30,7 +30,7 @@ _EARLIER = {"COMPARE_LESSTHAN", "COMPARE_LESSTHANOREQUALTO"}
 _LATER = {"COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO"}
 
 
-class MisfitError(FileError):
+class ConditionTypeError(FileError):
     """The condition makes no sense for these columns, whatever their values."""
 
 
@@ -109,7 +109,7 @@ class Condition:
         try:
             answer = connection.sql(f"SELECT {self.sql} FROM {self._rows(table)}").to_arrow_table().column(0)
         except (duckdb.BinderException, duckdb.CatalogException) as error:
-            raise MisfitError(str(error).splitlines()[0].partition(": ")[2]) from None
+            raise ConditionTypeError(str(error).splitlines()[0].partition(": ")[2]) from None
         except duckdb.Error as error:
             # DuckDB's message would quote the value.
             kind = str(error).partition(":")[0].lower()
@@ -119,7 +119,7 @@ class Condition:
         finally:
             connection.unregister("batch")
         if answer.type not in (pa.bool_(), pa.null()) or len(answer) != len(table):
-            raise MisfitError("it must give true or false for each row")
+            raise ConditionTypeError("it must give true or false for each row")
         return answer.cast(pa.bool_())
 
     @property

@@ -10,13 +10,13 @@ import duckdb
 import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.reading import Ids, read_rows, regrouped
 from retention_agent.catalog.sql import sandbox
-from retention_agent.catalog.workspace import Job
+from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Column
-from retention_agent.overlap import in_order
+from retention_agent.runtime.prefetch import ordered_map
 
 SCHEMA = pa.schema({"high": pa.uint64(), "low": pa.uint64(), "id": pa.uint32()})
 BYTES_A_ROW = sum(kind.byte_width for kind in SCHEMA.types)
@@ -26,7 +26,7 @@ _MARK = "\x01"
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowFingerprints:
     number: int
     file: SourceFile
     rows: BitMap
@@ -34,23 +34,23 @@ class Rows:
 
 @dataclass(frozen=True)
 class Fingerprinter:
-    job: Job
+    job: TaskContext
     numbers: Mapping[str, int]
     """For the lower-case columns that are compared: the keys, or all of every file."""
     keyed: bool
 
-    def __call__(self, task: Rows) -> Path | pa.Buffer:
+    def __call__(self, task: RowFingerprints) -> Path | pa.Buffer:
         """An Arrow stream of `SCHEMA`: in a scratch file, unless it must travel to another machine."""
         file, rows = task.file, task.rows
         keys = set(self.numbers) if self.keyed else None
         blanks = (blank for name, blank in file.lineage.blanks.items() if not keys or name in keys)
-        batches = regrouped(
+        batches = rebatched(
             read_rows(self.job, _as_written(file), keys, rows.difference(*blanks)), _BATCH_ROWS
         )
         path = self.job.local_scratch and self.job.local_scratch / secrets.token_hex(8)
         with pa.OSFile(bytes(path), "wb") if path else pa.BufferOutputStream() as sink:
             with pa.ipc.new_stream(sink, SCHEMA) as writer:
-                for table in in_order(partial(_digests, self.numbers, self.keyed), batches):
+                for table in ordered_map(partial(_digests, self.numbers, self.keyed), batches):
                     writer.write_table(table)
             return path or sink.getvalue()
 

@@ -7,15 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap
 
+from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.reading import Ids, read_rows, regrouped
-from retention_agent.catalog.workspace import Job
+from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import OPEN_DOUBTS, Layout
 from retention_agent.formats.unify import require_distinct_fields
-from retention_agent.overlap import in_order
 from retention_agent.rules.condition import Condition
+from retention_agent.runtime.prefetch import ordered_map
 
 PROTECT = "protect.rows"
 _BATCH_ROWS = 500_000
@@ -52,7 +52,7 @@ class Conditions:
         return rowset.from_ids(ids.compress(answer.to_numpy()))
 
 
-def scan(job: Job, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
+def scan(job: TaskContext, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
     """By key, the rows of a hot file that meet each condition."""
     blanks = {name: rows & file.lineage.ids for name, rows in file.lineage.blanks.items()}
     return scan_batches(conditions, read_rows(job, file, conditions.columns), file.layout, blanks)
@@ -85,7 +85,7 @@ def scan_batches(
         except FileError as error:
             raise next(iter(doubts.values()), error) from None
 
-    for matches in in_order(evaluate, regrouped(batches, _BATCH_ROWS)):
+    for matches in ordered_map(evaluate, rebatched(batches, _BATCH_ROWS)):
         for rows, more in zip(found.values(), matches, strict=True):
             rows |= more
     for key, condition in conditions.by_key.items():

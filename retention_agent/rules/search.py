@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.archive import id_map, part_format
+from retention_agent.catalog.archived_rows import id_map, part_format
+from retention_agent.catalog.hot_rows import with_partitions
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.reading import with_partitions
-from retention_agent.catalog.shards import Batch, Shard
-from retention_agent.catalog.workspace import Job, Workspace
+from retention_agent.catalog.row_sources import Batch, RowSource
+from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.ledger.lineage import Lineage, Take
-from retention_agent.ledger.reserve import COPIED, by_lineage
+from retention_agent.ledger.reserve_file import COPIED, by_lineage
 from retention_agent.rules.scanning import PROTECT, Conditions, scan_batches
 
 Partitions = Mapping[str, pa.Scalar]
@@ -65,7 +65,9 @@ def search(
     ]
 
 
-def _search(job: Job, conditions: Conditions, thaw: bool, task: tuple[Matches, Partitions]) -> Matches:
+def _search(
+    job: TaskContext, conditions: Conditions, thaw: bool, task: tuple[Matches, Partitions]
+) -> Matches:
     file, source, partitions = task[0].file, task[0].source, dict(task[1])
     found = Matches(file, source)
     deleted = replace(file, takes=tuple(take for take in file.takes if not take.part))
@@ -82,7 +84,10 @@ def _search(job: Job, conditions: Conditions, thaw: bool, task: tuple[Matches, P
                 )
             else:
                 rows = found.archived if isinstance(home, Take) else found.hot
-                batches, blanks = Shard(file, home, partitions).read(job, conditions.columns), deleted.blanks
+                batches, blanks = (
+                    RowSource(file, home, partitions).read(job, conditions.columns),
+                    deleted.blanks,
+                )
             layout = home.layout if isinstance(home, SourceFile) else None
             present: set[str] = set()
             matches = scan_batches(conditions, _noting(batches, present), layout, blanks)
@@ -94,7 +99,7 @@ def _search(job: Job, conditions: Conditions, thaw: bool, task: tuple[Matches, P
                 and source
                 and conditions.columns - present
             ):
-                _require_no_rename(job, conditions, Shard(file, home), source, present)
+                _require_no_rename(job, conditions, RowSource(file, home), source, present)
         except FileError as error:
             found.errors.append(error.with_traceback(None))
             continue
@@ -106,7 +111,7 @@ def _search(job: Job, conditions: Conditions, thaw: bool, task: tuple[Matches, P
 
 
 def _require_no_rename(
-    job: Job, conditions: Conditions, shard: Shard, source: SourceFile, present: set[str]
+    job: TaskContext, conditions: Conditions, shard: RowSource, source: SourceFile, present: set[str]
 ) -> None:
     """A part that lacks a column of the condition may have it under a name that has changed since."""
     today = {name.lower() for name in source.layout.names} if source.layout else set()
@@ -139,7 +144,7 @@ def _earlier(file: Lineage, take: Take) -> dict[str, BitMap]:
 
 
 def _cells(
-    job: Job, conditions: Conditions, file: Lineage, take: Take, partitions: Partitions
+    job: TaskContext, conditions: Conditions, file: Lineage, take: Take, partitions: Partitions
 ) -> Iterator[Batch]:
     """A cells part by itself, if it has the condition's columns. That of a text file has whole records."""
     assert take.part

@@ -18,7 +18,7 @@ def _checked(sql: str) -> str:
 class Files(Step):
     """Whole files of any type. A file must meet every condition that is given."""
 
-    is_order: ClassVar[bool] = True
+    is_rule: ClassVar[bool] = True
 
     older_than: Duration | None = None
     """By modification time, or by `source.time`."""
@@ -50,7 +50,7 @@ class Files(Step):
 class Where(Step):
     """Rows for which a SQL condition is true."""
 
-    is_order: ClassVar[bool] = True
+    is_rule: ClassVar[bool] = True
 
     sql: Annotated[str, AfterValidator(_checked)]
     """A DuckDB condition on one row and its partitions. Times without a zone are UTC."""
@@ -66,7 +66,7 @@ class Where(Step):
 class Columns(Step):
     """Columns by name."""
 
-    is_order: ClassVar[bool] = True
+    is_rule: ClassVar[bool] = True
 
     names: Annotated[Names, Field(min_length=1, validation_alias=AliasChoices("names", "columns"))]
     """The columns to blank or drop. The key may also be written `columns`."""

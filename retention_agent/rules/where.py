@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from retention_agent.catalog.columns import column_types
+from retention_agent.catalog.column_types import column_types
 from retention_agent.catalog.inventory import Inventory
 from retention_agent.errors import UsageError
 from retention_agent.policy.mistakes import suggest
-from retention_agent.rules.condition import MisfitError, parse_condition
+from retention_agent.rules.condition import ConditionTypeError, parse_condition
 from retention_agent.rules.scanning import PROTECT, Conditions
 from retention_agent.rules.search import Matches
 
@@ -28,7 +28,7 @@ def require_sense(conditions: Conditions, searched: Iterable[Matches], *, resumi
     """
     searched = list(searched)
     errors = [error for one in searched for error in one.errors]
-    misfit = next((error for error in errors if isinstance(error, MisfitError)), None)
+    misfit = next((error for error in errors if isinstance(error, ConditionTypeError)), None)
     if misfit and all(one.errors for one in searched if one.columns):
         raise UsageError(str(misfit))
     known = set(conditions.types).union(*(one.columns for one in searched))

@@ -8,11 +8,11 @@ from pydantic import Field, PositiveInt
 
 from retention_agent.features.matrix import Floats, Labels, Matrix, subsample
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
-from retention_agent.selectors.networks.network import Inputs, Network, bounded
+from retention_agent.selectors.networks.network import Network, NetworkInputs, bounded
 from retention_agent.selectors.networks.training import Tensor, Trainer, import_torch
 
 _BATCH, _RATE = 256, 0.01
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 20, 200, 2000
+_EPOCHS, _FEWEST_STEPS, _MAX_STEPS = 20, 200, 2000
 
 
 class Autoencoder(Selector):
@@ -38,7 +38,7 @@ class Autoencoder(Selector):
         return self.axis == "rows" and self.drop == "outliers"
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
-        inputs = Inputs.fit(x, context.scale)
+        inputs = NetworkInputs.fit(x, context.scale)
         points = inputs.transform(x.rows(subsample(len(x), inputs.most_rows(context.memory), context.seed)))
         scorer = _Distance(inputs, self._train(points, context.seed), 1 if self.drop == "outliers" else -1)
         squares: Floats = np.zeros(points.shape[1])
@@ -65,7 +65,7 @@ class Autoencoder(Selector):
     def _train(self, points: Floats, seed: int) -> Network:
         torch, rng = import_torch("autoencoder"), np.random.default_rng(seed)
         count, width = points.shape
-        steps = self.steps or int(np.clip(_EPOCHS * count // _BATCH, _FEWEST_STEPS, _MOST_STEPS))
+        steps = self.steps or int(np.clip(_EPOCHS * count // _BATCH, _FEWEST_STEPS, _MAX_STEPS))
         sizes = [width, *self.hidden, self.bottleneck, *self.hidden[::-1], width]
         trainer = Trainer(torch, sizes, (len(self.hidden), len(sizes) - 2), steps, rng)
         table = trainer.tensor(bounded(points))
@@ -81,7 +81,7 @@ class Autoencoder(Selector):
 
 @dataclass(frozen=True)
 class _Distance:
-    inputs: Inputs
+    inputs: NetworkInputs
     network: Network
     sign: int
     fence: float | None = None

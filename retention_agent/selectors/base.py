@@ -66,6 +66,8 @@ class Selector(Step):
     """It compares values, so estimators give it a code for each distinct value in place of a float32."""
 
     reads_features: ClassVar[bool] = True
+    selects_jointly: ClassVar[bool] = False
+    """The rows that it keeps are chosen to suit each other, so a row that it was not fitted on is worth less."""
 
     axis: Literal["rows", "columns", "both"] = "rows"
     """What to forget."""

@@ -4,9 +4,9 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from retention_agent.features.compiled import kernel
+from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats, Labels, Mask
-from retention_agent.selectors.condensing import Block, Condenser
+from retention_agent.selectors.condensing import Condenser, CondensingBlock
 
 
 class Cnn(Condenser):
@@ -16,7 +16,7 @@ class Cnn(Condenser):
 
     selector: Literal["cnn"] = "cnn"
 
-    def _condense(self, block: Block, everyone: Labels) -> Mask:
+    def _condense(self, block: CondensingBlock, everyone: Labels) -> Mask:
         return _absorb(np.ascontiguousarray(block.points.T), block.targets, block.tolerance, block.staying)
 
 

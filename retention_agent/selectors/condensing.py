@@ -13,13 +13,19 @@ from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
+from retention_agent.selectors.neighbour_votes import (
+    REGRESSION_NEIGHBOURS,
+    Panel,
+    Reference,
+    Vicinity,
+    affordable,
+)
 from retention_agent.selectors.random import batch_generator
 from retention_agent.selectors.ranks import Ranks
-from retention_agent.selectors.vicinity import REGRESSION_NEIGHBOURS, Panel, Reference, Vicinity, affordable
 
 
 @dataclass(frozen=True)
-class Block:
+class CondensingBlock:
     """One cluster's rows, in a random order."""
 
     points: Floats
@@ -46,7 +52,7 @@ class Condenser(Selector):
     """The most rows in one cluster. Larger clusters keep slightly fewer rows and take longer."""
 
     @abstractmethod
-    def _condense(self, block: Block, everyone: Labels) -> Mask:
+    def _condense(self, block: CondensingBlock, everyone: Labels) -> Mask:
         """The rows to keep. `everyone` is a sample of all the clusters' labels."""
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
@@ -70,12 +76,12 @@ class Condenser(Selector):
         scores = _ranked(Scores(order, rejected), Ranks.among(order), x, context.seed)
         return Fit(rows=scores, scorer=partial(_score, panel, Ranks.among(as_if_new), context.seed))
 
-    def _block(self, points: Floats, labels: Labels, staying: Mask) -> Block:
+    def _block(self, points: Floats, labels: Labels, staying: Mask) -> CondensingBlock:
         tolerance: Floats = np.zeros(len(points))
         if labels.regression and len(points) > 1:
             reference = Reference(Neighbours(points), labels, REGRESSION_NEIGHBOURS)
             tolerance = self.alpha * reference.within().spread()
-        return Block(points, labels, tolerance, staying)
+        return CondensingBlock(points, labels, tolerance, staying)
 
     def _verdict(self, vicinity: Vicinity) -> tuple[Floats, Mask]:
         """A new row goes if the kept rows predict it, or if it is so far off that it must be noise."""

@@ -7,20 +7,20 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from retention_agent.features.boosting import Boosted
+from retention_agent.features.boosting import BoostedModel
 from retention_agent.features.matrix import Floats, Labels, Matrix, subsample
 from retention_agent.policy.units import Fraction
 from retention_agent.selectors.abstain import abstain
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
+from retention_agent.selectors.coreset_rounds import Drawing, opening
 from retention_agent.selectors.decide import CLASS_FLOOR
-from retention_agent.selectors.drawing import Drawing, opening
 from retention_agent.selectors.random import Random, batch_generator
 from retention_agent.selectors.ranks import Ranks
 from retention_agent.selectors.teaching import Teacher, opinions, teach
 
 _LAST = 0.45
 """Rows are chosen up to this share. The rest follow at random, which restores the table's own mix."""
-_MOST_LABELS = 3_000_000
+_MAX_LABELS = 3_000_000
 """Rows x classes in one fit: it bounds the time on large tables with many classes."""
 _CALIBRATION_ROWS = 20_000
 _EVEN_SHARE = 0.03
@@ -35,6 +35,7 @@ class Coreset(Selector):
     """
 
     supervised: ClassVar[bool] = True
+    selects_jointly: ClassVar[bool] = True
 
     selector: Literal["coreset"] = "coreset"
     axis: Literal["rows"] = "rows"
@@ -97,8 +98,8 @@ class _Scorer:
     student's few mistakes over and over, which measured worse than a random sample.
     """
 
-    teacher: Boosted
-    student: Boosted
+    teacher: BoostedModel
+    student: BoostedModel
     chance: _Chance
     noise: float
     floor: float
@@ -107,7 +108,7 @@ class _Scorer:
 
     @classmethod
     def of(
-        cls, x: Matrix, y: Labels, teacher: Teacher, student: Boosted, chance: _Chance, seed: int
+        cls, x: Matrix, y: Labels, teacher: Teacher, student: BoostedModel, chance: _Chance, seed: int
     ) -> _Scorer:
         rows = subsample(len(x), _CALIBRATION_ROWS, seed)
         labels, taught = y.rows(rows), teacher.opinions[rows]
@@ -141,7 +142,7 @@ def _worth(y: Labels, teacher: Floats, student: Floats, noise: float) -> Floats:
 def _most_rows(x: Matrix, y: Labels, memory: int) -> int:
     """How many rows one fit may take: it copies and bins them, and keeps gradients for each class."""
     row_bytes = len(x.features) * (x.values.itemsize + 2) + 48 * max(1, y.classes)
-    return max(2_000, min(memory // row_bytes, _MOST_LABELS // max(1, y.classes)))
+    return max(2_000, min(memory // row_bytes, _MAX_LABELS // max(1, y.classes)))
 
 
 SELECTOR = Coreset

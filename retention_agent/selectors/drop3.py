@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from retention_agent.features.compiled import kernel
+from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask
 from retention_agent.features.neighbours import Neighbours
-from retention_agent.selectors.condensing import Block, Condenser
-from retention_agent.selectors.vicinity import Reference
+from retention_agent.selectors.condensing import Condenser, CondensingBlock
+from retention_agent.selectors.neighbour_votes import Reference
 
 _SPARE_NEIGHBOURS = 16
 
@@ -21,7 +21,7 @@ class Drop3(Condenser):
     k: Annotated[int, Field(ge=1, le=100)] = 3
     """The number of neighbours that vote."""
 
-    def _condense(self, block: Block, everyone: Labels) -> Mask:
+    def _condense(self, block: CondensingBlock, everyone: Labels) -> Mask:
         neighbours = Neighbours(block.points)
         vicinity = Reference(neighbours, block.labels, self.k).within()
         if block.labels.regression:

@@ -26,6 +26,10 @@ class Duplicates(Selector):
     def repeatable(self) -> bool:
         return True
 
+    @property
+    def removes_duplicate_rows(self) -> bool:
+        return self.axis == "rows"
+
     def named_columns(self) -> tuple[str, ...]:
         return self.keys
 

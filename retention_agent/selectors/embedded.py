@@ -11,7 +11,7 @@ from retention_agent.policy.units import Share
 from retention_agent.selectors.abstain import abstain
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
 from retention_agent.selectors.networks.difficulty import Difficulty
-from retention_agent.selectors.networks.network import Inputs, Network
+from retention_agent.selectors.networks.network import Network, NetworkInputs
 from retention_agent.selectors.networks.pruning import ColumnPruning, PruningNetwork, RowPruning
 from retention_agent.selectors.networks.rules import extract_rules
 from retention_agent.selectors.networks.training import import_torch
@@ -53,7 +53,7 @@ class Embedded(Selector):
         known = np.flatnonzero(y.known)
         if len(known) < 2 or not x.features:
             return abstain(x, self.axis)
-        inputs = Inputs.fit(x, context.scale)
+        inputs = NetworkInputs.fit(x, context.scale)
         most = min(inputs.most_rows(context.memory), max(1000, context.memory // (1500 + 30 * y.classes)))
         fitted = known[subsample(len(known), most, context.seed)]
         target = _Target.fit(y.rows(fitted))
@@ -111,7 +111,7 @@ class _Target:
 
 @dataclass(frozen=True)
 class _Worth:
-    inputs: Inputs
+    inputs: NetworkInputs
     network: Network
     target: _Target
     difficulty: Difficulty

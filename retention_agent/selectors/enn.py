@@ -10,7 +10,13 @@ from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Labels, Mask, Matrix, subsample
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
-from retention_agent.selectors.vicinity import REGRESSION_NEIGHBOURS, Panel, Reference, Vicinity, affordable
+from retention_agent.selectors.neighbour_votes import (
+    REGRESSION_NEIGHBOURS,
+    Panel,
+    Reference,
+    Vicinity,
+    affordable,
+)
 
 
 class Enn(Selector):

@@ -16,7 +16,7 @@ from retention_agent.features.matrix import Floats, Labels, Mask
 from retention_agent.policy.model import Task
 from retention_agent.selectors.base import Context, Fit, Selector, describe
 from retention_agent.selectors.decide import decide_columns, decide_rows
-from retention_agent.selectors.inputs import Inputs, is_frame, read_inputs, read_labels
+from retention_agent.selectors.inputs import EstimatorInputs, is_frame, read_inputs, read_labels
 from retention_agent.selectors.registry import selector_class
 
 
@@ -111,7 +111,7 @@ class _Estimator(BaseEstimator):
         )
         return self
 
-    def _detail(self, name: str, value: Any, inputs: Inputs) -> Any:
+    def _detail(self, name: str, value: Any, inputs: EstimatorInputs) -> Any:
         if name in ("column_weights", "coefficients", "variances"):
             return self._by_column(value, inputs)
         if name != "labels" or self.classes_ is None:
@@ -122,7 +122,7 @@ class _Estimator(BaseEstimator):
             else np.append(self.classes_.astype(object), np.array([None]))[value]
         )
 
-    def _by_column(self, values: Floats, inputs: Inputs) -> Floats:
+    def _by_column(self, values: Floats, inputs: EstimatorInputs) -> Floats:
         """NaN for the columns that no model can judge."""
         aligned = np.full(self.n_features_in_, np.nan)
         aligned[inputs.positions] = values
@@ -138,7 +138,9 @@ class _Estimator(BaseEstimator):
         labels, self.classes_ = read_labels(y, self.task)
         return labels
 
-    def _decide(self, step: Selector, fit: Fit, inputs: Inputs, labels: Labels | None, seed: int) -> None:
+    def _decide(
+        self, step: Selector, fit: Fit, inputs: EstimatorInputs, labels: Labels | None, seed: int
+    ) -> None:
         fraction = None if step.fraction is None else float(step.fraction)
         self.support_ = np.ones(self.n_features_in_, bool)
         if fit.columns is not None and step.axis != "rows":

@@ -12,10 +12,10 @@ from retention_agent.policy.units import Share
 from retention_agent.selectors.abstain import abstain
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
 from retention_agent.selectors.genetic.blocks import evolve_rows, front_of
-from retention_agent.selectors.genetic.columns import Columns, weighted
+from retention_agent.selectors.genetic.columns import ColumnGenome, weighted
 from retention_agent.selectors.genetic.fitness import DEPTH, Voting, leave_one_out
-from retention_agent.selectors.genetic.lookalike import Lookalike
-from retention_agent.selectors.genetic.rows import Block
+from retention_agent.selectors.genetic.out_of_sample import Lookalike
+from retention_agent.selectors.genetic.rows import RowBlock
 from retention_agent.selectors.genetic.search import Evolution, undominated
 from retention_agent.selectors.registry import selector_class
 
@@ -72,7 +72,9 @@ class Evolutionary(Selector):
         spread = (float(labels.values.std()) or 1.0) if y.regression else 1.0
         standard = Labels((labels.values - labels.values.mean()) / spread) if y.regression else labels
         voting = Voting(self.k, _WEIGHT_LEVELS if self.genes == "weighted" else 1, self.smooth, self.depth)
-        run = _Run(self, dense, Block(dense.transform(labelled), standard, staying), voting, context, spread)
+        run = _Run(
+            self, dense, RowBlock(dense.transform(labelled), standard, staying), voting, context, spread
+        )
         column_genes: Ints = np.ones(len(x.features), np.uint8)
         columns = None
         if self.axis != "rows":
@@ -97,7 +99,7 @@ class Evolutionary(Selector):
 class _Run:
     options: Evolutionary
     dense: Dense
-    table: Block
+    table: RowBlock
     voting: Voting
     context: Context
     spread: float
@@ -115,7 +117,9 @@ class _Run:
             60 // len(free),
             alone and self.options.objective == "pareto",
         )
-        problem = Columns(self.table.points, self.dense.source, self.table.y, free, self.voting, self.rng)
+        problem = ColumnGenome(
+            self.table.points, self.dense.source, self.table.y, free, self.voting, self.rng
+        )
         members = evolution.run(problem, [np.full(len(free), self.voting.levels, np.uint8)], self.rng)
         best = max(members, key=lambda member: member.fitness(evolution.price))
         self.details["column_weights"] = best.genes / self.voting.levels
@@ -151,7 +155,7 @@ class _Run:
     def _pilot_share(self) -> float:
         """About what share of the rows will be kept."""
         rows = subsample(len(self.table.points), _PILOT_ROWS, self.context.seed)
-        pilot = Block(self.table.points[rows], self.table.y.rows(rows), self.table.staying[rows])
+        pilot = RowBlock(self.table.points[rows], self.table.y.rows(rows), self.table.staying[rows])
         evolution = replace(self._evolution(1.0, 0, False), population=1, generations=0)
         genes = evolve_rows(pilot, [], self.voting, evolution, self.context.memory, self.rng).genes
         return max(0.01, float(np.mean(genes > 0)))

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from retention_agent.features.compiled import kernel
+from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats, Labels, Mask
 from retention_agent.policy.units import Share
-from retention_agent.selectors.condensing import Block, Condenser
+from retention_agent.selectors.condensing import Condenser, CondensingBlock
 
 Confidence = Annotated[Share, Field(gt=0, lt=1)]
 
@@ -22,7 +22,7 @@ class Ib3(Condenser):
     reject: Confidence = 0.7
     """The confidence with which it must fall short of that frequency to be dropped early."""
 
-    def _condense(self, block: Block, everyone: Labels) -> Mask:
+    def _condense(self, block: CondensingBlock, everyone: Labels) -> Mask:
         from statistics import NormalDist
 
         targets, ordered = block.targets, np.sort(everyone.values)

@@ -15,7 +15,7 @@ from retention_agent.policy.model import Task
 
 
 @dataclass(frozen=True)
-class Inputs:
+class EstimatorInputs:
     x: Matrix
     positions: Ints
     """Where each of the matrix's columns is in the user's data, which may have others too."""
@@ -25,17 +25,19 @@ def is_frame(data: Any) -> bool:
     return hasattr(data, "columns")
 
 
-def read_inputs(data: Any, lossless: bool) -> Inputs:
+def read_inputs(data: Any, lossless: bool) -> EstimatorInputs:
     """A numeric array is taken as it is. A frame is encoded as a policy's table would be."""
     if not lossless and not is_frame(data) and data.dtype.kind in "biuf":
-        return Inputs(Matrix.of(data), np.arange(data.shape[1]))
+        return EstimatorInputs(Matrix.of(data), np.arange(data.shape[1]))
     table = _table(data)
     if lossless:
-        return Inputs(_codes(table), np.arange(table.num_columns))
+        return EstimatorInputs(_codes(table), np.arange(table.num_columns))
     x = Encoder.fit(table).transform(table)
     if not x.features:
         raise UsageError("X has no column that a model can use: all are identifiers, free text or nested")
-    return Inputs(x, np.array([table.schema.get_field_index(feature.name) for feature in x.features]))
+    return EstimatorInputs(
+        x, np.array([table.schema.get_field_index(feature.name) for feature in x.features])
+    )
 
 
 def read_labels(y: np.ndarray, task: Task | None) -> tuple[Labels, np.ndarray | None]:

@@ -11,8 +11,8 @@ from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.policy.units import Share
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
+from retention_agent.selectors.neighbour_votes import Panel, Reference, Vicinity, affordable
 from retention_agent.selectors.random import batch_generator
-from retention_agent.selectors.vicinity import Panel, Reference, Vicinity, affordable
 
 
 class Interior(Selector):

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from retention_agent.features.compiled import kernel
+from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats
 from retention_agent.selectors.base import Scores
 from retention_agent.selectors.linear import Linear, Moments

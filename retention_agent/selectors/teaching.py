@@ -4,25 +4,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from retention_agent.features.boosting import Boosted, Growth, boost
+from retention_agent.features.boosting import BoostedModel, BoostingParams, boost
 from retention_agent.features.matrix import Floats, Ints, Labels, Matrix, subsample
 
 _LARGE = 100_000
 """Rows x classes beyond which the teacher is fitted more cheaply."""
 _STOP_ROWS = 8_000
 _BLOCK_VALUES = 1_000_000
-_MOST_COPIES = 8
+_MAX_COPIES = 8
 
 
 @dataclass(frozen=True)
 class Teacher:
     opinions: Floats
     """For each fitted row, from a model that was not fitted on it."""
-    model: Boosted
+    model: BoostedModel
     """One of those models, for other rows."""
 
 
-def opinions(model: Boosted, x: Matrix, y: Labels, rows: Ints) -> Floats:
+def opinions(model: BoostedModel, x: Matrix, y: Labels, rows: Ints) -> Floats:
     """For these rows, the predicted value, or the probability of the row's own class."""
     found = np.empty(len(rows))
     size = 1 + _BLOCK_VALUES // (len(x.features) + y.classes)
@@ -35,7 +35,7 @@ def opinions(model: Boosted, x: Matrix, y: Labels, rows: Ints) -> Floats:
 
 def teach(x: Matrix, y: Labels, most_rows: int, seed: int) -> Teacher:
     """Cross-fit on labelled rows. No model is fitted on more than `most_rows` of them."""
-    count, growth = 5, Growth(column_share=0.8)
+    count, growth = 5, BoostingParams(column_share=0.8)
     if len(x) * max(2, y.classes) > _LARGE:
         count, growth = 3, replace(growth, rate=0.15)
     folds = _folds(x, count, np.random.default_rng(seed))
@@ -62,4 +62,4 @@ def _folds(x: Matrix, count: int, random: np.random.Generator) -> Ints:
         keys = (keys ^ keys >> 31 ^ column.astype(np.float64).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
     _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     together = random.permutation(len(sizes))[group]
-    return np.where(sizes[group] <= _MOST_COPIES, together, random.permutation(len(x))) % count
+    return np.where(sizes[group] <= _MAX_COPIES, together, random.permutation(len(x))) % count

@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from retention_agent.service.orders import Answer, Order
+from retention_agent.service.messages import Answer, Order
 
 NOTIFY_VARIABLE = "RETENTION_AGENT_NOTIFY"
 _WITHHELD = (NOTIFY_VARIABLE, "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")

@@ -10,15 +10,15 @@ from queue import Empty, SimpleQueue
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from retention_agent.service.alerts import Alerts
-from retention_agent.service.board import Board
 from retention_agent.service.cron import Cron
-from retention_agent.service.duty import Duty
 from retention_agent.service.logs import log
-from retention_agent.service.orders import Reading
-from retention_agent.service.roster import Roster, Stamps, stamps_in
+from retention_agent.service.messages import DiskReading
+from retention_agent.service.policy_directory import Roster, Stamps, stamps_in
+from retention_agent.service.policy_scheduler import Duty
 from retention_agent.service.runner import Runner
-from retention_agent.service.settings import Settings
-from retention_agent.service.supervisor import tell_systemd, watchdog_period
+from retention_agent.service.sd_notify import tell_systemd, watchdog_period
+from retention_agent.service.settings import ServiceSettings
+from retention_agent.service.status_view import Board
 from retention_agent.service.watching import watch
 from retention_agent.service.web import Web
 
@@ -30,7 +30,7 @@ _TIDY_S = 4.0
 
 
 class Service:
-    def __init__(self, settings: Settings, alerts: Alerts) -> None:
+    def __init__(self, settings: ServiceSettings, alerts: Alerts) -> None:
         self._settings, self._alerts = settings, alerts
         self._board, self._roster = Board(), Roster()
         self._retired: dict[str, Duty] = {}
@@ -88,7 +88,7 @@ class Service:
                 return
             readings = self._roster.update(stamps) if self._settled(stamps) else None
         except OSError as error:
-            readings = [Reading(folder, f"{folder} can't be listed: {error.strerror}")]
+            readings = [DiskReading(folder, f"{folder} can't be listed: {error.strerror}")]
         if readings is not None and not self._stopping:
             self._admit(readings)
 
@@ -100,7 +100,7 @@ class Service:
             return False
         return not self._stopping
 
-    def _admit(self, readings: list[Reading]) -> None:
+    def _admit(self, readings: list[DiskReading]) -> None:
         old = self._board
         sound = {r.policy.name: (r, r.policy) for r in readings if r.policy and not r.problem}
         duties = {}
@@ -123,7 +123,7 @@ class Service:
             self._alerts.all_clear(file.name, "policy", what, f"{file} is no longer paused.")
         tell_systemd(f"STATUS={len(duties)} active, {len(self._board.problems)} paused")
 
-    def _start(self, reading: Reading) -> Duty:
+    def _start(self, reading: DiskReading) -> Duty:
         runner = Runner(reading, self._settings, self._slots, self._alerts)
         policy = runner.policy
         duty = Duty(runner, self._settings, self._retired.pop(policy.name, None))

@@ -6,9 +6,9 @@ from datetime import datetime
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from retention_agent.service.board import Board
-from retention_agent.service.duty import Duty
+from retention_agent.service.policy_scheduler import Duty
 from retention_agent.service.record import OUTCOMES
+from retention_agent.service.status_view import Board
 
 PREFIX = "retention_agent_"
 _Value = Callable[[Duty], float | datetime | None]

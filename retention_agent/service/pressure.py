@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from retention_agent.policy.model import Policy, When
-from retention_agent.service.orders import Outcome
+from retention_agent.service.messages import Outcome
 
 _DEFAULT_GAP = 0.1
 

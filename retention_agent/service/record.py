@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from retention_agent.catalog.state_folder import publish
+from retention_agent.catalog.state_folder import write_atomically
 from retention_agent.ledger.codec import decode, encode
 
 OUTCOMES = ("applied", "nothing_to_do", "partial", "refused", "failed", "locked")
 
 
 @dataclass(frozen=True)
-class Record:
+class ServiceRecord:
     schedule: str = ""
     """The cron expression and time zone that `served` is about."""
     served: datetime | None = None
@@ -25,14 +25,14 @@ class Record:
     """By outcome."""
 
 
-def load_record(file: Path) -> Record:
+def load_record(file: Path) -> ServiceRecord:
     with suppress(OSError, ValueError):
-        return decode(Record, file.read_bytes())
-    return Record()
+        return decode(ServiceRecord, file.read_bytes())
+    return ServiceRecord()
 
 
-def save_record(file: Path, record: Record) -> None:
+def save_record(file: Path, record: ServiceRecord) -> None:
     """A full disk must not stop the run that would relieve it."""
     with suppress(OSError):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        publish(file, encode(record))
+        write_atomically(file, encode(record))

@@ -12,9 +12,9 @@ from retention_agent.report.status import PolicyStatus
 from retention_agent.service.alerts import Alerts
 from retention_agent.service.child import Child
 from retention_agent.service.logs import log
-from retention_agent.service.orders import Answer, Order, Reading, Task
+from retention_agent.service.messages import Answer, DiskReading, Order, Task
 from retention_agent.service.record import load_record, save_record
-from retention_agent.service.settings import Settings
+from retention_agent.service.settings import ServiceSettings
 
 _TROUBLES = {"partial": "run done in part", "refused": "run refused", "failed": "run failed"}
 
@@ -27,7 +27,9 @@ def outcome_of(answer: Answer) -> str:
 
 
 class Runner:
-    def __init__(self, reading: Reading, settings: Settings, slots: Executor, alerts: Alerts) -> None:
+    def __init__(
+        self, reading: DiskReading, settings: ServiceSettings, slots: Executor, alerts: Alerts
+    ) -> None:
         assert reading.policy
         self.policy, self.alerts = reading.policy, alerts
         self.log = log.bind(policy=self.policy.name)

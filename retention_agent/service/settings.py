@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServiceSettings:
     policies: Path
     state: Path
     host: str

@@ -17,10 +17,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Proce
 from retention_agent.errors import RetentionError
 from retention_agent.ledger.codec import plain
 from retention_agent.report.wording import dollars, moment, size
-from retention_agent.service.board import Board
 from retention_agent.service.child import Child
 from retention_agent.service.logs import log, redact
 from retention_agent.service.metrics import Metrics
+from retention_agent.service.status_view import Board
 
 _TEXT, _HTML, _JSON = "text/plain; charset=utf-8", "text/html; charset=utf-8", "application/json"
 _PAGE_TIMEOUT_S = 120

@@ -15,19 +15,19 @@ from retention_agent.ledger.results import RunResult
 from retention_agent.planner.validation import load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.report.wording import plural, verdict
-from retention_agent.service.orders import Answer, Order, Outcome, Reading
-from retention_agent.tuning import keep_pandas_from_arrow, tune_process
+from retention_agent.runtime.process_tuning import keep_pandas_from_arrow, tune_process
+from retention_agent.service.messages import Answer, DiskReading, Order, Outcome
 
 
-def _read(file: Path) -> Reading:
+def _read(file: Path) -> DiskReading:
     try:
         policy = load_policy(file)
-        return Reading(file, None, policy.model_copy(update={"forget": ()}), pickle.dumps(policy))
+        return DiskReading(file, None, policy.model_copy(update={"forget": ()}), pickle.dumps(policy))
     except RetentionError as error:
-        return Reading(file, str(error))
+        return DiskReading(file, str(error))
     except Exception as error:
         # A faulty plug-in pauses only the policies that name it.
-        return Reading(file, f"{file}: {type(error).__name__}: {error}")
+        return DiskReading(file, f"{file}: {type(error).__name__}: {error}")
 
 
 def _index(policy: Policy, order: Order) -> Answer:
@@ -56,7 +56,7 @@ def _run(policy: Policy, order: Order) -> Answer:
 
 
 def _outcome(result: RunResult) -> Outcome:
-    from retention_agent.planner.cuts import DEFERRED
+    from retention_agent.planner.file_plans import DEFERRED
 
     failed = [skip for skip in result.skipped if skip.failed]
     said = [verdict(result), result.reason or ""]

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from retention_agent.stores.local.store import LocalStore
-from retention_agent.stores.local.tree import Tree
+from retention_agent.stores.local.tree import DirectoryTree
 
 if TYPE_CHECKING:
     from retention_agent.policy.model import Place
@@ -20,7 +20,7 @@ def open_store(place: Place, below: str = "") -> Store:
         from retention_agent.stores.s3.store import S3Store
 
         return S3Store(Bucket.at(place, below))
-    return LocalStore(Tree(Path(place.path), below.strip("/")))
+    return LocalStore(DirectoryTree(Path(place.path), below.strip("/")))
 
 
 def open_source(place: Place) -> Store:
@@ -34,7 +34,7 @@ def open_source(place: Place) -> Store:
 
         return open_prefix_or_object(place, has_suffix)
     path = Path(place.path)
-    tree = Tree(path, expected=True)
+    tree = DirectoryTree(path, expected=True)
     if tree.names_a_file(has_suffix):
-        return LocalStore(Tree(path.parent, expected=True), only=path.name)
+        return LocalStore(DirectoryTree(path.parent, expected=True), only=path.name)
     return LocalStore(tree)

@@ -39,11 +39,11 @@ def on(cluster):
 
 
 def test_the_plan_equals_the_local_one_and_no_data_passes_the_coordinator(lake, cluster, monkeypatch):
-    from retention_agent.planner import gathering
+    from retention_agent.planner.sample import read
     from retention_agent.stores.s3.store import S3Store
 
     # A sample smaller than the source, so that the workers score the rest.
-    monkeypatch.setattr(gathering, "_MOST_ROWS", 6000)
+    monkeypatch.setattr(read, "_MAX_ROWS", 6000)
     steps = [{"selector": "where", "sql": "batch = 3"}, {"selector": "enn"}]
     keys = {"target": "late", "ignore": ["id"], "guard": {"enforce": False}}
     local = retention_agent.plan(lake.policy(steps, **keys).policy_file, state=lake.root / "local")
@@ -78,6 +78,6 @@ def test_duplicates_are_found_alike_by_workers_and_in_files_too_large_for_them(l
     lake.hot.write("batch=1/b.parquet", orders(1000, start=1000).take([*range(1000), *range(700)]))
     local = retention_agent.plan(lake.policy(["duplicates"]).policy_file, state=lake.root / "local")
     # Room for 1,250 rows at a time.
-    monkeypatch.setattr("retention_agent.rules.repeats.BYTES_A_ROW", 200_000)
+    monkeypatch.setattr("retention_agent.rules.duplicates.BYTES_A_ROW", 200_000)
     remote = retention_agent.plan(lake.policy(["duplicates"], **on(cluster)).policy_file, state=lake.state)
     assert remote.files == local.files and local.result.rows.before - local.result.rows.after >= 700

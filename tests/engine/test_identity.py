@@ -438,7 +438,7 @@ def test_init_and_query_pass_over_a_release_1_archive(released):
 
 def test_the_demo_deletes_only_what_it_made(tmp_path):
     from retention_agent.demo import run_demo
-    from retention_agent.progress import silent
+    from retention_agent.runtime.progress import silent
 
     folder = Folder(tmp_path / "demo")
     policy = folder.path / "policy.yaml"

@@ -3,10 +3,10 @@ import pickle
 import numpy as np
 import pytest
 
-from retention_agent.features.boosting import Growth, boost
+from retention_agent.features.boosting import BoostingParams, boost
 from retention_agent.features.matrix import Feature, Labels, Matrix
 
-QUICK = Growth(rounds=30, leaves=15, rate=0.3)
+QUICK = BoostingParams(rounds=30, leaves=15, rate=0.3)
 
 
 def table(rows, classes, seed=0):
@@ -73,7 +73,7 @@ def test_pickle_keeps_the_predictions(classes):
 
 def test_rows_in_one_leaf_get_one_prediction():
     x, y = table(300, 0)
-    model = boost(x, y, growth=Growth(rounds=1, leaves=4))
+    model = boost(x, y, growth=BoostingParams(rounds=1, leaves=4))
     leaves = model.leaves(x, rounds=5)
     assert leaves.shape == (300, 1)
     assert len(set(zip(leaves[:, 0], model.predict(x), strict=True))) == 4
@@ -87,7 +87,7 @@ def test_many_rows_get_the_predictions_that_a_few_at_a_time_do(classes, learnabl
     signal = values[:, 0] * values[:, 1] + values[:, 2] + random.normal(size=len(values))
     values[(signal > 1) & (random.random(len(values)) < 0.5) & learnable, 3] = np.nan
     y = Labels(signal).binned(classes) if classes else Labels(signal)
-    model = boost(Matrix.of(values[:3000]), y.rows(slice(3000)), growth=Growth(rounds=40))
+    model = boost(Matrix.of(values[:3000]), y.rows(slice(3000)), growth=BoostingParams(rounds=40))
     # Gaps in columns that had none in training, and values beyond every threshold.
     values[random.random(values.shape) < 0.05] = np.nan
     values[random.random(values.shape) < 0.02] *= 1e30

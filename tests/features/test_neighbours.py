@@ -58,7 +58,7 @@ def test_threads_do_not_change_the_answer(monkeypatch):
 @pytest.mark.parametrize("home_is_writable", [True, False])
 def test_kernels_run_where_the_install_cannot_be_written(tmp_path, home_is_writable):
     (tmp_path / "loop.py").write_text(
-        "from retention_agent.features.compiled import kernel\n"
+        "from retention_agent.features.kernels import kernel\n"
         "@kernel\ndef twice(n): return 2 * n\n"
         "@kernel\ndef four_times(n): return twice(twice(n))\n"
         "print(four_times(3))\n"

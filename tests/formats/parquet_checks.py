@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap
 
-from retention_agent.formats.base import Cut, Outputs, Piece
+from retention_agent.formats.base import LocalPart, Removal, SplitOutputs
 from retention_agent.formats.parquet import thrift
 from retention_agent.formats.parquet.format import FORMAT
-from retention_agent.formats.parquet.spec import Page
+from retention_agent.formats.parquet.spec import PageHeader
 from retention_agent.policy.model import CsvOptions
 
 DUCK = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
@@ -48,12 +48,12 @@ class History:
     def cut(self, rows=(), columns=(), cells=None, drop=False):
         rows = BitMap(rows)
         staying = self.ids - rows
-        out = Outputs(self.fresh("hot"), self.fresh("rows"), self.fresh("cells"))
-        cut = Cut(self.ids, rows, tuple(columns), staying if cells is None else BitMap(cells), drop)
+        out = SplitOutputs(self.fresh("hot"), self.fresh("rows"), self.fresh("cells"))
+        cut = Removal(self.ids, rows, tuple(columns), staying if cells is None else BitMap(cells), drop)
         self.layout = FORMAT.split(self.path, self.layout, cut, out)
         assert self.layout == survey(out.hot).layout
         assert (out.rows.exists(), out.cells.exists()) == (bool(rows), bool(columns))
-        made = [Piece("cells", out.cells), Piece("rows", out.rows)]
+        made = [LocalPart("cells", out.cells), LocalPart("rows", out.rows)]
         self.pieces[:0] = [piece for piece in made if piece.path.exists()]
         self.path, self.ids = out.hot, staying
         return out
@@ -138,9 +138,9 @@ def traces(path, secret):
             end = at + chunk.total_compressed_size
             while at < end and chunk.compression != "UNCOMPRESSED":
                 header, at = thrift.decode(data, at=at)
-                page, at = data[at : at + header[Page.COMPRESSED]], at + header[Page.COMPRESSED]
+                page, at = data[at : at + header[PageHeader.COMPRESSED]], at + header[PageHeader.COMPRESSED]
                 size = header[thrift.field(2, thrift.I32)]
-                if header[Page.TYPE] == Page.DATA_V2:
+                if header[PageHeader.TYPE] == PageHeader.DATA_V2:
                     details = thrift.decode(header[thrift.field(8, thrift.STRUCT)])[0]
                     levels = sum(details[thrift.field(number, thrift.I32)] for number in (5, 6))
                     if not details.get(thrift.field(7, thrift.BOOL), True):

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyroaring import BitMap
 
-from retention_agent.formats.base import ROW_ID, Cut, Outputs, Piece
+from retention_agent.formats.base import ROW_ID, LocalPart, Removal, SplitOutputs
 from retention_agent.formats.registry import get_format
 from retention_agent.policy.model import CsvOptions
 
@@ -43,7 +43,7 @@ def write(name, rows, path, rng):
 
 @dataclass
 class Taken:
-    piece: Piece
+    piece: LocalPart
     values: dict
     """By row id, the values that the part should hold."""
     dropped: tuple = ()
@@ -82,15 +82,15 @@ class Model:
         if not rows and not cells:
             return
         columns, drop = (columns, drop) if cells else ([], False)
-        out = Outputs(self.fresh(), self.fresh(), self.fresh())
-        cut = Cut(ids, BitMap(rows), tuple(columns), BitMap(cells), drop)
+        out = SplitOutputs(self.fresh(), self.fresh(), self.fresh())
+        cut = Removal(ids, BitMap(rows), tuple(columns), BitMap(cells), drop)
         self.path, self.layout = out.hot, self.format.split(self.path, self.layout, cut, out)
         assert (out.rows.exists(), out.cells.exists()) == (bool(rows), bool(columns))
         if rows:
-            self.parts.insert(0, Taken(Piece("rows", out.rows), {n: self.rows.pop(n) for n in rows}))
+            self.parts.insert(0, Taken(LocalPart("rows", out.rows), {n: self.rows.pop(n) for n in rows}))
         if columns:
             values = {number: {name: self.rows[number][name] for name in columns} for number in cells}
-            self.parts.insert(0, Taken(Piece("cells", out.cells), values, tuple(columns) if drop else ()))
+            self.parts.insert(0, Taken(LocalPart("cells", out.cells), values, tuple(columns) if drop else ()))
             for number in cells:
                 self.rows[number] |= dict.fromkeys(columns)
             self.names = [name for name in self.names if not drop or name not in columns]
@@ -122,7 +122,7 @@ class Model:
         self.deleted.update(gone)
         for part in self.parts:
             self.format.scrub_part(part.piece.path, BitMap(gone), out := self.fresh())
-            part.piece = Piece(part.piece.kind, out)
+            part.piece = LocalPart(part.piece.kind, out)
             part.values = {number: values for number, values in part.values.items() if number not in gone}
             content = repr(pq.read_table(out).to_pylist()) + repr(pq.read_metadata(out).metadata)
             assert not any(f"<{number}>" in content for number in gone)

@@ -7,8 +7,8 @@ import pytest
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Cut, Outputs, Piece
-from retention_agent.formats.labels import KEY, read_label, write_label
+from retention_agent.formats.base import LocalPart, Removal, SplitOutputs
+from retention_agent.formats.part_labels import KEY, read_label, write_label
 from retention_agent.formats.registry import get_format
 from retention_agent.policy.model import CsvOptions
 
@@ -25,16 +25,16 @@ LABEL = '{"path": "größe"}'.encode()
 def test_a_labelled_part_works_as_before(name, tmp_path):
     form, path = get_format(name), tmp_path / f"t.{name}"
     WRITERS[name](path)
-    out, ids = Outputs(tmp_path / "hot", tmp_path / "rows", tmp_path / "cells"), BitMap(range(6))
+    out, ids = SplitOutputs(tmp_path / "hot", tmp_path / "rows", tmp_path / "cells"), BitMap(range(6))
     layout = form.survey(path, path.name, CsvOptions()).layout
-    layout = form.split(path, layout, Cut(ids, ids[:2], ("kind",), ids[2:4]), out)
+    layout = form.split(path, layout, Removal(ids, ids[:2], ("kind",), ids[2:4]), out)
 
     def readings(part):
         ours = [batch.to_pylist() for batch in form.read_part(part)]
         return ours, pq.read_table(part).to_pylist(), duckdb.read_parquet(str(part)).fetchall()
 
     def restored():
-        pieces, back = [Piece("cells", out.cells), Piece("rows", out.rows)], tmp_path / "back"
+        pieces, back = [LocalPart("cells", out.cells), LocalPart("rows", out.rows)], tmp_path / "back"
         form.rebuild(out.hot, layout, ids[2:], pieces, back)
         with_hot = back.read_bytes()
         form.rebuild(None, layout, BitMap(), pieces, back)

@@ -18,9 +18,8 @@ import pyarrow.parquet as pq
 import pytest
 from pyroaring import BitMap
 
-from retention_agent.allowance import Allowance, allowance, grant
 from retention_agent.errors import FileError
-from retention_agent.formats.base import ROW_ID, Cut, MappedPiece, Outputs
+from retention_agent.formats.base import ROW_ID, MappedPart, Removal, SplitOutputs
 from retention_agent.formats.idmap import IdMap, identity
 from retention_agent.formats.mapped import text_merge
 from retention_agent.formats.mapped.merging import merge_mapped
@@ -28,6 +27,7 @@ from retention_agent.formats.mapped.reading import read_mapped
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.formats.text import records
 from retention_agent.policy.model import CsvOptions
+from retention_agent.runtime.resources import ResourceBudget, current_budget, set_budget
 
 _numbers = count()
 
@@ -61,14 +61,14 @@ class Thinned:
         return self.format.survey(path or self.path, self.name, self.options)
 
     def cut(self, rows=(), columns=(), drop=False):
-        out = Outputs(*(self.folder / f"{next(_numbers)}{self.name}" for _ in range(3)))
+        out = SplitOutputs(*(self.folder / f"{next(_numbers)}{self.name}" for _ in range(3)))
         rows, staying = BitMap(rows), self.ids - BitMap(rows)
-        cut = Cut(self.ids, rows, tuple(columns), staying, drop)
+        cut = Removal(self.ids, rows, tuple(columns), staying, drop)
         self.layout = self.format.split(self.path, self.layout, cut, out)
         if rows:
-            self.pieces.insert(0, MappedPiece("rows", out.rows, self.layout.format, identity(rows)))
+            self.pieces.insert(0, MappedPart("rows", out.rows, self.layout.format, identity(rows)))
         if columns:
-            self.pieces.insert(0, MappedPiece("cells", out.cells, self.layout.format, identity(staying)))
+            self.pieces.insert(0, MappedPart("cells", out.cells, self.layout.format, identity(staying)))
         self.path, self.ids = out.hot, staying
         return self
 
@@ -90,10 +90,10 @@ class Thinned:
 
 @pytest.fixture
 def little_memory():
-    before = allowance()
-    grant(Allowance(40_000))
+    before = current_budget()
+    set_budget(ResourceBudget(40_000))
     yield
-    grant(before)
+    set_budget(before)
 
 
 CSV = 'id,zip,price,note\n1,02116,1.50,"a, b"\n2,10001,2.25,"two\nlines"\n3,00501,NA,c\n4,94110,4.00,"d"\n'
@@ -126,7 +126,7 @@ def test_reads_mapped_rows_in_target_order(tmp_path, little_memory, name, shuffl
     order = np.argsort(target)
     expected = {ROW_ID: target[order].tolist(), "v": source[order].tolist()}
     assert pa.Table.from_batches(batches).to_pydict() == expected
-    assert not shuffled or max(batch.nbytes for batch in batches) <= allowance().memory // 8
+    assert not shuffled or max(batch.nbytes for batch in batches) <= current_budget().memory // 8
 
 
 def test_constants_become_columns(tmp_path):

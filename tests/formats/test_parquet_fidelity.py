@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from retention_agent.formats.parquet import bands, sink, source, thrift
+from retention_agent.formats.parquet import reader, thrift, wide_reader, writer
 from retention_agent.formats.parquet.format import FORMAT
-from retention_agent.formats.parquet.spec import Chunk, Group, Meta, OffsetIndex
+from retention_agent.formats.parquet.spec import ColumnChunk, ColumnMetaData, OffsetIndex, RowGroup
 from tests.formats.parquet_checks import DUCK, History, assert_same, duck, duck_rows, read, survey
 
 ROWS = 60
@@ -166,12 +166,12 @@ def test_indexes_and_bloom_filters_still_find_rows(tmp_path):
         probe = f"SELECT sum(NOT bloom_filter_excludes) FROM parquet_bloom_probe('{hot}', 'n', {value})"
         assert duck(probe) == [(groups,)]
     data = hot.read_bytes()
-    with source.open_source(hot) as opened:
+    with reader.open_parquet(hot) as opened:
         for group in opened.groups():
-            (chunk,) = group[Group.CHUNKS]
-            index = thrift.decode(data, {OffsetIndex.PAGES: {}}, chunk[Chunk.OFFSET_INDEX])[0]
+            (chunk,) = group[RowGroup.CHUNKS]
+            index = thrift.decode(data, {OffsetIndex.PAGES: {}}, chunk[ColumnChunk.OFFSET_INDEX])[0]
             first = index[OffsetIndex.PAGES][0][OffsetIndex.PAGE_OFFSET]
-            assert first == chunk[Chunk.META][Meta.DATA_PAGE]
+            assert first == chunk[ColumnChunk.META][ColumnMetaData.DATA_PAGE]
 
 
 def test_sorted_row_groups_are_never_joined(tmp_path):
@@ -259,8 +259,8 @@ def test_appended_rows_come_last(tmp_path):
 
 @pytest.mark.parametrize("taken", [slice(0, None, 3), slice(5_000, 13_000)])
 def test_many_batches_groups_and_threads(taken, tmp_path, monkeypatch):
-    monkeypatch.setattr(sink, "_SMALL_BYTES", 0)
-    monkeypatch.setattr(source, "_EAGER_FOOTER_BYTES", 0)
+    monkeypatch.setattr(writer, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(reader, "_EAGER_FOOTER_BYTES", 0)
     monkeypatch.setattr("retention_agent.formats.parquet.rebuild.BATCH_BYTES", 60_000)
     rng = np.random.default_rng(0)
     words = pa.array([f"word{n}" for n in rng.integers(0, 50, 30_000)], mask=rng.random(30_000) < 0.1)
@@ -275,7 +275,7 @@ def test_many_batches_groups_and_threads(taken, tmp_path, monkeypatch):
 
 def test_a_wide_row_group_is_read_in_bands(original, tmp_path, monkeypatch):
     whole = read(original)
-    monkeypatch.setattr(bands, "_BAND_BYTES", 500)
+    monkeypatch.setattr(wide_reader, "_BAND_BYTES", 500)
     monkeypatch.setattr("retention_agent.formats.parquet.typed.BATCH_BYTES", 500)
     assert repr(read(original).to_pylist()) == repr(whole.to_pylist())
     history = History(original, tmp_path)

@@ -14,8 +14,8 @@ import pytest
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Piece
-from retention_agent.formats.parquet import assembly, encoder, sink, thrift
+from retention_agent.formats.base import LocalPart
+from retention_agent.formats.parquet import assembly, encoder, thrift, writer
 from retention_agent.formats.parquet.format import FORMAT
 from tests.formats.parquet_checks import History, duck, read, survey, traces
 
@@ -57,7 +57,7 @@ def test_a_taken_value_leaves_no_trace(rows, store_schema, how, tmp_path):
     assert not has_secret(earlier)
     FORMAT.scrub_part(part, BitMap([1]), scrubbed := tmp_path / "scrubbed")
     assert not has_secret(scrubbed)
-    history.pieces[0] = Piece(history.pieces[0].kind, scrubbed)
+    history.pieces[0] = LocalPart(history.pieces[0].kind, scrubbed)
     expected = table.to_pylist()
     expected[1:2] = [] if how == "row" else [dict.fromkeys(table.column_names)]
     assert pq.read_table(history.restore()).to_pylist() == expected
@@ -82,7 +82,7 @@ def test_an_encoder_that_changes_values_is_caught(damage, threads, tmp_path, mon
         return encode(changed if table.num_columns == 1 else table, form)
 
     monkeypatch.setattr(encoder, "encode", faulty)
-    monkeypatch.setattr(sink, "_SMALL_BYTES", 0 if threads else 10**6)
+    monkeypatch.setattr(writer, "_SMALL_BYTES", 0 if threads else 10**6)
     with pytest.raises(FileError, match="did not read back"):
         history.cut([5])
 
@@ -125,7 +125,7 @@ def test_a_full_disk_is_an_os_error(tmp_path, monkeypatch):
     def full(descriptor, data):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(sink, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(writer, "_SMALL_BYTES", 0)
     monkeypatch.setattr(assembly.os, "write", full)
     with pytest.raises(OSError, match="No space"):
         history.cut(range(0, 99, 2))
@@ -188,7 +188,7 @@ def test_parts_that_do_not_fit_are_refused(tmp_path):
     with pytest.raises(FileError, match="two parts"):
         history.restore(history.pieces * 2)
     with pytest.raises(FileError, match="not an archive part"):
-        history.restore([Piece("rows", history.path)])
+        history.restore([LocalPart("rows", history.path)])
     for changed in (pa.table({"a": [0.5, 1.5]}), pa.table({"a": pa.array([2, 3], pa.timestamp("us"))})):
         pq.write_table(changed, history.path)
         with pytest.raises(FileError, match="owner changed it"):
@@ -275,5 +275,5 @@ def test_a_part_without_any_row_left_holds_no_value(how, tmp_path):
     )
     assert [duck(probe.format(word)) for word in (SECRET, "w2")] == [[(True,)], [(False,)]]
     hot = pq.read_table(history.path).to_pylist()
-    history.pieces = [Piece(how, scrubbed)]
+    history.pieces = [LocalPart(how, scrubbed)]
     assert pq.read_table(history.restore()).to_pylist() == hot

@@ -11,7 +11,7 @@ import pytest
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.parquet import bands, sample
+from retention_agent.formats.parquet import sample, wide_reader
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.policy.model import CsvOptions
 from tests.formats.text_files import small_blocks
@@ -52,7 +52,7 @@ def test_a_sample_is_those_rows_of_a_full_read(name, seeking, tmp_path, monkeypa
     if seeking:
         monkeypatch.setattr(sample, "_ROWS_WORTH_SKIPPING", 0)
         monkeypatch.setattr(sample, "_BATCH_ROWS", 64)
-        monkeypatch.setattr(bands, "_BAND_BYTES", 10_000)
+        monkeypatch.setattr(wide_reader, "_BAND_BYTES", 10_000)
     WRITERS[name](path := tmp_path / name)
     form, layout = opened(path)
     whole = pa.Table.from_batches(form.read(path, layout))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from pyroaring import BitMap
 
-from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout, Piece, name_digest, without_keys
+from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout, LocalPart, name_digest, without_keys
 from retention_agent.formats.text import parts
 from retention_agent.ledger.codec import decode, encode
 from tests.formats.text_files import TextFile, small_blocks
@@ -87,12 +87,12 @@ def test_the_hot_file_and_each_part_name_only_their_own_keys(tmp_path, monkeypat
 def test_scrubbing_prunes_a_part_that_names_every_key_of_its_file(tmp_path, gone, names):
     lines = ['{"n":0}\n', f'{{"{KEY}":1}}\n', "{}\n", '{"hot":3}\n']
     file = TextFile(tmp_path, "".join(lines), "t.jsonl")
-    about = parts.About(file.layout, b"", b"")
+    about = parts.TextPartMetadata(file.layout, b"", b"")
     file.cut([0, 1, 2])
     with parts.writing(unpruned := tmp_path / "unpruned", about) as write:
         write(*parts.chunks_of(file.pieces[0].path))
     file.format.scrub_part(unpruned, BitMap(gone), out := tmp_path / "scrubbed")
-    file.pieces = [Piece("rows", out)]
+    file.pieces = [LocalPart("rows", out)]
     assert names_in(file.pieces[0]) == names
     assert (KEY.encode() in out.read_bytes()) == (KEY in names)
     ids = [row[ROW_ID] for batch in file.format.read_part(out) for row in batch.to_pylist()]

@@ -8,7 +8,7 @@ import zstandard
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import ROW_ID, Piece
+from retention_agent.formats.base import ROW_ID, LocalPart
 from retention_agent.formats.text import parts, rewrite
 from tests.formats.text_files import TextFile, kernels, small_blocks  # noqa: F401
 
@@ -39,7 +39,7 @@ def test_any_history_of_cuts_and_appends_is_undone_exactly(tmp_path, monkeypatch
     for seed in range(18):
         rng = random.Random(seed)
         small_blocks(monkeypatch, rng.choice([7, 60, 4096]))
-        monkeypatch.setattr("retention_agent.formats.text.cells.MOST_CELLS", rng.choice([9, 9000]))
+        monkeypatch.setattr("retention_agent.formats.text.cells.MAX_CELLS", rng.choice([9, 9000]))
         line, ending = csv_line if "csv" in name else json_line, rng.choice(["\n", "\r\n", "\r"])
         encoding = rng.choice(["utf-8", "utf-8", "utf-16-le"])
         text = "\ufeff" + ("a,b,c,d" + ending) * ("csv" in name)
@@ -166,7 +166,7 @@ def test_parts_are_read_and_scrubbed_on_their_own(tmp_path):
     }
     assert next(file.format.read_part(cells.path)).to_pydict() == {ROW_ID: [2, 3], "x": ["y", "hidden"]}
     file.cut([3])
-    file.pieces = [Piece(piece.kind, piece.path.with_suffix(".new")) for piece in (cells, rows)]
+    file.pieces = [LocalPart(piece.kind, piece.path.with_suffix(".new")) for piece in (cells, rows)]
     for old, new in zip((cells, rows), file.pieces, strict=True):
         file.format.scrub_part(old.path, BitMap([1, 3]), new.path)
         assert pq.read_table(new.path).num_rows == 1

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from retention_agent.errors import FileError
-from retention_agent.formats import labels
+from retention_agent.formats import part_labels
 from retention_agent.formats.parquet import part as parquet_part
 from retention_agent.formats.parquet.format import FORMAT
 from retention_agent.formats.text import parts as text_parts
@@ -56,8 +56,8 @@ def in_settings(edit):
 )
 def test_a_newer_description_asks_for_an_upgrade(name, edit, tmp_path, monkeypatch):
     form, part, key = made(name, tmp_path)
-    monkeypatch.setattr(labels, "KEY", key)
-    edit(about := json.loads(labels.read_label(part)))
-    labels.write_label(part, json.dumps(about).encode())
+    monkeypatch.setattr(part_labels, "KEY", key)
+    edit(about := json.loads(part_labels.read_label(part)))
+    part_labels.write_label(part, json.dumps(about).encode())
     with pytest.raises(FileError, match="upgrade"):
         list(form.read_part(part))

@@ -7,7 +7,7 @@ import pytest
 import zstandard
 from pyroaring import BitMap
 
-from retention_agent.formats.base import Cut, Outputs, Piece
+from retention_agent.formats.base import LocalPart, Removal, SplitOutputs
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.formats.text import jit, records
 from retention_agent.policy.model import CsvOptions
@@ -58,13 +58,17 @@ class TextFile:
 
     def cut(self, rows=(), columns=(), cells=None, drop=False):
         self.cuts += 1
-        out = Outputs(*(self.folder / f"{kind}{self.cuts}" for kind in ("hot", "rows", "cells")))
+        out = SplitOutputs(*(self.folder / f"{kind}{self.cuts}" for kind in ("hot", "rows", "cells")))
         staying = self.ids - BitMap(rows)
-        cut = Cut(self.ids, BitMap(rows), tuple(columns), staying if cells is None else BitMap(cells), drop)
+        cut = Removal(
+            self.ids, BitMap(rows), tuple(columns), staying if cells is None else BitMap(cells), drop
+        )
         self.layout = self.format.split(self.path, self.layout, cut, out)
         out.hot.replace(self.path)
         self.ids = staying
-        self.pieces[:0] = [Piece("cells", out.cells)] * bool(columns) + [Piece("rows", out.rows)] * bool(rows)
+        self.pieces[:0] = [LocalPart("cells", out.cells)] * bool(columns) + [
+            LocalPart("rows", out.rows)
+        ] * bool(rows)
         return self.text()
 
     def restore(self, pieces=None):

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from retention_agent.planner.learning.learn import learn
-from retention_agent.planner.sample import KEPT, Sample
+from retention_agent.guard.decide import decide
+from retention_agent.guard.interface import KEPT, Sample
 from retention_agent.policy.model import Policy, Step
 from retention_agent.selectors.registry import selector_class
 
 
 class Order(Step):
-    is_order = True
+    is_rule = True
 
 
 def policy(*steps, **keys):
@@ -70,7 +70,7 @@ class Lake:
         return Sample(table.take(rows), share, *masks, blanked=frozenset(self.blanked))
 
     def run(self, policy, share=1.0, taken_by=KEPT):
-        decision = learn(policy, self.sample(share, taken_by), self.memory)
+        decision = decide(policy, self.sample(share, taken_by), self.memory)
         self.memory, rows, taken = decision.memory, self.rows, self.taken
         judged = self.judged.copy()
         taken[rows], judged[rows] = decision.taken_by, judged[rows] | decision.judged

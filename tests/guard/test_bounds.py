@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics as sk
 
 from retention_agent.features.matrix import Labels
-from retention_agent.guard.bounds import curve_gain, loss_bound, tango
+from retention_agent.guard.loss_bound import curve_gain, loss_bound, tango
 from retention_agent.guard.metrics import Truth, score
 
 Z = NormalDist().inv_cdf(0.95)

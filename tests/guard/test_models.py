@@ -8,13 +8,13 @@ import pytest
 from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Labels, Matrix
 from retention_agent.guard import models
+from retention_agent.guard.budget import LossBudget
+from retention_agent.guard.dataset import LearningData
+from retention_agent.guard.evaluator import Evaluator
 from retention_agent.guard.registry import BUILT_IN, model_names, plug_in
-from retention_agent.planner.learning.budget import Budget
-from retention_agent.planner.learning.exam import Exam
-from retention_agent.planner.learning.layout import lay_out
-from retention_agent.planner.learning.memory import Memory
-from retention_agent.planner.learning.problem import Problem
-from retention_agent.planner.learning.search import search
+from retention_agent.guard.search import search
+from retention_agent.guard.splits import make_splits
+from retention_agent.guard.state import GuardState
 from tests.guard.lake import Lake, policy
 
 
@@ -53,8 +53,8 @@ def test_max_seldom_passes_a_plan_whose_true_loss_is_just_over_budget(plug_ins, 
         rng = np.random.default_rng(seed)
         y = rng.integers(2, size=6000)
         sample = Lake(pa.table({"a": y + rng.random(6000) / 9, "b": rng.random(6000), "y": y})).sample()
-        problem = Problem.of(guarded, sample, Memory(seed))
-        budget = Budget(Exam(problem, lay_out(problem)))
+        problem = LearningData.of(guarded, sample, GuardState(seed))
+        budget = LossBudget(Evaluator(problem, make_splits(problem)))
         assert budget.exam.layout.certified
         shares.append(budget.share_kept(search(budget, [0]).chosen.kept))
     assert np.mean(np.array(shares) < 0.55) <= 0.07

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from retention_agent.errors import UsageError
-from retention_agent.planner.sample import KEPT
+from retention_agent.guard.interface import KEPT
 from tests.guard.lake import Lake, Order, policy, waves
 
 LOOSE = {"max_loss": 0.03}

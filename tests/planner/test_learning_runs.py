@@ -10,8 +10,8 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from retention_agent.errors import RetentionError
-from retention_agent.planner.learning.memory import Certificate, Memory
-from retention_agent.planner.sample import KEPT
+from retention_agent.guard.interface import KEPT
+from retention_agent.guard.state import Certificate, GuardState
 from tests.guard.lake import Lake, Order, policy, waves
 from tests.planner.test_learning import KNN, random, said, with_column
 
@@ -79,12 +79,12 @@ def test_a_refused_plan_is_not_retried_until_the_data_has_grown_or_changed():
         lake = Lake(waves(3000), refused)
         lake.add(waves(more, 1))
         lake.run(policy(random(0.9), guard=KNN, seed=seed))
-        assert (Memory.from_bytes(lake.memory).attempt == Memory.from_bytes(refused).attempt) == waits
+        assert (GuardState.from_bytes(lake.memory).attempt == GuardState.from_bytes(refused).attempt) == waits
     assert Lake(waves(3000), refused).run(policy(random(0.1), guard=KNN)).refusal is None
     table = waves(3000, 7)
     easier = with_column(table, "y", np.add(table["a"], table["b"]) > 3)
-    replaced = Memory.from_bytes(Lake(easier, refused).run(policy(random(0.9), guard=KNN)).memory)
-    assert replaced.attempt != Memory.from_bytes(refused).attempt
+    replaced = GuardState.from_bytes(Lake(easier, refused).run(policy(random(0.9), guard=KNN)).memory)
+    assert replaced.attempt != GuardState.from_bytes(refused).attempt
 
 
 def test_a_stalled_max_says_why_and_waits():
@@ -136,10 +136,10 @@ def test_a_changed_question_is_said_and_still_guarded(change):
 
 def test_a_refused_edit_leaves_the_baseline_as_it_was():
     lake = Lake(waves(3000))
-    before = Memory.from_bytes(lake.run(policy(random(0.1), guard=KNN)).memory)
+    before = GuardState.from_bytes(lake.run(policy(random(0.1), guard=KNN)).memory)
     lake.add(waves(500, 1))
     assert lake.run(policy(random(0.1), guard=KNN, target="c")).refusal is not None
-    after = Memory.from_bytes(lake.memory)
+    after = GuardState.from_bytes(lake.memory)
     assert after.certificate == before.certificate is not None
     assert (after.arrays["keys"] == before.arrays["keys"]).all()
 
@@ -163,7 +163,9 @@ def test_memory_holds_no_text_or_value_of_a_row():
             np.float32(7e5).tobytes(),
             np.float64(7e5).tobytes(),
         ]
-        assert Memory.from_bytes(memory).arrays and not [secret for secret in secrets if secret in content]
+        assert GuardState.from_bytes(memory).arrays and not [
+            secret for secret in secrets if secret in content
+        ]
 
 
 def test_memory_of_version_1_opens_and_a_later_or_damaged_one_is_named():
@@ -174,9 +176,9 @@ def test_memory_of_version_1_opens_and_a_later_or_damaged_one_is_named():
         return buffer.getvalue()
 
     header = {"version": 1, "salt": 3, "certificate": {"terms": "ab", "kept": 0.1, "bound": 0.004}}
-    assert Memory.from_bytes(packed(header)) == Memory(3, certificate=Certificate("ab", 0.1, 0.004))
+    assert GuardState.from_bytes(packed(header)) == GuardState(3, certificate=Certificate("ab", 0.1, 0.004))
     for later in ({"version": 3}, {"novel": 1}):
         with pytest.raises(RetentionError, match="later release"):
-            Memory.from_bytes(packed(header | later))
+            GuardState.from_bytes(packed(header | later))
     with pytest.raises(RetentionError, match="damaged"):
-        Memory.from_bytes(packed(header)[:-30])
+        GuardState.from_bytes(packed(header)[:-30])

@@ -6,10 +6,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import retention_agent
-from retention_agent.catalog.workspace import Job
-from retention_agent.ledger.results import MOST_SKIPS_LISTED
-from retention_agent.planner import gathering, judging
-from retention_agent.planner.learning import impact
+from retention_agent.catalog.workspace import TaskContext
+from retention_agent.guard import impact
+from retention_agent.ledger.results import MAX_SKIPS_LISTED
+from retention_agent.planner import run_selectors
+from retention_agent.planner.sample import read
 from tests.planner.test_rules import age
 from tests.site import orders
 
@@ -20,8 +21,8 @@ HALF = [{"selector": "random", "fraction": 0.5}]
 
 @pytest.fixture
 def samples(monkeypatch):
-    seen, learn = [], judging.learn
-    monkeypatch.setattr(judging, "learn", lambda *given: seen.append(given[1]) or learn(*given))
+    seen, learn = [], run_selectors.decide
+    monkeypatch.setattr(run_selectors, "decide", lambda *given: seen.append(given[1]) or learn(*given))
     return seen
 
 
@@ -51,7 +52,7 @@ def test_many_classes_make_the_sample_smaller(site, samples, monkeypatch, classe
 
 
 def test_a_sampled_file_loses_the_same_rows_whatever_its_row_groups(site, monkeypatch):
-    monkeypatch.setattr(gathering, "_MOST_ROWS", 3000)
+    monkeypatch.setattr(read, "_MAX_ROWS", 3000)
     taken = []
     for rows in (700, 9000):
         pq.write_table(orders(9000), site.hot.path / "a.parquet", row_group_size=rows)
@@ -61,11 +62,13 @@ def test_a_sampled_file_loses_the_same_rows_whatever_its_row_groups(site, monkey
 
 
 def test_a_column_selector_reads_a_sampled_source_once_and_judges_all_of_it(site, monkeypatch):
-    monkeypatch.setattr(gathering, "_MOST_ROWS", 3000)
+    monkeypatch.setattr(read, "_MAX_ROWS", 3000)
     site.hot.write("a.parquet", orders(9000))
     site.policy([{"selector": "lasso", "fraction": 0.25}], **LENIENT)("index")
-    fetched, fetch = [], Job.fetch
-    monkeypatch.setattr(Job, "fetch", lambda job, entry: fetched.append(entry.key) or fetch(job, entry))
+    fetched, fetch = [], TaskContext.fetch
+    monkeypatch.setattr(
+        TaskContext, "fetch", lambda job, entry: fetched.append(entry.key) or fetch(job, entry)
+    )
     plan = retention_agent.plan(site.policy_file, state=site.state)
     assert fetched == ["a.parquet"]
     assert (len(plan.files[0].judged), len(plan.files[0].columns)) == (9000, 1)
@@ -87,7 +90,7 @@ def test_a_column_that_the_sample_leaves_out_is_not_taken_for_empty(site, values
 
 
 def test_plain_files_beyond_those_listed_are_counted_protected_and_taken(site):
-    names = [f"logs/{number:05}.log" for number in range(MOST_SKIPS_LISTED + 50)]
+    names = [f"logs/{number:05}.log" for number in range(MAX_SKIPS_LISTED + 50)]
     for name in (*names, "z/audit.log", "z/old.log", "z/old.txt"):
         site.hot.write(name, b"abc")
     for name in ("z/old.log", "z/old.txt"):
@@ -97,7 +100,7 @@ def test_plain_files_beyond_those_listed_are_counted_protected_and_taken(site):
     )
     result = site("run")
     assert (result["bytes"]["before"], result["bytes"]["reclaimed"]) == (3 * len(names) + 9, 3)
-    assert [skip["path"] for skip in result["skipped"]] == names[:MOST_SKIPS_LISTED]
+    assert [skip["path"] for skip in result["skipped"]] == names[:MAX_SKIPS_LISTED]
     assert (result["skipped_total"], result["notes"]) == (len(names) + 2, [])
     assert "52 more that are no tables" in site("run")["reason"]
     site("restore")

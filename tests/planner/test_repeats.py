@@ -83,7 +83,9 @@ def test_a_rule_added_later_waits_for_the_files_that_rely_on_a_holder(site, monk
     dump(site, "2.parquet", 110, 2)
     with monkeypatch.context() as patch:
         if case == "release 1":
-            patch.setattr("retention_agent.planner.cuts.FilePlan", lambda holders, **keys: FilePlan(**keys))
+            patch.setattr(
+                "retention_agent.planner.file_plans.FilePlan", lambda holders, **keys: FilePlan(**keys)
+            )
         protect = {"files": "1.parquet"} if case == "holder was protected" else {}
         site.policy(["duplicates"], action="delete", protect=protect)("run")
     site.policy([AGE_OUT, {"selector": "where", "sql": "id = 0"}], action="delete")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import retention_agent
-from retention_agent.catalog.workspace import Job
+from retention_agent.catalog.workspace import TaskContext
 from tests.site import orders
 
 
@@ -155,7 +155,7 @@ def test_a_run_with_nothing_new_opens_no_data_file(site, monkeypatch, forget):
         site.hot.write(name, pa.concat_tables([orders(), future]))
     site.hot.write("c.csv", future)
     assert site.policy(forget)("run")["status"] == "applied"
-    monkeypatch.delattr(Job, "fetch")
+    monkeypatch.delattr(TaskContext, "fetch")
     assert site("run")["status"] == "nothing_to_do"
 
 

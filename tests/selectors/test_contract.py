@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from retention_agent.commands.schema import policy_schema
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder, LabelEncoder
 from retention_agent.features.matrix import Labels, Matrix
-from retention_agent.insight.schema import policy_schema
 from retention_agent.selectors.base import Context
 from retention_agent.selectors.decide import CLASS_FLOOR, decide_columns, decide_rows
 from retention_agent.selectors.registry import selector_class, selector_names

@@ -9,7 +9,7 @@ import pytest
 from retention_agent.policy.model import Policy
 from retention_agent.service import logs, watching
 from retention_agent.service.cron import Cron
-from retention_agent.service.orders import Outcome
+from retention_agent.service.messages import Outcome
 from retention_agent.service.pressure import relieve
 
 

@@ -15,7 +15,7 @@ import pytest
 from retention_agent.errors import FileError
 from retention_agent.policy.model import Place
 from retention_agent.stores.base import ChangedError, MissingError, OutcomeUnknownError, StoreError
-from retention_agent.stores.local import scanning, statuses, tree
+from retention_agent.stores.local import scanning, statx, tree
 from retention_agent.stores.opening import open_source, open_store
 from tests.stores.children import NOBODY, survives, unprivileged
 from tests.stores.sites import RUN
@@ -74,7 +74,7 @@ def test_scan_across_batches_and_with_a_time_beyond_int64(folder, monkeypatch, h
     monkeypatch.setattr(scanning, "BATCH", 4)
     monkeypatch.setattr(scanning, "BATCHES_BEFORE_COMPILING", 2)
     if not has_statx:
-        monkeypatch.setattr(statuses, "_statx", None)
+        monkeypatch.setattr(statx, "_statx", None)
     keys = [f"{number % 2}/{number}" for number in range(21)]
     for key in keys:
         folder.put(key, key.encode())

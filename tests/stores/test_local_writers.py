@@ -14,7 +14,7 @@ from contextlib import suppress
 import pytest
 
 from retention_agent.stores.base import ChangedError, ExistsError
-from retention_agent.stores.local import aside, swapping, syscalls
+from retention_agent.stores.local import staging_dir, swapping, syscalls
 from tests.stores.children import die, in_child, survives
 from tests.stores.sites import RUN, Folder
 
@@ -36,7 +36,7 @@ print(count)
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(aside, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(staging_dir, "PATIENCE_S", 0.05)
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def start_blocked(path, line):
 @pytest.mark.parametrize("bursts", [[1], [20], [1, 1]], ids=["reopening", "holding", "two"])
 @pytest.mark.parametrize("deleting", [False, True], ids=["swap", "delete"])
 def test_live_appenders_lose_no_line(folder, tmp_path, monkeypatch, bursts, deleting):
-    monkeypatch.setattr(aside, "PATIENCE_S", 10)
+    monkeypatch.setattr(staging_dir, "PATIENCE_S", 10)
     monkeypatch.setattr(swapping, "GRACE_S", 0.02)
     path, stop, store = folder.put("log", b""), tmp_path / "stop", folder.store()
     command = [sys.executable, "-S", "-c", APPENDER, path]
@@ -136,7 +136,7 @@ def test_a_file_that_is_open_for_writing_is_left_alone(folder):
 
 
 def test_writers_that_meet_both_inodes(folder, monkeypatch):
-    monkeypatch.setattr(aside, "PATIENCE_S", 10)
+    monkeypatch.setattr(staging_dir, "PATIENCE_S", 10)
     path, store, writers = folder.put("a", OLD), folder.store(), []
     staged = folder.stage(store, "a", NEW)
     before, after = (lambda line=line: writers.append(start_blocked(path, line)) for line in (b"x\n", b"y\n"))
@@ -231,11 +231,11 @@ def killed_after_the_exchange(folder, monkeypatch):
     store = folder.store()
     staged = folder.stage(store, "a", NEW)
     assert not in_child(lambda: (around(monkeypatch, syscalls, "renameat2", after=die), store.swap(staged)))
-    return store, staged, folder.root / staged.handle["aside"] / aside.CONTENT
+    return store, staged, folder.root / staged.handle["aside"] / staging_dir.CONTENT
 
 
 def test_a_salvage_that_is_killed_adds_each_line_once(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(aside, "PIECE", 12)
+    monkeypatch.setattr(staging_dir, "PIECE", 12)
     for steps in itertools.count():
         folder = Folder(tmp_path_factory.mktemp("kill"))
         store, staged, displaced = killed_after_the_exchange(folder, monkeypatch)

@@ -12,7 +12,7 @@ from retention_agent.formats.mapped.spelling import spell
 _FAILURES = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
-class MisfitError(Exception):
+class LossyCastError(Exception):
     """A column can't hold some values: those of the type `kind`, or NULLs if that is None."""
 
     def __init__(self, field: pa.Field, kind: pa.DataType | None) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.allowance import allowance
 from retention_agent.errors import FileError
 from retention_agent.formats.base import BATCH_BYTES, ROW_ID
 from retention_agent.formats.idmap import IdMap, Ids
@@ -21,6 +20,7 @@ from retention_agent.formats.parquet.merge import Cursor
 from retention_agent.formats.rowset import window
 from retention_agent.formats.text.arrays import Mask, from_numpy
 from retention_agent.formats.text.merge import MISCOUNT
+from retention_agent.runtime.resources import current_budget
 
 _BYTES_AN_OPEN_PART = 8 * BATCH_BYTES
 _SPILLED_SHARE = 16
@@ -28,7 +28,7 @@ _SPILLED_SHARE = 16
 
 
 @dataclass(frozen=True)
-class Stream:
+class RowStream:
     """The rows of a part under its own ids, and where they go."""
 
     read: Read
@@ -59,13 +59,13 @@ def numbered(tables: Iterable[pa.Table], ids: BitMap) -> Iterator[Batch]:
         raise FileError(MISCOUNT)
 
 
-def steps(hot: Iterator[Batch], streams: Sequence[Stream], folder: Path) -> Iterator[dict[int, Batch]]:
+def steps(hot: Iterator[Batch], streams: Sequence[RowStream], folder: Path) -> Iterator[dict[int, Batch]]:
     """For one range of ids after another, each stream's rows by its index, and the hot file's under -1.
 
     A stream is opened when its first id is reached. If too many are open by then, or it needs sorting,
     it is copied to a temporary file in `folder`, and read from there in small batches.
     """
-    memory = allowance().memory
+    memory = current_budget().memory
     waiting = deque(sorted((s.ids.target.min(), n) for n, s in enumerate(streams) if s.ids.target))
     cursors = {-1: _Cursor(hot, spilled=False)}
     with TemporaryFile(dir=folder) as spill:

@@ -60,7 +60,7 @@ def split(record: str, delimiter: str) -> tuple[str, list[str], str]:
 
 
 @dataclass
-class Member:
+class JsonMember:
     """One key of a JSON object and its value, as written."""
 
     name: str
@@ -71,7 +71,7 @@ class Member:
 
 @dataclass
 class JsonRecord:
-    members: list[Member]
+    members: list[JsonMember]
     gaps: list[str]
     """The text before the first member, between each two, and after the last."""
 
@@ -82,7 +82,7 @@ class JsonRecord:
             while found := _MEMBER.match(record, at):
                 at = found.end() if found[3] else _DECODER.raw_decode(record, found.end())[1]
                 name = _DECODER.decode(found[2]) if "\\" in found[2] else found[2][1:-1]
-                members.append(Member(name, found[1], record[found.end(1) : at]))
+                members.append(JsonMember(name, found[1], record[found.end(1) : at]))
                 gaps.append(record[done : found.start(1)])
                 done = at
         except (ValueError, RecursionError):
@@ -93,7 +93,7 @@ class JsonRecord:
     def separator(self) -> str | None:
         return self.gaps[1] if len(self.members) > 1 else None
 
-    def insert(self, place: int, member: Member, separator: str) -> None:
+    def insert(self, place: int, member: JsonMember, separator: str) -> None:
         if self.members:
             self.gaps.insert(max(place, 1), separator)
         self.members.insert(place, member)

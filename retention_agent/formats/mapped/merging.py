@@ -7,14 +7,14 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Layout, MappedPiece
+from retention_agent.formats.base import Layout, MappedPart
 from retention_agent.formats.mapped.parquet_merge import merge_parquet
 from retention_agent.formats.mapped.text_merge import merge_text
 from retention_agent.formats.unify import require_distinct
 
 
 def merge_mapped(
-    hot: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[MappedPiece], out: Path
+    hot: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[MappedPart], out: Path
 ) -> None:
     """Write the hot file, whose rows have `ids`, to `out` with the pieces (newest first) put back.
 

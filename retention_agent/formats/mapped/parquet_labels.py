@@ -6,30 +6,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap
 
-from retention_agent.formats.mapped.casting import MisfitError
+from retention_agent.formats.mapped.casting import LossyCastError
 from retention_agent.formats.parquet import categories
 from retention_agent.formats.parquet.categories import Order
-from retention_agent.formats.parquet.form import Form
-from retention_agent.formats.parquet.source import Source
+from retention_agent.formats.parquet.file_template import FileTemplate
+from retention_agent.formats.parquet.reader import BatchReader
 
-_MOST_LABELS = 100_000
+_MAX_LABELS = 100_000
 """Every row group repeats them all, so beyond this each has just its own."""
 
 
-class Labels:
+class MergedCategories:
     def __init__(self) -> None:
         self._found: dict[str, dict[bytes, None]] = {}
         self._first_count: dict[str, int] = {}
         self._orders: dict[str, list[Order]] = {}
         self._written: dict[str, pa.Array] = {}
 
-    def add(self, source: Source, form: Form, orders: Mapping[str, Order]) -> None:
+    def add(self, source: BatchReader, form: FileTemplate, orders: Mapping[str, Order]) -> None:
         """Take in the categories of a file, the hot one first, and the orders that a part recorded."""
         for name in categories.categorical(form).keys() & source.schema.columns.keys():
             found = self._found.setdefault(key := name.lower(), {})
-            if len(found) <= _MOST_LABELS and (
-                counted := categories.census(source, name, BitMap(), BitMap())
-            ):
+            if len(found) <= _MAX_LABELS and (counted := categories.census(source, name, BitMap(), BitMap())):
                 found |= dict.fromkeys(counted.labels)
                 self._first_count.setdefault(key, 0 if orders else len(found))
                 if name in orders:
@@ -41,15 +39,15 @@ class Labels:
         if key not in self._written:
             self._written[key] = pa.array(self._ordered(key), pa.binary()).cast(values.type)
         labels = pc.unique(pa.concat_arrays([self._written[key], values.drop_null()]))
-        self._written[key] = labels if len(labels) <= _MOST_LABELS else labels[:0]
+        self._written[key] = labels if len(labels) <= _MAX_LABELS else labels[:0]
         codes, kind = pc.index_in(values, labels), field.type
         if len(labels) >= 1 << (kind.bit_width - pa.types.is_signed_integer(kind.index_type)):
-            raise MisfitError(field, pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+            raise LossyCastError(field, pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
         return pa.DictionaryArray.from_arrays(codes.cast(kind.index_type), labels, ordered=kind.ordered)
 
     def _ordered(self, key: str) -> list[bytes]:
         labels, orders = list(self._found.get(key, ())), self._orders.get(key, [])
-        if len(labels) > _MOST_LABELS:
+        if len(labels) > _MAX_LABELS:
             return []
         if not orders or len(labels) == self._first_count[key]:
             return labels

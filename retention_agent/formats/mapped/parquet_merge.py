@@ -9,25 +9,25 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import MappedPiece
+from retention_agent.formats.base import MappedPart
 from retention_agent.formats.idmap import Ids
 from retention_agent.formats.mapped import parquet_values
-from retention_agent.formats.mapped.casting import MisfitError, cast_exactly, is_moment, promoted, same
+from retention_agent.formats.mapped.casting import LossyCastError, cast_exactly, is_moment, promoted, same
 from retention_agent.formats.mapped.columns import folded
-from retention_agent.formats.mapped.cursors import Stream, ascending, locate, numbered, orphans, steps
-from retention_agent.formats.mapped.parquet_plan import Plan, plan_parquet
+from retention_agent.formats.mapped.cursors import RowStream, ascending, locate, numbered, orphans, steps
+from retention_agent.formats.mapped.parquet_plan import ParquetMergePlan, plan_parquet
 from retention_agent.formats.mapped.parquet_values import plain_type
 from retention_agent.formats.mapped.parquet_writing import row_groups, write
 from retention_agent.formats.mapped.reading import Batch
 from retention_agent.formats.parquet.assembly import MISMATCH
-from retention_agent.formats.parquet.source import open_source
+from retention_agent.formats.parquet.reader import open_parquet
 from retention_agent.formats.text.arrays import Mask, from_numpy, to_mask
 
 
-def merge_parquet(hot: Path | None, ids: BitMap, pieces: Sequence[MappedPiece], out: Path) -> None:
+def merge_parquet(hot: Path | None, ids: BitMap, pieces: Sequence[MappedPart], out: Path) -> None:
     """Write with the hot file's types, and start again with a wider column whenever a value needs one."""
     plan = plan_parquet(hot, pieces)
-    streams = [Stream(read, piece.ids) for read, piece in zip(plan.reads, pieces, strict=True)]
+    streams = [RowStream(read, piece.ids) for read, piece in zip(plan.reads, pieces, strict=True)]
     cells = {number for number, piece in enumerate(pieces) if piece.kind == "cells"}
     fields = dict(plan.fields)
     tried = {key: [plain_type(field.type)] for key, field in fields.items()}
@@ -41,13 +41,13 @@ def merge_parquet(hot: Path | None, ids: BitMap, pieces: Sequence[MappedPiece], 
         try:
             write(groups(), plan, pa.schema(fields.values()), out)
             break
-        except MisfitError as misfit:
+        except LossyCastError as misfit:
             key = misfit.field.name.lower()
             fields[key] = _widened(misfit, plan, tried[key])
     _verify(out, groups())
 
 
-def _widened(misfit: MisfitError, plan: Plan, tried: list[pa.DataType]) -> pa.Field:
+def _widened(misfit: LossyCastError, plan: ParquetMergePlan, tried: list[pa.DataType]) -> pa.Field:
     field, kind = misfit.field, misfit.kind
     if kind is None:
         return field.with_nullable(True)
@@ -73,7 +73,7 @@ def _widened(misfit: MisfitError, plan: Plan, tried: list[pa.DataType]) -> pa.Fi
 def _fitted(values: pa.Array, field: pa.Field) -> pa.Array:
     result = cast_exactly(values, plain_type(field.type), field.name)
     if result is None:
-        raise MisfitError(field, values.type)
+        raise LossyCastError(field, values.type)
     return result
 
 
@@ -104,7 +104,7 @@ def _assemble(
         if offers and values.null_count:
             values = _filled(values, field, offers)
         if values.null_count and not field.nullable:
-            raise MisfitError(field, None)
+            raise LossyCastError(field, None)
         result.append(values)
     return pa.Table.from_arrays(result, [field.name for field in fields.values()])
 
@@ -128,7 +128,7 @@ def _single(column: pa.ChunkedArray) -> pa.Array:
 
 def _verify(path: Path, groups: Iterator[pa.Table]) -> None:
     """Compare the file with the row groups that it was written from, a column at a time."""
-    with open_source(path) as source:
+    with open_parquet(path) as source:
         reader = parquet_values.open_reader(source, source.outline, parquet_values.int96_unit(source))
         for number, table in zip_longest(range(len(source.group_rows)), groups):
             if number is None or table is None or len(table) != source.group_rows[number]:

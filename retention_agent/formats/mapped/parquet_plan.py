@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from retention_agent.formats.base import Column, Layout, MappedPiece
+from retention_agent.formats.base import Column, Layout, MappedPart
 from retention_agent.formats.mapped import parquet_values
 from retention_agent.formats.mapped.columns import folded, with_returning
-from retention_agent.formats.mapped.parquet_labels import Labels
+from retention_agent.formats.mapped.parquet_labels import MergedCategories
 from retention_agent.formats.mapped.parquet_values import plain_type
 from retention_agent.formats.mapped.reading import Batch, Read, constants_of, with_constants
 from retention_agent.formats.mapped.text_values import read_columns
 from retention_agent.formats.parquet import range_index, typed
-from retention_agent.formats.parquet.form import PANDAS, Form
+from retention_agent.formats.parquet.file_template import PANDAS, FileTemplate
 from retention_agent.formats.parquet.part import read_origin
-from retention_agent.formats.parquet.source import open_source
+from retention_agent.formats.parquet.reader import open_parquet
 from retention_agent.formats.text import numerals
 from retention_agent.formats.text.arrays import from_numpy
 from retention_agent.formats.text.parts import about_part
@@ -32,7 +32,7 @@ class Base:
     """The hot file or, if that is gone, the file that a part was cut from."""
 
     path: Path | None
-    form: Form
+    form: FileTemplate
     schema: pa.Schema
     unit: str
     """The unit in which INT96 timestamps are read."""
@@ -42,7 +42,7 @@ class Base:
     def read(self) -> Iterator[pa.Table]:
         if self.path is None:
             return
-        with open_source(self.path) as source:
+        with open_parquet(self.path) as source:
             seen, names = 0, source.outline.names
             for batch in parquet_values.read(source, source.outline, self.unit, names):
                 if self.labels is not None:
@@ -57,21 +57,21 @@ class Base:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ParquetMergePlan:
     base: Base
     fields: dict[str, pa.Field]
     """The result's columns in order, by folded name."""
     entries: dict[str, Any]
     """The pandas metadata of returning columns, by name."""
-    labels: Labels
+    labels: MergedCategories
     reads: list[Read]
     """One for each piece."""
 
 
-def plan_parquet(hot: Path | None, pieces: Sequence[MappedPiece]) -> Plan:
-    base, labels = _base(hot, pieces), Labels()
+def plan_parquet(hot: Path | None, pieces: Sequence[MappedPart]) -> ParquetMergePlan:
+    base, labels = _base(hot, pieces), MergedCategories()
     if hot:
-        with open_source(hot) as source:
+        with open_parquet(hot) as source:
             labels.add(source, source.outline, {})
     known = dict(zip(folded(base.schema.names), base.schema, strict=True))
     names = base.schema.names
@@ -79,7 +79,7 @@ def plan_parquet(hot: Path | None, pieces: Sequence[MappedPiece]) -> Plan:
     entries: dict[str, Any] = {}
     for piece in pieces:
         if piece.format == "parquet":
-            with open_source(piece.path) as part:
+            with open_parquet(piece.path) as part:
                 origin = read_origin(part)[1]
                 renames = parquet_values.part_names(part, origin.form, names, _lone_index(base.form))
                 reader = parquet_values.open_reader(part, origin.form, parquet_values.int96_unit(part))
@@ -100,12 +100,12 @@ def plan_parquet(hot: Path | None, pieces: Sequence[MappedPiece]) -> Plan:
         for field in (field for field in old + added if field.name in wanted):
             known.setdefault(field.name.lower(), field)
         reads.append(partial(_read_piece, read, piece))
-    return Plan(base, {key: known[key] for key in folded(names)}, entries, labels, reads)
+    return ParquetMergePlan(base, {key: known[key] for key in folded(names)}, entries, labels, reads)
 
 
-def _base(hot: Path | None, pieces: Sequence[MappedPiece]) -> Base:
+def _base(hot: Path | None, pieces: Sequence[MappedPart]) -> Base:
     whole = [piece for piece in pieces if piece.kind == "rows"]
-    with open_source(hot or (whole or pieces)[0].path) as source:
+    with open_parquet(hot or (whole or pieces)[0].path) as source:
         form = typed.writable_form(source) if hot else read_origin(source)[1].form
         unit = parquet_values.int96_unit(source)
         labels = range_index.labels(form) if hot and whole else None
@@ -116,18 +116,18 @@ def _base(hot: Path | None, pieces: Sequence[MappedPiece]) -> Base:
         return Base(hot, form, parquet_values.open_reader(source, form, unit).schema_arrow, unit, labels)
 
 
-def _lone_index(form: Form) -> str | None:
+def _lone_index(form: FileTemplate) -> str | None:
     """The column that pandas reads as the index, if that is one column."""
     index = form.document(PANDAS).get("index_columns", ())
     return index[0] if len(index) == 1 and index[0] in form.names else None
 
 
-def _read_piece(read: Read, piece: MappedPiece) -> Iterator[Batch]:
+def _read_piece(read: Read, piece: MappedPart) -> Iterator[Batch]:
     return ((ids, with_constants(table, piece)) for ids, table in read())
 
 
 def _read_text(
-    piece: MappedPiece, layout: Layout, names: list[str], fields: dict[str, pa.Field]
+    piece: MappedPart, layout: Layout, names: list[str], fields: dict[str, pa.Field]
 ) -> Iterator[Batch]:
     known = {column.name: column for column in layout.columns}
     for ids, columns in read_columns(piece, layout, names):

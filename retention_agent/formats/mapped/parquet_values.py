@@ -8,13 +8,13 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import BATCH_BYTES, ROW_ID, MappedPiece
+from retention_agent.formats.base import BATCH_BYTES, ROW_ID, MappedPart
 from retention_agent.formats.mapped.reading import Batch, split_ids
 from retention_agent.formats.parquet import range_index, typed
-from retention_agent.formats.parquet.form import PANDAS, Form
+from retention_agent.formats.parquet.file_template import PANDAS, FileTemplate
 from retention_agent.formats.parquet.part import read_origin
-from retention_agent.formats.parquet.source import Source, open_source
-from retention_agent.formats.parquet.spec import File, Physical
+from retention_agent.formats.parquet.reader import BatchReader, open_parquet
+from retention_agent.formats.parquet.spec import FileMetaData, Physical
 
 _INT96 = np.dtype([("nanoseconds", "<i8"), ("day", "<i4")])
 _JULIAN_EPOCH, _DAYS_IN_NANOSECOND_RANGE = 2_440_588, 106_750
@@ -36,7 +36,7 @@ def plain(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, batch.schema.names)
 
 
-def int96_unit(source: Source) -> str:
+def int96_unit(source: BatchReader) -> str:
     """The unit in which all of a file's INT96 timestamps can be read exactly."""
     names = {leaf.path[0] for leaf in source.schema.leaves if leaf.physical == Physical.INT96}
     distant, fine = set(), False
@@ -60,9 +60,11 @@ def _leaves(array: pa.Array) -> list[pa.Array]:
     return [leaf for child in children for leaf in _leaves(child)]
 
 
-def open_reader(source: Source, form: Form, unit: str) -> pq.ParquetReader:
+def open_reader(source: BatchReader, form: FileTemplate, unit: str) -> pq.ParquetReader:
     """Arrow's reader for `source`, typed by `form`, with INT96 timestamps in `unit`."""
-    view = typed._open(source.file, form, source.encoded_groups, source.footer.get(File.CREATED_BY, b""))
+    view = typed._open(
+        source.file, form, source.encoded_groups, source.footer.get(FileMetaData.CREATED_BY, b"")
+    )
     reader = pq.ParquetReader()
     reader.open(
         source.file,
@@ -76,7 +78,9 @@ def open_reader(source: Source, form: Form, unit: str) -> pq.ParquetReader:
     return reader
 
 
-def read(source: Source, form: Form, unit: str, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read(
+    source: BatchReader, form: FileTemplate, unit: str, names: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
     """These columns of every row, in plain types."""
     reader, leaves = open_reader(source, form, unit), source.schema.leaf_numbers(names)
     for number in range(len(source.group_rows)):
@@ -84,7 +88,9 @@ def read(source: Source, form: Form, unit: str, names: Sequence[str]) -> Iterato
             yield plain(batch.select(names))
 
 
-def part_names(part: Source, form: Form, wanted: Sequence[str], index: str | None = None) -> dict[str, str]:
+def part_names(
+    part: BatchReader, form: FileTemplate, wanted: Sequence[str], index: str | None = None
+) -> dict[str, str]:
     """The name that each of a part's columns has in a file with the columns `wanted`.
 
     The column that stands in for a RangeIndex becomes `index`, or takes the index's name. If it has
@@ -102,9 +108,9 @@ def part_names(part: Source, form: Form, wanted: Sequence[str], index: str | Non
     return names
 
 
-def read_part(piece: MappedPiece, names: dict[str, str]) -> Iterator[Batch]:
+def read_part(piece: MappedPart, names: dict[str, str]) -> Iterator[Batch]:
     """The columns of a part that are keys of `names`, each under its value."""
-    with open_source(piece.path) as part:
+    with open_parquet(piece.path) as part:
         form = read_origin(part)[1].form.with_columns(part.schema.columns, ROW_ID)
         for leaf, stored in zip(
             part.schema.leaves, open_reader(part, form, "us").metadata.schema, strict=True

@@ -8,12 +8,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from retention_agent.allowance import allowance
 from retention_agent.errors import FileError
-from retention_agent.formats.mapped.parquet_plan import Base, Plan
+from retention_agent.formats.mapped.parquet_plan import Base, ParquetMergePlan
 from retention_agent.formats.parquet import range_index, typed
-from retention_agent.formats.parquet.form import _FIELD_LISTS, ARROW, PANDAS, Form
-from retention_agent.formats.parquet.source import Source
+from retention_agent.formats.parquet.file_template import _FIELD_LISTS, ARROW, PANDAS, FileTemplate
+from retention_agent.formats.parquet.reader import BatchReader
+from retention_agent.runtime.resources import current_budget
 
 _GROUP_ROWS, _GROUP_BYTES, _GROUPS_IN_MEMORY = 1 << 20, 24_000_000, 10
 Leaf = tuple[str, pq.ColumnSchema]
@@ -23,7 +23,7 @@ Leaf = tuple[str, pq.ColumnSchema]
 def row_groups(tables: Iterator[pa.Table], base: Base) -> Iterator[pa.Table]:
     """The same rows, in tables of about the size of the hot file's row groups."""
     most = base.form.settings.group_rows or _GROUP_ROWS
-    budget = min(_GROUP_BYTES, allowance().memory // _GROUPS_IN_MEMORY)
+    budget = min(_GROUP_BYTES, current_budget().memory // _GROUPS_IN_MEMORY)
     held: list[pa.Table] = []
     rows = size = 0
     for table in tables:
@@ -37,7 +37,7 @@ def row_groups(tables: Iterator[pa.Table], base: Base) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
-def write(groups: Iterator[pa.Table], plan: Plan, schema: pa.Schema, out: Path) -> None:
+def write(groups: Iterator[pa.Table], plan: ParquetMergePlan, schema: pa.Schema, out: Path) -> None:
     """Write each table, which has plain types, as one row group of a file with `schema`."""
     schema = schema.with_metadata(_metadata(plan, schema))
     with (
@@ -54,7 +54,7 @@ def write(groups: Iterator[pa.Table], plan: Plan, schema: pa.Schema, out: Path) 
             writer.write_table(pa.Table.from_arrays(columns, schema=schema), len(table))
 
 
-def _metadata(plan: Plan, schema: pa.Schema) -> dict[bytes, bytes]:
+def _metadata(plan: ParquetMergePlan, schema: pa.Schema) -> dict[bytes, bytes]:
     """The hot file's key-value metadata, without what the new schema makes untrue."""
     base = plan.base
     metadata = {key: value or b"" for key, value in base.form.metadata if key != ARROW}
@@ -72,7 +72,7 @@ def _metadata(plan: Plan, schema: pa.Schema) -> dict[bytes, bytes]:
     return metadata
 
 
-def _entry(field: pa.Field, plan: Plan, old: dict[str, Any] | None) -> dict[str, Any]:
+def _entry(field: pa.Field, plan: ParquetMergePlan, old: dict[str, Any] | None) -> dict[str, Any]:
     """A column's pandas metadata. Unless its type is as it was, pandas is left to go by the Arrow type."""
     if old and field.type == plan.fields[field.name.lower()].type:
         return old
@@ -80,7 +80,7 @@ def _entry(field: pa.Field, plan: Plan, old: dict[str, Any] | None) -> dict[str,
     return names | {"pandas_type": "object", "numpy_type": "object", "metadata": None}
 
 
-def _leaves(form: Form) -> list[Leaf]:
+def _leaves(form: FileTemplate) -> list[Leaf]:
     described = typed._open(pa.BufferReader(b""), form, []).metadata.schema
     return [(leaf.path[0], one) for leaf, one in zip(form.schema.leaves, described, strict=True)]
 
@@ -100,7 +100,7 @@ def _options(base: Base, schema: pa.Schema) -> dict[str, Any]:
     }
     empty = pa.BufferOutputStream()
     pq.ParquetWriter(empty, schema, **options).close()
-    after = _leaves(Source(pa.BufferReader(empty.getvalue())).outline)
+    after = _leaves(BatchReader(pa.BufferReader(empty.getvalue())).outline)
     _require_same_meaning(before, after)
     codecs = {leaf.path[0]: settings.leaf(leaf.path).codec for leaf in form.schema.leaves}
     usual = next(iter(codecs.values()))

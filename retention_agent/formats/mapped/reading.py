@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from retention_agent.allowance import allowance
-from retention_agent.formats.base import BATCH_BYTES, ROW_ID, MappedPiece
+from retention_agent.formats.base import BATCH_BYTES, ROW_ID, MappedPart
 from retention_agent.formats.idmap import IdMap, Ids
 from retention_agent.formats.registry import get_format
 from retention_agent.formats.text.arrays import from_numpy, to_numpy
+from retention_agent.runtime.resources import current_budget
 
 Batch = tuple[Ids, pa.Table]
 """Ascending row ids, and the rows that have them."""
@@ -20,7 +20,7 @@ _WINDOWS_IN_MEMORY = 8
 """Sorting a window copies it more than once, and the caller needs room too."""
 
 
-def read_mapped(piece: MappedPiece) -> Iterator[pa.RecordBatch]:
+def read_mapped(piece: MappedPart) -> Iterator[pa.RecordBatch]:
     """The mapped rows of a part in ascending order of target id: `ROW_ID`, typed values, constants."""
 
     def read() -> Iterator[Batch]:
@@ -34,14 +34,14 @@ def split_ids(batch: pa.RecordBatch) -> Batch:
     return to_numpy(batch[ROW_ID], np.int64), pa.Table.from_batches([batch]).drop_columns(ROW_ID)
 
 
-def constants_of(piece: MappedPiece, names: list[str]) -> dict[str, pa.Scalar]:
+def constants_of(piece: MappedPart, names: list[str]) -> dict[str, pa.Scalar]:
     """The constants to add to a piece that has these columns. A column of its own takes precedence."""
     own = {name.lower() for name in names}
     constants = piece.constants if piece.kind == "rows" else {}
     return {name: value for name, value in constants.items() if name.lower() not in own}
 
 
-def with_constants(table: pa.Table, piece: MappedPiece) -> pa.Table:
+def with_constants(table: pa.Table, piece: MappedPart) -> pa.Table:
     for name, value in constants_of(piece, table.column_names).items():
         table = table.append_column(name, pa.repeat(value, len(table)))
     return table
@@ -83,7 +83,7 @@ def _mapped(batches: Iterator[Batch], ids: IdMap) -> Iterator[Batch]:
 def _window(batches: Iterator[Batch], start: int, end: int) -> tuple[list[Batch], int]:
     """The rows with ids from `start` on that fit in memory, unsorted, and the id at which they end."""
     held: list[Batch] = []
-    size, budget = 0, allowance().memory // _WINDOWS_IN_MEMORY
+    size, budget = 0, current_budget().memory // _WINDOWS_IN_MEMORY
     for batch in batches:
         for ids, table in _between([batch], start, end):
             held.append((ids, table))

@@ -14,8 +14,8 @@ from retention_agent.errors import FileError
 from retention_agent.formats.base import Column, Layout
 from retention_agent.formats.mapped.fields import quote
 from retention_agent.formats.text import numerals
-from retention_agent.formats.text.judge import split_spelling
 from retention_agent.formats.text.records import dialect_of
+from retention_agent.formats.text.type_inference import split_spelling
 
 NUMBERS, MOMENTS = ("integer", "number"), ("date", "timestamp")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")

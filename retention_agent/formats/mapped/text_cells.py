@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from retention_agent.formats.mapped import fields
 from retention_agent.formats.mapped.fields import JsonRecord
-from retention_agent.formats.mapped.text_plan import Plan
-from retention_agent.formats.mapped.text_streams import Records
+from retention_agent.formats.mapped.text_plan import TextMergePlan
+from retention_agent.formats.mapped.text_streams import RecordConverter
+from retention_agent.formats.text.cell_classes import MISSING_WORDS
 from retention_agent.formats.text.records import dialect_of
-from retention_agent.formats.text.shapes import MISSING_WORDS
 
 _NULLS = frozenset(("", "NULL", "\\N", "#N/A", "<NA>"))
 """What means NULL in a column of text. In any other column, so do the missing words."""
@@ -25,7 +25,7 @@ class Donor:
     raw: bool
 
     @classmethod
-    def of(cls, records: Records) -> "Donor":
+    def of(cls, records: RecordConverter) -> "Donor":
         part, columns = records.part, records.plan.columns
         taken = set(part.about.columns if part.about else part.names)
         typed = {
@@ -39,7 +39,7 @@ class Donor:
 class Editor:
     """Rewrites records for the planned file. `names` are always the folded names of a record's fields."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: TextMergePlan) -> None:
         self._json, self._dialect = plan.layout.format == "jsonl", dialect_of(plan.layout)
         self._names = tuple(plan.columns)
 

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Layout, MappedPiece
+from retention_agent.formats.base import Layout, MappedPart
 from retention_agent.formats.mapped.columns import folded
-from retention_agent.formats.mapped.cursors import Stream, ascending, locate, numbered, orphans, steps
+from retention_agent.formats.mapped.cursors import RowStream, ascending, locate, numbered, orphans, steps
 from retention_agent.formats.mapped.reading import Batch
 from retention_agent.formats.mapped.text_cells import Donor, Editor
-from retention_agent.formats.mapped.text_plan import Plan, line_end, plan_text
-from retention_agent.formats.mapped.text_streams import CUT, Records
+from retention_agent.formats.mapped.text_plan import TextMergePlan, line_end, plan_text
+from retention_agent.formats.mapped.text_streams import CUT, RecordConverter
 from retention_agent.formats.text.arrays import from_bytes, from_numpy, joined
 from retention_agent.formats.text.merge import _lines
-from retention_agent.formats.text.parts import RECORD, Chunk
+from retention_agent.formats.text.parts import RECORD, RecordChunk
 from retention_agent.formats.text.records import dialect_of, reading
 from retention_agent.formats.text.streams import create_text
 
@@ -37,7 +37,7 @@ class _Assembler:
     undone one after another, each by a comparison of bytes.
     """
 
-    def __init__(self, plan: Plan, streams: Sequence[Records], keep_orphans: bool) -> None:
+    def __init__(self, plan: TextMergePlan, streams: Sequence[RecordConverter], keep_orphans: bool) -> None:
         self._editor, self._keep_orphans = Editor(plan), keep_orphans
         self._json, self._orders = plan.layout.format == "jsonl", [folded(plan.layout.names)]
         self._order = {number: self._number(stream.names) for number, stream in enumerate(streams)}
@@ -58,7 +58,7 @@ class _Assembler:
             self._orders.append(names)
         return self._orders.index(names)
 
-    def assemble(self, found: dict[int, Batch]) -> Chunk | None:
+    def assemble(self, found: dict[int, Batch]) -> RecordChunk | None:
         rows = {number: batch for number, batch in found.items() if number not in self._donors}
         cells = {number: batch for number, batch in found.items() if number in self._donors}
         if self._keep_orphans:
@@ -75,14 +75,14 @@ class _Assembler:
             picks
         ]
         if not cells and (orders == _PLANNED).all():
-            return Chunk(ids, records)
+            return RecordChunk(ids, records)
         texts = _objects(records)
         for number, (wanted, table) in cells.items():
             present, places = locate(ids, wanted)
             self._fill(texts, orders, places, table.filter(from_numpy(present)), number)
         for row in np.flatnonzero(orders != _PLANNED).tolist():
             texts[row] = self._editor.arrange(texts[row], self._orders[orders[row]])
-        return Chunk(ids, from_bytes(texts.tolist()))
+        return RecordChunk(ids, from_bytes(texts.tolist()))
 
     def _fill(
         self,
@@ -110,11 +110,11 @@ def _objects(records: pa.Array | pa.ChunkedArray) -> NDArray[np.object_]:
 
 
 def merge_text(
-    hot: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[MappedPiece], out: Path
+    hot: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[MappedPart], out: Path
 ) -> None:
     plan = plan_text(hot, layout, pieces)
-    records = [Records.of(part, plan) for part in plan.parts]
-    streams = [Stream(one.read, one.part.piece.ids) for one in records]
+    records = [RecordConverter.of(part, plan) for part in plan.parts]
+    streams = [RowStream(one.read, one.part.piece.ids) for one in records]
     assembler, dialect = _Assembler(plan, records, keep_orphans=hot is None), dialect_of(plan.layout)
     written, rows = blake3(), 0
 

@@ -9,27 +9,27 @@ from pathlib import Path
 import pyarrow as pa
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Column, Layout, MappedPiece
+from retention_agent.formats.base import Column, Layout, MappedPart
 from retention_agent.formats.mapped import fields, parquet_values
 from retention_agent.formats.mapped.columns import folded, with_returning
 from retention_agent.formats.mapped.reading import constants_of
 from retention_agent.formats.mapped.spelling import NUMBERS, decimal_mark
 from retention_agent.formats.parquet import typed
 from retention_agent.formats.parquet.part import read_origin
-from retention_agent.formats.parquet.source import open_source
-from retention_agent.formats.text.parts import About, about_part, chunks_of
-from retention_agent.formats.text.records import Reader, dialect_of, reading
+from retention_agent.formats.parquet.reader import open_parquet
+from retention_agent.formats.text.parts import TextPartMetadata, about_part, chunks_of
+from retention_agent.formats.text.records import RecordReader, dialect_of, reading
 from retention_agent.formats.unify import require_distinct
 
 
 @dataclass(frozen=True)
-class Part:
-    piece: MappedPiece
+class TextPart:
+    piece: MappedPart
     layout: Layout
     """Of the file that it was cut from."""
     names: tuple[str, ...]
     """The columns that may be taken from it."""
-    about: About | None = None
+    about: TextPartMetadata | None = None
     """Of a text part."""
     renames: dict[str, str] | None = None
     """Of a Parquet part: what each of its columns is called in `names`."""
@@ -40,12 +40,12 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TextMergePlan:
     layout: Layout
     hot_names: tuple[str, ...]
     preamble: bytes
     newline: bytes
-    parts: list[Part]
+    parts: list[TextPart]
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -69,7 +69,7 @@ def line_end(data: bytes) -> bytes | None:
     return next((end for end in (b"\r\n", b"\n", b"\r") if data.endswith(end)), None)
 
 
-def part_line_end(part: Part) -> bytes | None:
+def part_line_end(part: TextPart) -> bytes | None:
     """The line end of the file that a text part was cut from, if the part shows it."""
     if part.about is None:
         return None
@@ -77,7 +77,7 @@ def part_line_end(part: Part) -> bytes | None:
     return line_end(part.about.preamble) or line_end(next(firsts, b""))
 
 
-def plan_text(hot: Path | None, layout: Layout, pieces: Sequence[MappedPiece]) -> Plan:
+def plan_text(hot: Path | None, layout: Layout, pieces: Sequence[MappedPart]) -> TextMergePlan:
     parts = [_describe(piece, layout, whole=hot is None) for piece in pieces]
     if hot is None:
         base = next((part for part in parts if same_syntax(part.layout, layout)), parts[0])
@@ -92,26 +92,26 @@ def plan_text(hot: Path | None, layout: Layout, pieces: Sequence[MappedPiece]) -
         layout = _with_unnamed(layout, parts) if layout.format == "csv" else layout
     newline = newline or next(filter(None, map(part_line_end, parts)), b"\n")
     merged = _merged_layout(layout, parts)
-    return Plan(merged, layout.names, _preamble(preamble, layout, merged, parts), newline, parts)
+    return TextMergePlan(merged, layout.names, _preamble(preamble, layout, merged, parts), newline, parts)
 
 
-def _describe(piece: MappedPiece, hot: Layout, whole: bool) -> Part:
+def _describe(piece: MappedPart, hot: Layout, whole: bool) -> TextPart:
     if piece.format != "parquet":
         about = about_part(piece.path)
         names = about.layout.names if whole or piece.kind == "rows" else about.columns
         require_distinct(names)
-        return Part(piece, about.layout, names, about)
-    with open_source(piece.path) as part:
+        return TextPart(piece, about.layout, names, about)
+    with open_parquet(piece.path) as part:
         form = read_origin(part)[1].form
         renames = parquet_values.part_names(part, form, hot.names)
         schema = typed._open(part.file, form, []).schema_arrow
     require_distinct(renames.values())
     shown = {*typed.visible(form), *renames}
     columns = tuple(typed_column(renames.get(f.name, f.name), f.type) for f in schema if f.name in shown)
-    return Part(piece, Layout("parquet", columns), tuple(renames.values()), renames=renames)
+    return TextPart(piece, Layout("parquet", columns), tuple(renames.values()), renames=renames)
 
 
-def _with_unnamed(layout: Layout, parts: Sequence[Part]) -> Layout:
+def _with_unnamed(layout: Layout, parts: Sequence[TextPart]) -> Layout:
     """The hot file's layout, with its unnamed columns called what the parts call them.
 
     A survey numbers those by position, which a drop changes, and omits them at the end if they are empty.
@@ -134,7 +134,7 @@ def _with_unnamed(layout: Layout, parts: Sequence[Part]) -> Layout:
     return replace(layout, columns=tuple(columns))
 
 
-def _merged_layout(hot: Layout, parts: Sequence[Part]) -> Layout:
+def _merged_layout(hot: Layout, parts: Sequence[TextPart]) -> Layout:
     """The hot file's columns and those that return, each with the spelling that its values must have."""
     names, columns = list(hot.names), dict(zip(folded(hot.names), hot.columns, strict=True))
     marks = {decimal_mark(column) for column in hot.columns}
@@ -156,14 +156,14 @@ def _merged_layout(hot: Layout, parts: Sequence[Part]) -> Layout:
 
 def _header(preamble: bytes, layout: Layout) -> tuple[str, list[str], str]:
     """What precedes the header's fields, the fields, and what follows."""
-    header = Reader(BytesIO(preamble).read, layout).header
+    header = RecordReader(BytesIO(preamble).read, layout).header
     if not header:
         return fields.decode(preamble), [], ""
     above, names, end = fields.split(fields.decode(preamble[-header.size :]), dialect_of(layout).delimiter)
     return fields.decode(preamble[: -header.size]) + above, names, end
 
 
-def _preamble(preamble: bytes, hot: Layout, merged: Layout, parts: Sequence[Part]) -> bytes:
+def _preamble(preamble: bytes, hot: Layout, merged: Layout, parts: Sequence[TextPart]) -> bytes:
     """The hot file's preamble with the returning columns in its header, quoted as they used to be."""
     if not dialect_of(hot).header or merged.names == hot.names:
         return preamble

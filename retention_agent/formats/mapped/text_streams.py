@@ -9,17 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap
 
-from retention_agent.formats.base import Column, Cut
+from retention_agent.formats.base import Column, Removal
 from retention_agent.formats.idmap import Ids
 from retention_agent.formats.mapped import fields, parquet_values
 from retention_agent.formats.mapped.columns import folded
 from retention_agent.formats.mapped.reading import Batch
 from retention_agent.formats.mapped.spelling import MOMENTS, as_fields, conflicts, spell
-from retention_agent.formats.mapped.text_plan import Part, Plan, part_line_end, same_syntax, typed_column
+from retention_agent.formats.mapped.text_plan import (
+    TextMergePlan,
+    TextPart,
+    part_line_end,
+    same_syntax,
+    typed_column,
+)
 from retention_agent.formats.mapped.text_values import SYNTAX, block_of, mapped_chunks, read_columns
 from retention_agent.formats.rowset import member
 from retention_agent.formats.text.arrays import from_bytes, from_numpy
-from retention_agent.formats.text.parts import RECORD, About
+from retention_agent.formats.text.parts import RECORD, TextPartMetadata
 from retention_agent.formats.text.records import dialect_of
 from retention_agent.formats.text.rewrite import _edited
 
@@ -31,16 +37,16 @@ _CELLS_CONVERTED_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
-class Records:
+class RecordConverter:
     """The records of one part."""
 
-    part: Part
-    plan: Plan
+    part: TextPart
+    plan: TextMergePlan
     raw: bool
     """Whether they are the part's own."""
 
     @classmethod
-    def of(cls, part: Part, plan: Plan) -> "Records":
+    def of(cls, part: TextPart, plan: TextMergePlan) -> "RecordConverter":
         return cls(part, plan, _fits(part, plan))
 
     @property
@@ -53,9 +59,9 @@ class Records:
     def read(self) -> Iterator[Batch]:
         return self._raw(self.part.about) if self.raw and self.part.about else self._converted()
 
-    def _raw(self, about: About) -> Iterator[Batch]:
+    def _raw(self, about: TextPartMetadata) -> Iterator[Batch]:
         layout, adapt = about.layout, part_line_end(self.part) not in (None, self.plan.newline)
-        cut = Cut(BitMap(), BitMap(), about.columns, drop=about.drop)
+        cut = Removal(BitMap(), BitMap(), about.columns, drop=about.drop)
         for chunk in mapped_chunks(self.part.piece):
             records = chunk.records
             if adapt:
@@ -123,7 +129,7 @@ class Records:
         return ["{" + ",".join(row) + "}" for row in zip(*members, strict=True)]
 
 
-def _fits(part: Part, plan: Plan) -> bool:
+def _fits(part: TextPart, plan: TextMergePlan) -> bool:
     """Whether the part's fields, as they were written, mean the same in the hot file."""
     if not same_syntax(part.layout, plan.layout) or part.constants:
         return False

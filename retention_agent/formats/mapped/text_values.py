@@ -7,26 +7,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Column, Layout, MappedPiece
+from retention_agent.formats.base import Column, Layout, MappedPart
 from retention_agent.formats.idmap import Ids
 from retention_agent.formats.rowset import member
 from retention_agent.formats.text import delimited, json_lines, parts, scan
 from retention_agent.formats.text.arrays import from_numpy, gather, joined
 from retention_agent.formats.text.cells import Cells, Syntax
-from retention_agent.formats.text.parts import Chunk
-from retention_agent.formats.text.records import Block, find_rows
+from retention_agent.formats.text.parts import RecordChunk
+from retention_agent.formats.text.records import RecordBlock, find_rows
 from retention_agent.formats.text.values import read_block
 
 SYNTAX: dict[str, Syntax] = {"csv": delimited.FORMAT.syntax, "jsonl": json_lines.FORMAT.syntax}
 
 
-def mapped_chunks(piece: MappedPiece) -> Iterator[Chunk]:
+def mapped_chunks(piece: MappedPart) -> Iterator[RecordChunk]:
     """The records of a part that the piece maps, under the part's own ids."""
     chunks = (chunk.where(member(chunk.ids, piece.ids.source)) for chunk in parts.chunks_of(piece.path))
     return filter(None, chunks)
 
 
-def block_of(records: pa.BinaryArray, layout: Layout) -> Block:
+def block_of(records: pa.BinaryArray, layout: Layout) -> RecordBlock:
     block, _ = find_rows(bytes(joined(records)), layout, final=True)
     if len(block) != len(records):
         raise FileError(parts.DAMAGED)
@@ -34,7 +34,7 @@ def block_of(records: pa.BinaryArray, layout: Layout) -> Block:
 
 
 def read_columns(
-    piece: MappedPiece, layout: Layout, names: Sequence[str]
+    piece: MappedPart, layout: Layout, names: Sequence[str]
 ) -> Iterator[tuple[Ids, list[tuple[pa.Array, pa.Array]]]]:
     """Batches of the part's ids, with the typed values and the text of each of these columns.
 

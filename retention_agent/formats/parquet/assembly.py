@@ -9,14 +9,24 @@ from zlib_ng import zlib_ng
 
 from retention_agent.errors import FileError
 from retention_agent.formats.parquet import encoder, footer, thrift
-from retention_agent.formats.parquet.form import Form
-from retention_agent.formats.parquet.spec import MAGIC, Chunk, File, Group, Meta, OffsetIndex
+from retention_agent.formats.parquet.file_template import FileTemplate
+from retention_agent.formats.parquet.spec import (
+    MAGIC,
+    ColumnChunk,
+    ColumnMetaData,
+    FileMetaData,
+    OffsetIndex,
+    RowGroup,
+)
 from retention_agent.formats.parquet.thrift import Struct
 
 MISMATCH = "what was written did not read back the same, so the file was left as it is; check the disk"
 
 _BLOCK, _SMALL_CHUNK = 1 << 20, 1 << 16
-_INDEXES = ((Chunk.COLUMN_INDEX, Chunk.COLUMN_INDEX_LENGTH), (Chunk.OFFSET_INDEX, Chunk.OFFSET_INDEX_LENGTH))
+_INDEXES = (
+    (ColumnChunk.COLUMN_INDEX, ColumnChunk.COLUMN_INDEX_LENGTH),
+    (ColumnChunk.OFFSET_INDEX, ColumnChunk.OFFSET_INDEX_LENGTH),
+)
 
 
 @dataclass
@@ -29,7 +39,7 @@ class _Placed:
 class Assembly:
     """A file being written. Only one thread at a time may add to it."""
 
-    def __init__(self, path: Path, form: Form) -> None:
+    def __init__(self, path: Path, form: FileTemplate) -> None:
         self._form = form
         self._out = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self.path = path
@@ -45,32 +55,34 @@ class Assembly:
         start = self.size + len(pending)
         indexes: list[tuple[int, int, bytes]] = []
         for number, (leaf, chunk) in enumerate(
-            zip(self._form.schema.leaves, group[Group.CHUNKS], strict=True)
+            zip(self._form.schema.leaves, group[RowGroup.CHUNKS], strict=True)
         ):
-            meta = chunk[Chunk.META]
+            meta = chunk[ColumnChunk.META]
             first = footer.first_page(meta)
-            shift = self._copy(origin, first, meta[Meta.COMPRESSED], pending) - first
-            for key in (Meta.DATA_PAGE, Meta.DICTIONARY_PAGE):
+            shift = self._copy(origin, first, meta[ColumnMetaData.COMPRESSED], pending) - first
+            for key in (ColumnMetaData.DATA_PAGE, ColumnMetaData.DICTIONARY_PAGE):
                 if meta.get(key):
                     meta[key] += shift
-            chunk[Chunk.OFFSET] = 0
-            meta[Meta.TYPE], meta[Meta.PATH] = leaf.physical, leaf.encoded_path
+            chunk[ColumnChunk.OFFSET] = 0
+            meta[ColumnMetaData.TYPE], meta[ColumnMetaData.PATH] = leaf.physical, leaf.encoded_path
             if metadata := self._form.settings.leaf(leaf.path).metadata:
-                meta[Meta.METADATA] = bytes.fromhex(metadata)
+                meta[ColumnMetaData.METADATA] = bytes.fromhex(metadata)
             for key, length in _INDEXES:
                 if key in chunk:
                     index = origin.read_at(chunk[length], chunk[key])
                     indexes.append(
-                        (number, key, _shifted(index, shift) if key == Chunk.OFFSET_INDEX else index)
+                        (number, key, _shifted(index, shift) if key == ColumnChunk.OFFSET_INDEX else index)
                     )
-        for chunk in group[Group.CHUNKS]:
-            meta = chunk[Chunk.META]
-            if meta.get(Meta.BLOOM):
-                meta[Meta.BLOOM] = self._copy(origin, meta[Meta.BLOOM], meta[Meta.BLOOM_LENGTH], pending)
+        for chunk in group[RowGroup.CHUNKS]:
+            meta = chunk[ColumnChunk.META]
+            if meta.get(ColumnMetaData.BLOOM):
+                meta[ColumnMetaData.BLOOM] = self._copy(
+                    origin, meta[ColumnMetaData.BLOOM], meta[ColumnMetaData.BLOOM_LENGTH], pending
+                )
         self._write(pending)
-        group[Group.OFFSET] = start
-        group.pop(Group.ORDINAL, None)
-        self.rows += group[Group.ROWS]
+        group[RowGroup.OFFSET] = start
+        group.pop(RowGroup.ORDINAL, None)
+        self.rows += group[RowGroup.ROWS]
         self._groups.append(_Placed(thrift.encode(group), indexes))
         return self._groups[-1].encoded
 
@@ -78,8 +90,12 @@ class Assembly:
         """Write the footer, and see that the disk has every byte."""
         form = self._form
         ending = dict(encoder.writer_fields(form.schema))
-        ending |= {File.VERSION: form.version, File.SCHEMA: form.schema.encoded, File.ROWS: self.rows}
-        ending |= {File.GROUPS: [self._with_indexes(placed) for placed in self._groups]}
+        ending |= {
+            FileMetaData.VERSION: form.version,
+            FileMetaData.SCHEMA: form.schema.encoded,
+            FileMetaData.ROWS: self.rows,
+        }
+        ending |= {FileMetaData.GROUPS: [self._with_indexes(placed) for placed in self._groups]}
         self._write(footer.frame(ending | footer.metadata_field(form.metadata)))
         checksum = 0
         with self.path.open("rb", buffering=0) as file:
@@ -94,10 +110,10 @@ class Assembly:
     def _with_indexes(self, placed: _Placed) -> bytes:
         if not placed.indexes:
             return placed.encoded
-        group = thrift.decode(placed.encoded, {Group.CHUNKS: {}})[0]
+        group = thrift.decode(placed.encoded, {RowGroup.CHUNKS: {}})[0]
         pending = bytearray()
         for number, key, index in sorted(placed.indexes, key=lambda entry: -entry[1]):
-            group[Group.CHUNKS][number] |= {key: self.size + len(pending), dict(_INDEXES)[key]: len(index)}
+            group[RowGroup.CHUNKS][number] |= {key: self.size + len(pending), dict(_INDEXES)[key]: len(index)}
             pending += index
         self._write(pending)
         return thrift.encode(group)

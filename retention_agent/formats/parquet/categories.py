@@ -16,16 +16,16 @@ from pyroaring import BitMap
 
 from retention_agent.formats import rowset
 from retention_agent.formats.parquet import arrays
-from retention_agent.formats.parquet.form import Form
-from retention_agent.formats.parquet.source import Source
+from retention_agent.formats.parquet.file_template import FileTemplate
+from retention_agent.formats.parquet.reader import BatchReader
 from retention_agent.formats.parquet.spec import Physical
 
 Order = list[int] | None
 """None for sorted labels, else each label's CRC-32 in turn. Empty where the order means nothing."""
 
-_MOST_BYTES = 16_000_000
+_MAX_BYTES = 16_000_000
 """Labels beyond this are ordinary strings that happen to be dictionary-encoded."""
-_MOST_UNORDERED = 1_000
+_MAX_UNORDERED = 1_000
 _CARRIED = b"retention_agent.category_orders"
 """In a partly restored file, the orders that its remaining parts are too new to know."""
 
@@ -54,17 +54,17 @@ class Census:
     def order(self, ordered: bool) -> Order:
         if self.labels == sorted(self.labels):
             return None
-        return list(map(zlib.crc32, self.labels)) if ordered or len(self.labels) <= _MOST_UNORDERED else []
+        return list(map(zlib.crc32, self.labels)) if ordered or len(self.labels) <= _MAX_UNORDERED else []
 
 
-def categorical(form: Form) -> dict[str, bool]:
+def categorical(form: FileTemplate) -> dict[str, bool]:
     """The columns that Arrow reads as dictionaries, and whether each is ordered."""
     strings = {leaf.path[0] for leaf in form.schema.leaves if leaf.flat and leaf.physical == Physical.BYTES}
     fields = (form.arrow_schema() or ()) if strings else ()
     return {f.name: f.type.ordered for f in fields if pa.types.is_dictionary(f.type) and f.name in strings}
 
 
-def census(source: Source, name: str, ids: BitMap, taken: BitMap) -> Census | None:
+def census(source: BatchReader, name: str, ids: BitMap, taken: BitMap) -> Census | None:
     """None if the column has too many labels to hold."""
     labels: dict[bytes, None] = {}
     going: set[bytes] = set()
@@ -72,7 +72,7 @@ def census(source: Source, name: str, ids: BitMap, taken: BitMap) -> Census | No
     start = size = 0
     for coded, entries in _dictionaries(source, name):
         size += sum(len(label) + 64 for label in entries if label not in labels)
-        if size > _MOST_BYTES:
+        if size > _MAX_BYTES:
             return None
         labels |= dict.fromkeys(entries)
         if taken:
@@ -85,8 +85,8 @@ def census(source: Source, name: str, ids: BitMap, taken: BitMap) -> Census | No
 
 
 def reunite(
-    form: Form, sources: Sequence[Source], recorded: Sequence[Mapping[str, Order]]
-) -> tuple[Form, dict[str, pa.Array]]:
+    form: FileTemplate, sources: Sequence[BatchReader], recorded: Sequence[Mapping[str, Order]]
+) -> tuple[FileTemplate, dict[str, pa.Array]]:
     """The categories of a hot file, which comes first, and its parts, in the order that those recorded."""
     recorded = [*recorded, carried_orders(form), carried_orders(sources[0].outline)]
     found, carried = {}, {}
@@ -108,11 +108,11 @@ def reunite(
     return _carrying(form, carried), found
 
 
-def carried_orders(form: Form) -> dict[str, Order]:
+def carried_orders(form: FileTemplate) -> dict[str, Order]:
     return form.document(_CARRIED)
 
 
-def prune_carried(form: Form, names: Collection[str], counts: Mapping[str, Census]) -> Form:
+def prune_carried(form: FileTemplate, names: Collection[str], counts: Mapping[str, Census]) -> FileTemplate:
     """The form with the carried orders of only these columns, less the labels that leave them."""
     return _carrying(form, pruned(carried_orders(form), names, counts))
 
@@ -125,7 +125,7 @@ def pruned(
     return kept | {name: forget(kept[name], counts[name].leaving) for name in kept.keys() & counts.keys()}
 
 
-def _carrying(form: Form, orders: Mapping[str, Order]) -> Form:
+def _carrying(form: FileTemplate, orders: Mapping[str, Order]) -> FileTemplate:
     return form.put(_CARRIED, json.dumps(orders).encode() if orders else None)
 
 
@@ -143,7 +143,7 @@ def _arrange(labels: list[bytes], order: list[int]) -> list[bytes]:
     return sorted(labels, key=keys.__getitem__)
 
 
-def _dictionaries(source: Source, name: str) -> Iterator[tuple[pa.DictionaryArray, list[bytes]]]:
+def _dictionaries(source: BatchReader, name: str) -> Iterator[tuple[pa.DictionaryArray, list[bytes]]]:
     for table in source.stored([name], [name]):
         coded = arrays.single(table.column(0))
         yield coded, coded.dictionary.to_pylist()

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from retention_agent.errors import FileError
 from retention_agent.formats.parquet import arrays, footer
-from retention_agent.formats.parquet.form import Form
+from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.schema import Schema
 from retention_agent.formats.parquet.settings import DICTIONARY
-from retention_agent.formats.parquet.spec import Converted, Element, File
+from retention_agent.formats.parquet.spec import Converted, FileMetaData, SchemaElement
 from retention_agent.formats.parquet.thrift import Struct
 
 SIGNATURE = b"(build retention-agent)"
@@ -44,7 +44,7 @@ def prepare(table: pa.Table, categories: Mapping[str, pa.Array]) -> pa.Table:
     return table
 
 
-def encode(table: pa.Table, form: Form) -> pa.Buffer:
+def encode(table: pa.Table, form: FileTemplate) -> pa.Buffer:
     """A whole Parquet file, with `table` as its only row group."""
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(sink, table.schema, **_options(form, table)) as writer:
@@ -56,8 +56,8 @@ def encode(table: pa.Table, form: Form) -> pa.Buffer:
 def writer_fields(schema: Schema) -> Struct:
     """The fields of a footer that speak of the encoder: its name, and the order of its statistics."""
     written = footer.read_footer(pa.BufferReader(_empty_file(schema)), {})
-    name = written[File.CREATED_BY] + b" " + SIGNATURE
-    return {File.CREATED_BY: name, File.COLUMN_ORDERS: written[File.COLUMN_ORDERS]}
+    name = written[FileMetaData.CREATED_BY] + b" " + SIGNATURE
+    return {FileMetaData.CREATED_BY: name, FileMetaData.COLUMN_ORDERS: written[FileMetaData.COLUMN_ORDERS]}
 
 
 def _empty_file(schema: Schema) -> pa.Buffer:
@@ -81,7 +81,7 @@ def _storage(column: pq.ColumnSchema) -> tuple[str, int, int, int]:
     return column.physical_type, length, column.max_definition_level, column.max_repetition_level
 
 
-def _options(form: Form, table: pa.Table) -> dict[str, Any]:
+def _options(form: FileTemplate, table: pa.Table) -> dict[str, Any]:
     settings, leaves, rows = form.settings, form.schema.leaves, len(table)
     widest = max(column.get_total_buffer_size() for column in table.columns) // max(rows, 1)
     paths = _written_paths(form.schema)
@@ -89,7 +89,7 @@ def _options(form: Form, table: pa.Table) -> dict[str, Any]:
     comparable = {path for path, leaf in zip(paths, leaves, strict=True) if leaf.comparable}
     numbers = {leaf.path: number for number, leaf in enumerate(leaves)}
     # Asked for Parquet 1.0, pyarrow would widen these to 64 bits.
-    has_uint32 = any(leaf.stored.get(Element.CONVERTED) == Converted.UINT_32 for leaf in leaves)
+    has_uint32 = any(leaf.stored.get(SchemaElement.CONVERTED) == Converted.UINT_32 for leaf in leaves)
     blooms = {
         path: {
             "ndv": max(1, min(rows, one.bloom_bytes * 8 // _BLOOM_BITS_A_VALUE)),

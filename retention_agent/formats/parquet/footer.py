@@ -9,10 +9,18 @@ import pyarrow.parquet as pq
 from retention_agent.errors import FileError
 from retention_agent.formats.parquet import thrift
 from retention_agent.formats.parquet.schema import Schema
-from retention_agent.formats.parquet.spec import MAGIC, Chunk, File, Group, Meta, Pair, Physical
+from retention_agent.formats.parquet.spec import (
+    MAGIC,
+    ColumnChunk,
+    ColumnMetaData,
+    FileMetaData,
+    KeyValue,
+    Physical,
+    RowGroup,
+)
 from retention_agent.formats.parquet.thrift import Shape, Struct
 
-GROUP: Shape = {Group.CHUNKS: {Chunk.META: {}}}
+GROUP: Shape = {RowGroup.CHUNKS: {ColumnChunk.META: {}}}
 
 Metadata = tuple[tuple[bytes, bytes | None], ...]
 """Key-value pairs in their order. A key can repeat and a value can be absent."""
@@ -30,9 +38,9 @@ def read_footer(file: pa.NativeFile, groups: Shape, eager: int = sys.maxsize) ->
     if tail[4:] != MAGIC or length > size - 12:
         raise FileError("it has no Parquet footer: it is cut short, still being written, or not Parquet")
     footer = thrift.decode(
-        file.read_at(length, size - 8 - length), {File.GROUPS: groups if length <= eager else None}
+        file.read_at(length, size - 8 - length), {FileMetaData.GROUPS: groups if length <= eager else None}
     )[0]
-    if File.ENCRYPTION in footer:
+    if FileMetaData.ENCRYPTION in footer:
         raise FileError("it has encrypted Parquet columns; exclude it from the source")
     return footer
 
@@ -45,17 +53,22 @@ def frame(footer: Struct) -> bytes:
 
 def decode_metadata(encoded: bytes | None) -> Metadata:
     pairs = thrift.decode_list(encoded)[0] if encoded else []
-    return tuple((pair[Pair.KEY], pair.get(Pair.VALUE)) for pair in pairs)
+    return tuple((pair[KeyValue.KEY], pair.get(KeyValue.VALUE)) for pair in pairs)
 
 
 def metadata_field(metadata: Metadata) -> Struct:
-    pairs = [{Pair.KEY: key} | ({} if value is None else {Pair.VALUE: value}) for key, value in metadata]
-    return {File.METADATA: thrift.encode_list(pairs)} if pairs else {}
+    pairs = [
+        {KeyValue.KEY: key} | ({} if value is None else {KeyValue.VALUE: value}) for key, value in metadata
+    ]
+    return {FileMetaData.METADATA: thrift.encode_list(pairs)} if pairs else {}
 
 
 def first_page(meta: Struct) -> int:
     """Where a column chunk starts. Some writers say 0 for a page that is not there."""
-    return min((at for key in (Meta.DICTIONARY_PAGE, Meta.DATA_PAGE) if (at := meta.get(key))), default=0)
+    return min(
+        (at for key in (ColumnMetaData.DICTIONARY_PAGE, ColumnMetaData.DATA_PAGE) if (at := meta.get(key))),
+        default=0,
+    )
 
 
 def open_as(file: pa.NativeFile, footer: Struct, coded: Collection[int] = ()) -> pq.ParquetReader:
@@ -82,16 +95,16 @@ def stored_view(schema: Schema, groups: Sequence[bytes], created_by: bytes = b""
     if int96:
         groups = [_as_fixed(group, int96) for group in groups]
     return {
-        File.VERSION: 2,
-        File.SCHEMA: schema.stored,
-        File.ROWS: 0,
-        File.GROUPS: list(groups),
-        File.CREATED_BY: created_by,
+        FileMetaData.VERSION: 2,
+        FileMetaData.SCHEMA: schema.stored,
+        FileMetaData.ROWS: 0,
+        FileMetaData.GROUPS: list(groups),
+        FileMetaData.CREATED_BY: created_by,
     }
 
 
 def _as_fixed(encoded: bytes, leaves: list[int]) -> bytes:
     group = thrift.decode(encoded, GROUP)[0]
     for number in leaves:
-        group[Group.CHUNKS][number][Chunk.META][Meta.TYPE] = Physical.FIXED
+        group[RowGroup.CHUNKS][number][ColumnChunk.META][ColumnMetaData.TYPE] = Physical.FIXED
     return thrift.encode(group)

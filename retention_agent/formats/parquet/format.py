@@ -7,11 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.formats.base import ROW_ID, Cut, Format, Layout, Outputs, Piece, Survey
+from retention_agent.formats.base import ROW_ID, FileInfo, Format, Layout, LocalPart, Removal, SplitOutputs
 from retention_agent.formats.parquet import sample, typed
 from retention_agent.formats.parquet.part import read_origin
+from retention_agent.formats.parquet.reader import open_parquet
 from retention_agent.formats.parquet.rebuild import rebuild
-from retention_agent.formats.parquet.source import open_source
 from retention_agent.formats.parquet.split import scrub, split
 from retention_agent.policy.model import CsvOptions
 
@@ -19,40 +19,40 @@ from retention_agent.policy.model import CsvOptions
 class Parquet:
     """A Parquet file describes itself, so a stored layout is not needed to read it."""
 
-    def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> Survey:
-        with open_source(path) as source:
+    def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> FileInfo:
+        with open_parquet(path) as source:
             return typed.survey(source)
 
     def read(
         self, path: Path, layout: Layout, columns: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
-        with open_source(path) as source:
+        with open_parquet(path) as source:
             yield from typed.read(source, source.outline, layout.names if columns is None else columns)
 
     def read_sample(self, path: Path, layout: Layout, positions: BitMap) -> Iterator[pa.RecordBatch]:
-        with open_source(path) as source:
+        with open_parquet(path) as source:
             yield from sample.read(source, layout.names, positions)
 
-    def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
-        with open_source(path) as source:
+    def split(self, path: Path, layout: Layout, cut: Removal, out: SplitOutputs) -> Layout:
+        with open_parquet(path) as source:
             return split(source, cut, out)
 
     def rebuild(
-        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
+        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[LocalPart], out: Path
     ) -> Layout:
         with ExitStack() as stack:
-            hot = None if path is None else stack.enter_context(open_source(path))
-            parts = [stack.enter_context(open_source(piece.path)) for piece in pieces]
+            hot = None if path is None else stack.enter_context(open_parquet(path))
+            parts = [stack.enter_context(open_parquet(piece.path)) for piece in pieces]
             return rebuild(hot, ids, parts, out)
 
     def read_part(self, path: Path, *, whole: bool = False) -> Iterator[pa.RecordBatch]:
-        with open_source(path) as part:
+        with open_parquet(path) as part:
             form = read_origin(part)[1].form
             names = [name for name in typed.visible(form) if name in part.schema.columns]
             yield from typed.read(part, form.with_columns(part.schema.columns, ROW_ID), [ROW_ID, *names])
 
     def scrub_part(self, path: Path, rows: BitMap, out: Path, *, deleted: bool = True) -> None:
-        with open_source(path) as part:
+        with open_parquet(path) as part:
             scrub(part, rows, out, deleted)
 
 

@@ -16,11 +16,11 @@ from retention_agent.errors import FileError
 from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.parquet import arrays, categories, footer, thrift
 from retention_agent.formats.parquet.categories import Census, Order
-from retention_agent.formats.parquet.form import GEO, Form
+from retention_agent.formats.parquet.file_template import GEO, FileTemplate
+from retention_agent.formats.parquet.reader import BatchReader
 from retention_agent.formats.parquet.schema import parse, reshape
-from retention_agent.formats.parquet.settings import LeafSettings, Settings
-from retention_agent.formats.parquet.source import Source
-from retention_agent.formats.parquet.spec import File, Physical
+from retention_agent.formats.parquet.settings import LeafSettings, WriterSettings
+from retention_agent.formats.parquet.spec import FileMetaData, Physical
 from retention_agent.formats.versions import NEWER, require_known, require_version
 
 KEY = b"retention_agent.part"
@@ -37,21 +37,21 @@ _IN_PLACE_OF_PLAIN = {
 
 
 @dataclass(frozen=True)
-class Origin:
+class ParquetPartMetadata:
     """The hot file as it was before the cut."""
 
-    form: Form
+    form: FileTemplate
     group_starts: list[int]
     """The first row id of each row group, if the groups are sorted."""
     orders: dict[str, Order]
 
-    def pruned(self, names: Collection[str], counts: Mapping[str, Census]) -> Origin:
+    def pruned(self, names: Collection[str], counts: Mapping[str, Census]) -> ParquetPartMetadata:
         """With the category orders of only these columns, less the labels that leave them."""
         form = categories.prune_carried(self.form, names, counts)
-        return Origin(form, self.group_starts, categories.pruned(self.orders, names, counts))
+        return ParquetPartMetadata(form, self.group_starts, categories.pruned(self.orders, names, counts))
 
 
-def part_form(origin: Origin, kind: str, names: Collection[str]) -> Form:
+def part_form(origin: ParquetPartMetadata, kind: str, names: Collection[str]) -> FileTemplate:
     """The form of a part that holds these columns."""
     form = origin.form
     schema = reshape(form.schema, tuple(name for name in form.names if name in names), ROW_ID)
@@ -60,7 +60,7 @@ def part_form(origin: Origin, kind: str, names: Collection[str]) -> Form:
         encoding = form.settings.leaf(leaf.path).encoding
         better = _IN_PLACE_OF_PLAIN.get(leaf.physical) if encoding == "PLAIN" and leaf.flat else None
         leaves[leaf.path] = LeafSettings("ZSTD", better or encoding)
-    part = Form(schema, (), 2, Settings(leaves, checksums=True))
+    part = FileTemplate(schema, (), 2, WriterSettings(leaves, checksums=True))
     if kind == "rows":
         # Without it DuckDB would give a geometry another type here than in the hot file.
         part = part.put(GEO, form.get(GEO))
@@ -71,7 +71,7 @@ def with_ids(table: pa.Table, ids: arrays.Ids) -> pa.Table:
     return table.append_column(_ID_FIELD, arrays.to_arrow(ids))
 
 
-def read_origin(part: Source) -> tuple[str, Origin]:
+def read_origin(part: BatchReader) -> tuple[str, ParquetPartMetadata]:
     """A part's kind and origin."""
     about = part.outline.document(KEY)
     if "version" not in about:
@@ -80,19 +80,21 @@ def read_origin(part: Source) -> tuple[str, Origin]:
     require_known(about, _KEYS)
     outline = thrift.decode(_unpack(about["footer"]))[0]
     found = json.loads(_unpack(about["settings"]))
-    require_known(found, (field.name for field in fields(Settings)))
+    require_known(found, (field.name for field in fields(WriterSettings)))
     if any(len(values) > len(LeafSettings._fields) for _, values in found["leaves"]):
         raise FileError(NEWER)
     found["leaves"] = {tuple(path): LeafSettings(*values) for path, values in found["leaves"]}
     found["sorting"] = tuple((tuple(path), *how) for path, *how in found["sorting"])
-    metadata = footer.decode_metadata(outline.get(File.METADATA))
-    form = Form(parse(outline[File.SCHEMA]), metadata, outline[File.VERSION], Settings(**found))
-    return about["kind"], Origin(form, about["group_starts"], about["category_orders"])
+    metadata = footer.decode_metadata(outline.get(FileMetaData.METADATA))
+    form = FileTemplate(
+        parse(outline[FileMetaData.SCHEMA]), metadata, outline[FileMetaData.VERSION], WriterSettings(**found)
+    )
+    return about["kind"], ParquetPartMetadata(form, about["group_starts"], about["category_orders"])
 
 
-def _describe(origin: Origin) -> dict[str, Any]:
+def _describe(origin: ParquetPartMetadata) -> dict[str, Any]:
     form = origin.form
-    outline = {File.VERSION: form.version, File.SCHEMA: form.schema.encoded}
+    outline = {FileMetaData.VERSION: form.version, FileMetaData.SCHEMA: form.schema.encoded}
     settings = vars(form.settings) | {"leaves": list(form.settings.leaves.items())}
     return {
         "footer": _pack(thrift.encode(outline | footer.metadata_field(form.metadata))),

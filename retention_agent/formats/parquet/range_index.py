@@ -10,14 +10,14 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from retention_agent.formats.parquet.form import ARROW, PANDAS, Form
+from retention_agent.formats.parquet.file_template import ARROW, PANDAS, FileTemplate
 from retention_agent.formats.parquet.schema import reshape
 
 _KEY = b"retention_agent.range_index"
 """Holds the index column's name, and the metadata as it was before there was one."""
 
 
-def labels(form: Form) -> range | None:
+def labels(form: FileTemplate) -> range | None:
     """The labels of a named or offset RangeIndex."""
     index = _descriptor(form)
     if index is None or (index.get("name"), index["start"], index["step"]) == (None, 0, 1):
@@ -25,13 +25,13 @@ def labels(form: Form) -> range | None:
     return range(index["start"], index["stop"], index["step"])
 
 
-def index_column(form: Form) -> str | None:
+def index_column(form: FileTemplate) -> str | None:
     """The column that `as_column` added."""
     name: str | None = form.document(_KEY).get("column")
     return name if name in form.schema.columns else None
 
 
-def as_column(form: Form) -> Form:
+def as_column(form: FileTemplate) -> FileTemplate:
     index = _descriptor(form)
     if index is None:
         return form
@@ -46,7 +46,7 @@ def as_column(form: Form) -> Form:
     return wide.put(_KEY, json.dumps({"column": name, "before": before}).encode())
 
 
-def as_range(form: Form) -> Form:
+def as_range(form: FileTemplate) -> FileTemplate:
     """Undo `as_column`."""
     column = index_column(form)
     if column is None:
@@ -57,6 +57,6 @@ def as_range(form: Form) -> Form:
     return replace(form.put(_KEY, None), schema=schema)
 
 
-def _descriptor(form: Form) -> dict[str, Any] | None:
+def _descriptor(form: FileTemplate) -> dict[str, Any] | None:
     indexes = form.document(PANDAS).get("index_columns", ())
     return indexes[0] if len(indexes) == 1 and isinstance(indexes[0], dict) else None

@@ -14,19 +14,19 @@ from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import BATCH_BYTES, ROW_ID, Layout
 from retention_agent.formats.parquet import arrays, categories, encoder, range_index, reuse, typed
-from retention_agent.formats.parquet.form import Form
+from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.merge import Batch, Cursor, merge
-from retention_agent.formats.parquet.part import Origin, read_origin
-from retention_agent.formats.parquet.sink import workshop
-from retention_agent.formats.parquet.source import Source
+from retention_agent.formats.parquet.part import ParquetPartMetadata, read_origin
+from retention_agent.formats.parquet.reader import BatchReader
 from retention_agent.formats.parquet.split import group_starts, part_ids
+from retention_agent.formats.parquet.writer import workshop
 
 _LEAST_BYTES = 20_000
 _APPENDED = 1 << 40
 """Rows that the owner appended are numbered from here, after every real id."""
 
 
-def rebuild(hot: Source | None, ids: BitMap, parts: Sequence[Source], out: Path) -> Layout:
+def rebuild(hot: BatchReader | None, ids: BitMap, parts: Sequence[BatchReader], out: Path) -> Layout:
     """`parts` are newest first."""
     hot_rows = hot.rows if hot else 0
     if hot_rows < len(ids):
@@ -85,7 +85,9 @@ def _interleave(batches: Iterator[Batch], breaks: list[int]) -> Iterator[pa.Tabl
     yield from waiting
 
 
-def _target(hot: Source, origins: Sequence[Origin], rows: int, appended: bool) -> Form:
+def _target(
+    hot: BatchReader, origins: Sequence[ParquetPartMetadata], rows: int, appended: bool
+) -> FileTemplate:
     """The form before the oldest of the cuts."""
     form = origins[-1].form if origins else hot.form
     if range_index.index_column(hot.outline):
@@ -98,19 +100,19 @@ def _target(hot: Source, origins: Sequence[Origin], rows: int, appended: bool) -
     return replace(form, settings=replace(form.settings, sorting=())) if appended else form
 
 
-def _without_hot(origins: Sequence[Origin]) -> Form:
+def _without_hot(origins: Sequence[ParquetPartMetadata]) -> FileTemplate:
     """A range of labels can't describe only some of the rows."""
     labelled = any(range_index.index_column(origin.form) for origin in origins)
     return range_index.as_column(origins[-1].form) if labelled else origins[-1].form
 
 
-def _repetitive(sources: Sequence[Source], form: Form) -> set[str]:
+def _repetitive(sources: Sequence[BatchReader], form: FileTemplate) -> set[str]:
     """All sources must hand over a column alike, so the one with the most rows decides."""
     return max(sources, key=lambda source: source.rows).repetitive().intersection(form.names)
 
 
 def _hot_batches(
-    hot: Source, ids: BitMap, coded: frozenset[str], budget: int, skip: set[int]
+    hot: BatchReader, ids: BitMap, coded: frozenset[str], budget: int, skip: set[int]
 ) -> Iterator[Batch]:
     for number, start in enumerate(accumulate(hot.group_rows[:-1], initial=0)):
         for table in () if number in skip or not hot.rows else hot.stored(coded, None, [number], budget):
@@ -120,6 +122,6 @@ def _hot_batches(
             yield np.concatenate([known, appended]), table
 
 
-def _part_batches(part: Source, coded: frozenset[str], budget: int) -> Iterator[Batch]:
+def _part_batches(part: BatchReader, coded: frozenset[str], budget: int) -> Iterator[Batch]:
     for table in part.stored(coded, budget=budget):
         yield arrays.to_numpy(arrays.single(table[ROW_ID])), table

@@ -9,17 +9,17 @@ from pyroaring import BitMap
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import BATCH_BYTES
-from retention_agent.formats.parquet import bands, footer, thrift, typed
+from retention_agent.formats.parquet import footer, thrift, typed, wide_reader
+from retention_agent.formats.parquet.reader import BatchReader
 from retention_agent.formats.parquet.settings import read_header
-from retention_agent.formats.parquet.source import Source
 from retention_agent.formats.parquet.spec import (
     MAGIC,
     PLAIN_DICTIONARY,
     RLE_DICTIONARY,
-    Chunk,
-    Group,
-    Meta,
-    Page,
+    ColumnChunk,
+    ColumnMetaData,
+    PageHeader,
+    RowGroup,
 )
 from retention_agent.formats.parquet.thrift import Struct
 
@@ -27,12 +27,12 @@ _BATCH_ROWS = 4096
 _ROWS_WORTH_SKIPPING = 50_000
 """Seeking to a run costs about as much as decoding this many rows."""
 _DATA_HEADERS = {
-    Page.DATA: (Page.DATA_HEADER, Page.ENCODING),
-    Page.DATA_V2: (Page.DATA_V2_HEADER, Page.V2_ENCODING),
+    PageHeader.DATA: (PageHeader.DATA_HEADER, PageHeader.ENCODING),
+    PageHeader.DATA_V2: (PageHeader.DATA_V2_HEADER, PageHeader.V2_ENCODING),
 }
 
 
-def read(source: Source, names: Sequence[str], positions: BitMap) -> Iterator[pa.RecordBatch]:
+def read(source: BatchReader, names: Sequence[str], positions: BitMap) -> Iterator[pa.RecordBatch]:
     """These columns of the rows at these positions, typed as `typed.read` types them."""
     typed.require(source.outline, names)
     reader = typed.open_groups(source, source.file, source.encoded_groups)
@@ -66,19 +66,30 @@ def _within(batches: Iterator[pa.RecordBatch], runs: Sequence[range]) -> Iterato
                 run = run[end - run.start :]
 
 
-def _seek(source: Source, number: int, leaves: list[int], run: range) -> pa.RecordBatch:
+def _seek(source: BatchReader, number: int, leaves: list[int], run: range) -> pa.RecordBatch:
     """One run of a row group, read from a copy of only the pages that hold it."""
     group, columns = source.group(number), {}
-    for band in bands.divide(source.schema, group[Group.CHUNKS], leaves):
-        data, chunks, firsts = bytearray(MAGIC), list(group[Group.CHUNKS]), {}
+    for band in wide_reader.divide(source.schema, group[RowGroup.CHUNKS], leaves):
+        data, chunks, firsts = bytearray(MAGIC), list(group[RowGroup.CHUNKS]), {}
         for leaf in band:
-            meta = chunks[leaf][Chunk.META]
+            meta = chunks[leaf][ColumnChunk.META]
             pages, held = _pages(source.file, meta, run)
-            moved = {Meta.DATA_PAGE: len(data), Meta.COMPRESSED: len(pages), Meta.VALUES: len(held)}
-            chunks[leaf] = {Chunk.OFFSET: 0, Chunk.META: meta | moved | {Meta.DICTIONARY_PAGE: 0}}
+            moved = {
+                ColumnMetaData.DATA_PAGE: len(data),
+                ColumnMetaData.COMPRESSED: len(pages),
+                ColumnMetaData.VALUES: len(held),
+            }
+            chunks[leaf] = {
+                ColumnChunk.OFFSET: 0,
+                ColumnChunk.META: meta | moved | {ColumnMetaData.DICTIONARY_PAGE: 0},
+            }
             data += pages
             firsts[leaf] = held.start
-        view = {Group.CHUNKS: chunks, Group.BYTES: group[Group.BYTES], Group.ROWS: group[Group.ROWS]}
+        view = {
+            RowGroup.CHUNKS: chunks,
+            RowGroup.BYTES: group[RowGroup.BYTES],
+            RowGroup.ROWS: group[RowGroup.ROWS],
+        }
         reader = typed.open_groups(source, pa.BufferReader(data), [thrift.encode(view)])
         for leaf, first in firsts.items():
             batches = reader.iter_batches(_BATCH_ROWS, [0], [leaf], use_threads=False)
@@ -93,13 +104,13 @@ def _pages(file: pa.NativeFile, meta: Struct, run: range) -> tuple[bytes, range]
     dictionary, pages, coded = (0, at), [], False
     while row < run.stop:
         header, size = read_header(file, at)
-        size += header[Page.COMPRESSED]
-        if header[Page.TYPE] == Page.DICTIONARY:
+        size += header[PageHeader.COMPRESSED]
+        if header[PageHeader.TYPE] == PageHeader.DICTIONARY:
             dictionary = size, at
-        elif header[Page.TYPE] in _DATA_HEADERS:
-            key, encoding = _DATA_HEADERS[header[Page.TYPE]]
+        elif header[PageHeader.TYPE] in _DATA_HEADERS:
+            key, encoding = _DATA_HEADERS[header[PageHeader.TYPE]]
             details = thrift.decode(header[key])[0]
-            row += details[Page.VALUES]
+            row += details[PageHeader.VALUES]
             if row <= run.start:
                 first = row
             else:

@@ -13,10 +13,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from retention_agent.formats.parquet import thrift
-from retention_agent.formats.parquet.spec import Converted, Element, Logical, Physical, Repetition
+from retention_agent.formats.parquet.spec import Converted, Logical, Physical, Repetition, SchemaElement
 from retention_agent.formats.parquet.thrift import Struct
 
-_STRUCTURE = (Element.TYPE, Element.LENGTH, Element.REPETITION, Element.NAME, Element.CHILDREN)
+_STRUCTURE = (
+    SchemaElement.TYPE,
+    SchemaElement.LENGTH,
+    SchemaElement.REPETITION,
+    SchemaElement.NAME,
+    SchemaElement.CHILDREN,
+)
 _WIDEST_DECIMAL = 32
 
 
@@ -34,7 +40,7 @@ class Leaf:
     @property
     def width(self) -> int:
         """About how many bytes a value takes in memory, apart from a string's own."""
-        return max(8, self.stored.get(Element.LENGTH, 0)) if self.physical != Physical.BYTES else 4
+        return max(8, self.stored.get(SchemaElement.LENGTH, 0)) if self.physical != Physical.BYTES else 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +54,7 @@ class Schema:
     repeats_a_name: bool
 
     def nullable(self, name: str) -> bool:
-        return bool(self.columns[name][0].get(Element.REPETITION) == Repetition.OPTIONAL)
+        return bool(self.columns[name][0].get(SchemaElement.REPETITION) == Repetition.OPTIONAL)
 
     def leaf_numbers(self, names: Collection[str]) -> list[int]:
         wanted = set(names)
@@ -63,15 +69,15 @@ def parse(encoded: bytes) -> Schema:
     leaves: list[Leaf] = []
     stored = [_structure(root)]
     for top in rest:
-        columns[top[Element.NAME].decode()] = members = []
+        columns[top[SchemaElement.NAME].decode()] = members = []
         for path, element in _walk(top, rest, ()):
             members.append(element)
-            if element.get(Element.CHILDREN) or Element.TYPE not in element:
+            if element.get(SchemaElement.CHILDREN) or SchemaElement.TYPE not in element:
                 stored.append(_structure(element))
             else:
                 leaves.append(_leaf(path, element))
                 stored.append(leaves[-1].stored)
-    repeats = len(columns) < root.get(Element.CHILDREN, 0)
+    repeats = len(columns) < root.get(SchemaElement.CHILDREN, 0)
     return Schema(encoded, thrift.encode_list(stored), root, columns, tuple(leaves), repeats)
 
 
@@ -80,18 +86,18 @@ def reshape(schema: Schema, keep: tuple[str, ...], add: str | None = None) -> Sc
     """The schema with only these columns, and then a required int64 column called `add`."""
     elements = [element for name in keep for element in schema.columns[name]]
     if add is not None:
-        required = {Element.TYPE: Physical.INT64, Element.REPETITION: Repetition.REQUIRED}
-        elements.append(required | {Element.NAME: add.encode()})
-    root = schema.root | {Element.CHILDREN: len(keep) + (add is not None)}
+        required = {SchemaElement.TYPE: Physical.INT64, SchemaElement.REPETITION: Repetition.REQUIRED}
+        elements.append(required | {SchemaElement.NAME: add.encode()})
+    root = schema.root | {SchemaElement.CHILDREN: len(keep) + (add is not None)}
     return parse(thrift.encode_list([root, *elements]))
 
 
 def _walk(
     element: Struct, rest: Iterator[Struct], parents: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], Struct]]:
-    path = (*parents, element[Element.NAME].decode())
+    path = (*parents, element[SchemaElement.NAME].decode())
     yield path, element
-    for _, child in zip(range(element.get(Element.CHILDREN, 0)), rest, strict=False):
+    for _, child in zip(range(element.get(SchemaElement.CHILDREN, 0)), rest, strict=False):
         yield from _walk(child, rest, path)
 
 
@@ -102,31 +108,37 @@ def _structure(element: Struct) -> Struct:
 def _leaf(path: tuple[str, ...], element: Struct) -> Leaf:
     order = _order(element)
     stored = _structure(element) | (order or {})
-    if element[Element.TYPE] == Physical.INT96:
+    if element[SchemaElement.TYPE] == Physical.INT96:
         # Both are twelve plain bytes on a page.
-        stored |= {Element.TYPE: Physical.FIXED, Element.LENGTH: 12}
-    flat = len(path) == 1 and element.get(Element.REPETITION) != Repetition.REPEATED
+        stored |= {SchemaElement.TYPE: Physical.FIXED, SchemaElement.LENGTH: 12}
+    flat = len(path) == 1 and element.get(SchemaElement.REPETITION) != Repetition.REPEATED
     encoded_path = thrift.encode_list([name.encode() for name in path], thrift.BINARY)
-    return Leaf(path, encoded_path, element[Element.TYPE], stored, order is not None, flat)
+    return Leaf(path, encoded_path, element[SchemaElement.TYPE], stored, order is not None, flat)
 
 
 def _order(element: Struct) -> Struct | None:
     """The annotation, lossless in Arrow, under which stored values sort rightly. None if there is none."""
-    physical, converted = element[Element.TYPE], element.get(Element.CONVERTED, -1)
-    logical = thrift.decode(element.get(Element.LOGICAL, b"\0"), {Logical.INTEGER: {}})[0]
+    physical, converted = element[SchemaElement.TYPE], element.get(SchemaElement.CONVERTED, -1)
+    logical = thrift.decode(element.get(SchemaElement.LOGICAL, b"\0"), {Logical.INTEGER: {}})[0]
     if physical == Physical.INT96 or converted == Converted.INTERVAL:
         return None
     if max(logical, default=0) > Logical.FLOAT16:
         return None
     if Logical.FLOAT16 in logical:
-        return {Element.LOGICAL: element[Element.LOGICAL]}
+        return {SchemaElement.LOGICAL: element[SchemaElement.LOGICAL]}
     signed = logical.get(Logical.INTEGER, {}).get(Logical.SIGNED, True)
     if not signed or Converted.UINT_8 <= converted <= Converted.UINT_64:
-        return {Element.CONVERTED: Converted.UINT_64 if physical == Physical.INT64 else Converted.UINT_32}
+        return {
+            SchemaElement.CONVERTED: Converted.UINT_64 if physical == Physical.INT64 else Converted.UINT_32
+        }
     if physical >= Physical.BYTES and (converted == Converted.DECIMAL or Logical.DECIMAL in logical):
-        if physical == Physical.BYTES or element[Element.LENGTH] > _WIDEST_DECIMAL:
+        if physical == Physical.BYTES or element[SchemaElement.LENGTH] > _WIDEST_DECIMAL:
             return None
         # Arrow derives the width from the precision, so claim the most that this width holds.
-        digits = int((8 * element[Element.LENGTH] - 1) * math.log10(2))
-        return {Element.CONVERTED: Converted.DECIMAL, Element.PRECISION: digits, Element.SCALE: 0}
+        digits = int((8 * element[SchemaElement.LENGTH] - 1) * math.log10(2))
+        return {
+            SchemaElement.CONVERTED: Converted.DECIMAL,
+            SchemaElement.PRECISION: digits,
+            SchemaElement.SCALE: 0,
+        }
     return {}

@@ -13,7 +13,14 @@ from retention_agent.errors import FileError
 from retention_agent.formats.parquet import spec, thrift
 from retention_agent.formats.parquet.footer import first_page
 from retention_agent.formats.parquet.schema import Leaf, Schema
-from retention_agent.formats.parquet.spec import Chunk, Group, Meta, Page, Physical, Sorting
+from retention_agent.formats.parquet.spec import (
+    ColumnChunk,
+    ColumnMetaData,
+    PageHeader,
+    Physical,
+    RowGroup,
+    SortingColumn,
+)
 from retention_agent.formats.parquet.thrift import Struct
 
 DICTIONARY = "DICTIONARY"
@@ -34,7 +41,7 @@ class LeafSettings(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class WriterSettings:
     leaves: dict[LeafPath, LeafSettings] = field(default_factory=dict)
     pages_v2: bool = False
     checksums: bool = False
@@ -48,14 +55,14 @@ class Settings:
     def leaf(self, path: LeafPath) -> LeafSettings:
         return self.leaves.get(path) or LeafSettings()
 
-    def unsorted_by(self, columns: Iterable[str]) -> Settings:
+    def unsorted_by(self, columns: Iterable[str]) -> WriterSettings:
         """Once a sort key's values are gone, only the keys before it still hold."""
         gone = set(columns)
         ends = (number for number, (path, _, _) in enumerate(self.sorting) if path[0] in gone)
         return replace(self, sorting=self.sorting[: next(ends, None)])
 
 
-def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Settings:
+def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> WriterSettings:
     """Raises `FileError` for a file that pyarrow could not write alike."""
     leaves: dict[LeafPath, LeafSettings] = {}
     sortings: set[bytes | None] = set()
@@ -64,33 +71,37 @@ def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Se
     pages = None
     page_index = old_dictionaries = False
     for group in groups:
-        if sizes and not group[Group.ROWS]:
+        if sizes and not group[RowGroup.ROWS]:
             continue
         if sizes == [0]:
             leaves, sortings, sizes = {}, set(), []
-        sizes.append(group[Group.ROWS])
-        sortings.add(group.get(Group.SORTING))
-        for number, (leaf, chunk) in enumerate(zip(schema.leaves, group[Group.CHUNKS], strict=True)):
-            meta = chunk[Chunk.META]
-            stored_bytes[number] += meta[Meta.BYTES]
+        sizes.append(group[RowGroup.ROWS])
+        sortings.add(group.get(RowGroup.SORTING))
+        for number, (leaf, chunk) in enumerate(zip(schema.leaves, group[RowGroup.CHUNKS], strict=True)):
+            meta = chunk[ColumnChunk.META]
+            stored_bytes[number] += meta[ColumnMetaData.BYTES]
             leaves[leaf.path] = _leaf_settings(meta, leaves.get(leaf.path), leaf.path[0])
-            page_index |= Chunk.OFFSET_INDEX in chunk
-            old_dictionaries |= spec.PLAIN_DICTIONARY in _encodings(meta[Meta.ENCODINGS])
-            if pages is None and group[Group.ROWS]:
+            page_index |= ColumnChunk.OFFSET_INDEX in chunk
+            old_dictionaries |= spec.PLAIN_DICTIONARY in _encodings(meta[ColumnMetaData.ENCODINGS])
+            if pages is None and group[RowGroup.ROWS]:
                 pages = _first_data_page(file, meta)
     for leaf, size in zip(schema.leaves, stored_bytes, strict=True):
         if leaves and leaves[leaf.path].encoding == DICTIONARY and _saves_nothing(leaf, size, sum(sizes)):
             leaves[leaf.path] = leaves[leaf.path]._replace(encoding="PLAIN")
     keys = thrift.decode_list(sorted_by)[0] if len(sortings) == 1 and (sorted_by := sortings.pop()) else []
-    return Settings(
+    return WriterSettings(
         leaves,
-        pages_v2=pages is not None and pages[Page.TYPE] == Page.DATA_V2,
-        checksums=pages is not None and Page.CHECKSUM in pages,
+        pages_v2=pages is not None and pages[PageHeader.TYPE] == PageHeader.DATA_V2,
+        checksums=pages is not None and PageHeader.CHECKSUM in pages,
         page_index=page_index,
         old_dictionaries=old_dictionaries,
         group_rows=max(sizes) if len(sizes) > 1 else None,
         sorting=tuple(
-            (schema.leaves[key[Sorting.LEAF]].path, key[Sorting.DESCENDING], key[Sorting.NULLS_FIRST])
+            (
+                schema.leaves[key[SortingColumn.LEAF]].path,
+                key[SortingColumn.DESCENDING],
+                key[SortingColumn.NULLS_FIRST],
+            )
             for key in keys
         ),
     )
@@ -103,16 +114,20 @@ def _saves_nothing(leaf: Leaf, size: int, rows: int) -> bool:
 
 
 def is_dictionary_encoded(meta: Struct) -> bool:
-    return _encoding(meta[Meta.ENCODINGS]) == DICTIONARY
+    return _encoding(meta[ColumnMetaData.ENCODINGS]) == DICTIONARY
 
 
 def _leaf_settings(meta: Struct, earlier: LeafSettings | None, column: str) -> LeafSettings:
-    codec = spec.CODECS.get(meta[Meta.CODEC])
+    codec = spec.CODECS.get(meta[ColumnMetaData.CODEC])
     if codec is None:
         raise FileError("its codec (Hadoop's LZ4, or LZO) can't be written; recompress it as zstd or snappy")
-    bloom = meta.get(Meta.BLOOM_LENGTH, _UNSTATED_BLOOM_BYTES) if meta.get(Meta.BLOOM) else 0
-    metadata = meta.get(Meta.METADATA, b"").hex()
-    now = LeafSettings(codec, _encoding(meta[Meta.ENCODINGS]), Meta.STATISTICS in meta, bloom, metadata)
+    bloom = (
+        meta.get(ColumnMetaData.BLOOM_LENGTH, _UNSTATED_BLOOM_BYTES) if meta.get(ColumnMetaData.BLOOM) else 0
+    )
+    metadata = meta.get(ColumnMetaData.METADATA, b"").hex()
+    now = LeafSettings(
+        codec, _encoding(meta[ColumnMetaData.ENCODINGS]), ColumnMetaData.STATISTICS in meta, bloom, metadata
+    )
     if earlier is None or earlier == now:
         return now
     if (earlier.codec, earlier.metadata) != (codec, metadata):
@@ -138,8 +153,8 @@ def _encoding(encoded: bytes) -> str:
 def _first_data_page(file: pa.NativeFile, meta: Struct) -> Struct:
     at = first_page(meta)
     header, length = read_header(file, at)
-    if header[Page.TYPE] == Page.DICTIONARY:
-        header, _ = read_header(file, at + length + header[Page.COMPRESSED])
+    if header[PageHeader.TYPE] == PageHeader.DICTIONARY:
+        header, _ = read_header(file, at + length + header[PageHeader.COMPRESSED])
     return header
 
 

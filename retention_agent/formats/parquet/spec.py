@@ -5,7 +5,7 @@ from retention_agent.formats.parquet.thrift import BINARY, BOOL, I16, I32, I64, 
 MAGIC = b"PAR1"
 
 
-class File:
+class FileMetaData:
     VERSION = field(1, I32)
     SCHEMA = field(2, LIST)
     ROWS = field(3, I64)
@@ -16,12 +16,12 @@ class File:
     ENCRYPTION = field(8, STRUCT)
 
 
-class Pair:
+class KeyValue:
     KEY = field(1, BINARY)
     VALUE = field(2, BINARY)
 
 
-class Element:
+class SchemaElement:
     TYPE = field(1, I32)
     LENGTH = field(2, I32)
     REPETITION = field(3, I32)
@@ -33,7 +33,7 @@ class Element:
     LOGICAL = field(10, STRUCT)
 
 
-class Group:
+class RowGroup:
     CHUNKS = field(1, LIST)
     BYTES = field(2, I64)
     ROWS = field(3, I64)
@@ -43,13 +43,13 @@ class Group:
     ORDINAL = field(7, I16)
 
 
-class Sorting:
+class SortingColumn:
     LEAF = field(1, I32)
     DESCENDING = field(2, BOOL)
     NULLS_FIRST = field(3, BOOL)
 
 
-class Chunk:
+class ColumnChunk:
     FILE = field(1, BINARY)
     OFFSET = field(2, I64)
     META = field(3, STRUCT)
@@ -59,7 +59,7 @@ class Chunk:
     COLUMN_INDEX_LENGTH = field(7, I32)
 
 
-class Meta:
+class ColumnMetaData:
     TYPE = field(1, I32)
     ENCODINGS = field(2, LIST)
     PATH = field(3, LIST)
@@ -84,7 +84,7 @@ class Statistics:
     MIN = field(6, BINARY)
 
 
-class Sizes:
+class SizeStatistics:
     DECODED = field(1, I64)
 
 
@@ -93,7 +93,7 @@ class OffsetIndex:
     PAGE_OFFSET = field(1, I64)
 
 
-class Page:
+class PageHeader:
     TYPE = field(1, I32)
     COMPRESSED = field(3, I32)
     CHECKSUM = field(4, I32)

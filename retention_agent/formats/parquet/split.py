@@ -11,16 +11,16 @@ from pyroaring import BitMap
 
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
-from retention_agent.formats.base import ROW_ID, Cut, Layout, Outputs
+from retention_agent.formats.base import ROW_ID, Layout, Removal, SplitOutputs
 from retention_agent.formats.parquet import arrays, categories, range_index, reuse, typed
 from retention_agent.formats.parquet.categories import Census
-from retention_agent.formats.parquet.form import Form
-from retention_agent.formats.parquet.part import Origin, part_form, read_origin, with_ids
-from retention_agent.formats.parquet.sink import Sink, workshop
-from retention_agent.formats.parquet.source import Source
+from retention_agent.formats.parquet.file_template import FileTemplate
+from retention_agent.formats.parquet.part import ParquetPartMetadata, part_form, read_origin, with_ids
+from retention_agent.formats.parquet.reader import BatchReader
+from retention_agent.formats.parquet.writer import VerifiedWriter, workshop
 
 
-def split(source: Source, cut: Cut, out: Outputs) -> Layout:
+def split(source: BatchReader, cut: Removal, out: SplitOutputs) -> Layout:
     before = typed.writable_form(source)
     _check(source, cut)
     staying = cut.ids - cut.rows
@@ -38,7 +38,7 @@ def split(source: Source, cut: Cut, out: Outputs) -> Layout:
     cell_counts = _censuses(source, blanked, cut.ids, cut.cells)
     hot_counts = counts | _censuses(source, blanked, cut.ids, cut.rows | cut.cells)
     orders = {name: counted.order(ordered[name]) for name, counted in counts.items()}
-    origin = Origin(before, group_starts(source, cut.ids), orders)
+    origin = ParquetPartMetadata(before, group_starts(source, cut.ids), orders)
     after = categories.prune_carried(after, after.names, hot_counts)
     coded = source.repetitive() | set(counts)
     untouched = set(reuse.untouched_groups(source, cut.ids, cut.rows | cut.cells, after).values())
@@ -70,7 +70,7 @@ def split(source: Source, cut: Cut, out: Outputs) -> Layout:
     return typed.layout_of(after)
 
 
-def scrub(part: Source, rows: BitMap, out: Path, deleted: bool) -> None:
+def scrub(part: BatchReader, rows: BitMap, out: Path, deleted: bool) -> None:
     kind, origin = read_origin(part)
     ids = part_ids(part)
     counts = _censuses(part, origin.orders.keys() & part.schema.columns.keys(), ids, rows)
@@ -85,20 +85,20 @@ def scrub(part: Source, rows: BitMap, out: Path, deleted: bool) -> None:
             )
 
 
-def part_ids(part: Source) -> BitMap:
+def part_ids(part: BatchReader) -> BitMap:
     ids = BitMap()
     for table in part.stored(names=[ROW_ID]):
         ids |= rowset.from_ids(arrays.to_numpy(arrays.single(table[ROW_ID])))
     return ids
 
 
-def group_starts(source: Source, ids: BitMap) -> list[int]:
+def group_starts(source: BatchReader, ids: BitMap) -> list[int]:
     """The first id of each row group, where the groups are sorted and so must stay apart."""
     starts = accumulate(source.group_rows[:-1], initial=0) if source.form.settings.sorting else ()
     return [ids[start] for start in starts if start < len(ids)]
 
 
-def _check(source: Source, cut: Cut) -> None:
+def _check(source: BatchReader, cut: Removal) -> None:
     if len(cut.ids) != source.rows:
         raise FileError(f"it has {source.rows} rows where {len(cut.ids)} were expected; plan again")
     if not cut.columns:
@@ -115,7 +115,7 @@ def _check(source: Source, cut: Cut) -> None:
         raise FileError("dropping every column would leave no Parquet file; protect one")
 
 
-def _after(before: Form, cut: Cut) -> Form:
+def _after(before: FileTemplate, cut: Removal) -> FileTemplate:
     """The form of the new hot file."""
     form = before
     if cut.drop and cut.columns:
@@ -126,7 +126,7 @@ def _after(before: Form, cut: Cut) -> Form:
     return replace(form, settings=form.settings.unsorted_by(cut.columns))
 
 
-def _censuses(source: Source, names: Iterable[str], ids: BitMap, taken: BitMap) -> dict[str, Census]:
+def _censuses(source: BatchReader, names: Iterable[str], ids: BitMap, taken: BitMap) -> dict[str, Census]:
     return {name: counted for name in names if (counted := categories.census(source, name, ids, taken))}
 
 
@@ -136,7 +136,12 @@ def _with_labels(table: pa.Table, name: str, labels: range) -> pa.Table:
 
 
 def _route(
-    table: pa.Table, ids: arrays.Ids, cut: Cut, hot: Sink, rows: Sink | None, cells: Sink | None
+    table: pa.Table,
+    ids: arrays.Ids,
+    cut: Removal,
+    hot: VerifiedWriter,
+    rows: VerifiedWriter | None,
+    cells: VerifiedWriter | None,
 ) -> None:
     """Send each value to one place: a mask and its complement decide."""
     leaving = rowset.member(ids, cut.rows)

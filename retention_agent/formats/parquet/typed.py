@@ -8,11 +8,18 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import BATCH_BYTES, ROW_ID, Column, Kind, Layout, Survey
+from retention_agent.formats.base import BATCH_BYTES, ROW_ID, Column, FileInfo, Kind, Layout
 from retention_agent.formats.parquet import footer, range_index, thrift
-from retention_agent.formats.parquet.form import Form
-from retention_agent.formats.parquet.source import Source
-from retention_agent.formats.parquet.spec import Chunk, File, Group, Meta, Physical, Statistics
+from retention_agent.formats.parquet.file_template import FileTemplate
+from retention_agent.formats.parquet.reader import BatchReader
+from retention_agent.formats.parquet.spec import (
+    ColumnChunk,
+    ColumnMetaData,
+    FileMetaData,
+    Physical,
+    RowGroup,
+    Statistics,
+)
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _KINDS: tuple[tuple[Kind, tuple[str, ...]], ...] = (
@@ -26,17 +33,17 @@ _KINDS: tuple[tuple[Kind, tuple[str, ...]], ...] = (
 )
 
 
-def survey(source: Source) -> Survey:
+def survey(source: BatchReader) -> FileInfo:
     schema = _open(source.file, source.outline, []).schema_arrow
     try:
         writable_form(source)
         unwritable = None
     except FileError as error:
         unwritable = str(error)
-    return Survey(_layout(source.outline, schema), source.rows, (), _times(source, schema), unwritable)
+    return FileInfo(_layout(source.outline, schema), source.rows, (), _times(source, schema), unwritable)
 
 
-def writable_form(source: Source) -> Form:
+def writable_form(source: BatchReader) -> FileTemplate:
     """The form to rewrite a file in. Raises `FileError` where there is none."""
     if any(name.lower() == ROW_ID for name in source.schema.columns):
         raise FileError(f"it has a column named {ROW_ID}, which archive parts need for themselves; rename it")
@@ -45,31 +52,31 @@ def writable_form(source: Source) -> Form:
     return source.form
 
 
-def layout_of(form: Form) -> Layout:
+def layout_of(form: FileTemplate) -> Layout:
     return _layout(form, _open(pa.BufferReader(b""), form, []).schema_arrow)
 
 
-def visible(form: Form) -> list[str]:
+def visible(form: FileTemplate) -> list[str]:
     """The owner's columns: not the one that stands in for a RangeIndex."""
     index = range_index.index_column(form)
     return [name for name in form.names if name != index]
 
 
-def read(source: Source, form: Form, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read(source: BatchReader, form: FileTemplate, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """These columns, typed by `form`'s schema and metadata."""
     require(form, names)
     if not names:
         rows = pa.RecordBatch.from_arrays([pa.nulls(min(source.rows, BATCH_BYTES // 8))], [""]).select([])
         yield from (rows.slice(0, source.rows - at) for at in range(0, source.rows, len(rows) or 1))
         return
-    reader = _open(source.file, form, source.encoded_groups, source.footer.get(File.CREATED_BY, b""))
+    reader = _open(source.file, form, source.encoded_groups, source.footer.get(FileMetaData.CREATED_BY, b""))
     leaves = source.schema.leaf_numbers(names)
     for number in range(len(source.group_rows)):
         for batch in source.batches(reader, number, number, leaves, BATCH_BYTES):
             yield usable_batch(batch, names)
 
 
-def require(form: Form, names: Sequence[str]) -> None:
+def require(form: FileTemplate, names: Sequence[str]) -> None:
     if missing := [name for name in names if name not in form.schema.columns]:
         raise FileError(f"it has no column {missing[0]!r}")
 
@@ -82,16 +89,23 @@ def usable_batch(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def open_groups(source: Source, file: pa.NativeFile, groups: list[bytes]) -> pq.ParquetReader:
+def open_groups(source: BatchReader, file: pa.NativeFile, groups: list[bytes]) -> pq.ParquetReader:
     """Arrow's reader for row groups that lie in `file` and have the source's types."""
-    return _open(file, source.outline, groups, source.footer.get(File.CREATED_BY, b""))
+    return _open(file, source.outline, groups, source.footer.get(FileMetaData.CREATED_BY, b""))
 
 
-def _open(file: pa.NativeFile, form: Form, groups: list[bytes], created_by: bytes = b"") -> pq.ParquetReader:
-    view = {File.VERSION: form.version, File.SCHEMA: form.schema.encoded, File.ROWS: 0, File.GROUPS: groups}
+def _open(
+    file: pa.NativeFile, form: FileTemplate, groups: list[bytes], created_by: bytes = b""
+) -> pq.ParquetReader:
+    view = {
+        FileMetaData.VERSION: form.version,
+        FileMetaData.SCHEMA: form.schema.encoded,
+        FileMetaData.ROWS: 0,
+        FileMetaData.GROUPS: groups,
+    }
     try:
         return footer.open_as(
-            file, view | {File.CREATED_BY: created_by} | footer.metadata_field(form.metadata)
+            file, view | {FileMetaData.CREATED_BY: created_by} | footer.metadata_field(form.metadata)
         )
     except (pa.ArrowException, OSError) as error:
         raise FileError(f"pyarrow can't read its schema: {error}") from error
@@ -115,7 +129,7 @@ def _usable(kind: pa.DataType) -> pa.DataType:
     return pa.struct(fields) if types.is_struct(kind) else pa.list_(fields[0])
 
 
-def _layout(form: Form, schema: pa.Schema) -> Layout:
+def _layout(form: FileTemplate, schema: pa.Schema) -> Layout:
     anchored, kinds = form.anchored(), dict(zip(form.names, schema.types, strict=True))
     columns = (
         Column(name, _kind(kinds[name]), form.schema.nullable(name) and name not in anchored)
@@ -129,7 +143,7 @@ def _kind(kind: pa.DataType) -> Kind:
     return next((found for found, prefixes in _KINDS if name.startswith(prefixes)), "other")
 
 
-def _times(source: Source, schema: pa.Schema) -> dict[str, tuple[float, float]]:
+def _times(source: BatchReader, schema: pa.Schema) -> dict[str, tuple[float, float]]:
     """From the statistics of plain signed integers, whose order no writer has got wrong."""
     kinds = dict(zip(source.schema.columns, schema.types, strict=True))
     units = {}
@@ -142,13 +156,13 @@ def _times(source: Source, schema: pa.Schema) -> dict[str, tuple[float, float]]:
     bounds: dict[int, list[int]] = {number: [] for number in units}
     for group in source.groups() if units else ():
         for number in list(bounds):
-            meta = group[Group.CHUNKS][number][Chunk.META]
-            found = thrift.decode(meta.get(Meta.STATISTICS, b"\0"))[0]
+            meta = group[RowGroup.CHUNKS][number][ColumnChunk.META]
+            found = thrift.decode(meta.get(ColumnMetaData.STATISTICS, b"\0"))[0]
             low = found.get(Statistics.MIN, found.get(Statistics.OLD_MIN))
             high = found.get(Statistics.MAX, found.get(Statistics.OLD_MAX))
             if low and high:
                 bounds[number] += [int.from_bytes(value, "little", signed=True) for value in (low, high)]
-            elif found.get(Statistics.NULLS, 0) != meta[Meta.VALUES]:
+            elif found.get(Statistics.NULLS, 0) != meta[ColumnMetaData.VALUES]:
                 del bounds[number]
     return {
         source.schema.leaves[number].path[0]: (

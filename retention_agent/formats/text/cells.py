@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 
 from retention_agent.formats.base import Layout
 from retention_agent.formats.text.arrays import Ints, Mask
+from retention_agent.formats.text.cell_classes import SHAPES, classify
 from retention_agent.formats.text.jit import run
-from retention_agent.formats.text.records import Block
-from retention_agent.formats.text.shapes import SHAPES, classify
+from retention_agent.formats.text.records import RecordBlock
 from retention_agent.policy.model import CsvOptions
 
-MOST_CELLS = 2_000_000
+MAX_CELLS = 2_000_000
 """In one batch: short rows under a wide header would otherwise need far more memory than their text."""
 
 
 @dataclass(frozen=True)
 class Cells:
-    block: Block
+    block: RecordBlock
     slots: dict[str, int]
     """Each column's place in `spans` and `tags`. A column that no row here has may be left out."""
     spans: Ints
@@ -70,7 +70,7 @@ class Syntax(Protocol):
     def sniff(self, path: Path, name: str, options: CsvOptions) -> Layout:
         """The dialect, and the columns as far as the start of the file names them."""
 
-    def cells(self, block: Block, layout: Layout, slots: int, outer: bool = False) -> Iterator[Cells]:
+    def cells(self, block: RecordBlock, layout: Layout, slots: int, outer: bool = False) -> Iterator[Cells]:
         """At least the first `slots` columns. `outer` spans hold all that belongs to a cell."""
 
     def check(self, cells: Cells, layout: Layout) -> None:
@@ -82,13 +82,15 @@ class Syntax(Protocol):
     def text(self, cells: Cells, name: str, valid: Mask | None = None) -> pa.StringArray:
         """A column's text, without quotes and escapes: of the `valid` rows, or all that are not NULL."""
 
-    def edits(self, block: Block, layout: Layout, columns: Sequence[str], drop: bool) -> Iterator[Edits]:
+    def edits(
+        self, block: RecordBlock, layout: Layout, columns: Sequence[str], drop: bool
+    ) -> Iterator[Edits]:
         """How to blank or drop columns in every row."""
 
 
-def batches(block: Block, slots: int) -> Iterator[tuple[Block, Ints, Ints]]:
+def batches(block: RecordBlock, slots: int) -> Iterator[tuple[RecordBlock, Ints, Ints]]:
     """The block in portions, each with empty spans and tags to fill in."""
-    step = max(1, MOST_CELLS // max(slots, 1))
+    step = max(1, MAX_CELLS // max(slots, 1))
     for start in range(0, len(block), step):
         rows = block.rows(start, start + step)
         yield rows, np.zeros((len(rows), slots, 2), np.int32), np.zeros((len(rows), slots), np.uint8)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.formats.text.arrays import Ints, to_numpy
-from retention_agent.formats.text.shapes import DATE, DIGITS, TIME, ZONED
+from retention_agent.formats.text.cell_classes import DATE, DIGITS, TIME, ZONED
 
 SPELLINGS = ("ymd", "dmy", "mdy")
 """`ymd` takes every form that can be read only one way. The others take those and their own order."""

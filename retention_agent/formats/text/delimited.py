@@ -13,11 +13,11 @@ from retention_agent.formats.base import Column, Layout
 from retention_agent.formats.text import scan
 from retention_agent.formats.text.arrays import Mask, from_bytes, from_numpy, gather, to_mask
 from retention_agent.formats.text.cells import Cells, Edits, Shapes, batches, chosen, cut_out
+from retention_agent.formats.text.encoding import storage_of
 from retention_agent.formats.text.format import TextFormat
 from retention_agent.formats.text.jit import run
-from retention_agent.formats.text.records import Block, dialect_of, reading
+from retention_agent.formats.text.records import RecordBlock, dialect_of, reading
 from retention_agent.formats.text.sniff import sniff
-from retention_agent.formats.text.storage import storage_of
 from retention_agent.formats.text.streams import open_text
 from retention_agent.policy.model import CsvOptions
 
@@ -77,7 +77,7 @@ class Delimited:
                     0, f"is not {dialect_of(layout).encoding} text; set source.csv.encoding"
                 ) from None
 
-    def cells(self, block: Block, layout: Layout, slots: int, outer: bool = False) -> Iterator[Cells]:
+    def cells(self, block: RecordBlock, layout: Layout, slots: int, outer: bool = False) -> Iterator[Cells]:
         delimiter = ord(dialect_of(layout).delimiter)
         places = dict(zip(layout.names, range(slots), strict=False))
         for rows, spans, tags in batches(block, slots):
@@ -113,7 +113,9 @@ class Delimited:
             strings = pc.if_else(from_numpy(escaped), pc.replace_substring(strings, '""', '"'), strings)
         return strings
 
-    def edits(self, block: Block, layout: Layout, columns: Sequence[str], drop: bool) -> Iterator[Edits]:
+    def edits(
+        self, block: RecordBlock, layout: Layout, columns: Sequence[str], drop: bool
+    ) -> Iterator[Edits]:
         for cells in self.cells(block, layout, dialect_of(layout).width, outer=True):
             rows, spans = cut_out(cells, columns, drop)
             # A row with nothing left would be an empty line. One pair of quotes keeps it a row.

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import ROW_ID, Cut, Layout, Outputs, Piece, Survey
+from retention_agent.formats.base import ROW_ID, FileInfo, Layout, LocalPart, Removal, SplitOutputs
 from retention_agent.formats.rowset import member, runs
 from retention_agent.formats.text import parts, rewrite
 from retention_agent.formats.text.arrays import from_numpy, joined
@@ -17,15 +17,15 @@ from retention_agent.formats.text.cells import Syntax
 from retention_agent.formats.text.records import find_rows, reading
 from retention_agent.formats.text.survey import Surveyor
 from retention_agent.formats.text.values import read_block
-from retention_agent.overlap import each_in_order
 from retention_agent.policy.model import CsvOptions
+from retention_agent.runtime.prefetch import ordered_flat_map
 
 
 @dataclass(frozen=True)
 class TextFormat:
     syntax: Syntax
 
-    def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> Survey:
+    def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> FileInfo:
         if known and (known.columns or (known.format == "jsonl" and known.dialect)):
             return Surveyor(self.syntax, known, known=True).survey(path, options)
         layout = self.syntax.sniff(path, name, options)
@@ -44,7 +44,7 @@ class TextFormat:
     ) -> Iterator[pa.RecordBatch]:
         work = partial(read_block, self.syntax, layout, layout.names if columns is None else columns)
         with reading(path, layout) as reader:
-            yield from each_in_order(work, reader.blocks())
+            yield from ordered_flat_map(work, reader.blocks())
 
     def read_sample(self, path: Path, layout: Layout, positions: BitMap) -> Iterator[pa.RecordBatch]:
         start = 0
@@ -54,14 +54,14 @@ class TextFormat:
                     yield from read_block(self.syntax, layout, layout.names, block.rows(run.start, run.stop))
                 start += len(block)
 
-    def split(self, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
+    def split(self, path: Path, layout: Layout, cut: Removal, out: SplitOutputs) -> Layout:
         if layout.hints:
             # A part must name its keys to be read.
             layout = self.survey(path, path.name, CsvOptions(), layout).layout
         return rewrite.split(self.syntax, path, layout, cut, out)
 
     def rebuild(
-        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
+        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[LocalPart], out: Path
     ) -> Layout:
         if path is None:
             return rewrite.rebuild_from_parts(self.syntax, layout, pieces, out)

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from retention_agent.compiling import compile_cached
-from retention_agent.formats.text.seeking import teach_numba
+from retention_agent.formats.text.simd import teach_numba
+from retention_agent.runtime.jit import compile_cached
 
 Buffer = Any
 """An array when compiled, a memoryview when interpreted."""

@@ -10,24 +10,24 @@ import numpy as np
 import pyarrow as pa
 
 from retention_agent.formats.base import Layout
+from retention_agent.formats.text import cell_classes as sh
 from retention_agent.formats.text import scan
-from retention_agent.formats.text import shapes as sh
 from retention_agent.formats.text.arrays import Ints, Mask, from_bytes, from_numpy, gather
 from retention_agent.formats.text.cells import Cells, Edits, Shapes, batches, cut_out
+from retention_agent.formats.text.encoding import storage_of
 from retention_agent.formats.text.format import TextFormat
 from retention_agent.formats.text.jit import run
-from retention_agent.formats.text.records import Block
-from retention_agent.formats.text.storage import storage_of
+from retention_agent.formats.text.records import RecordBlock
 from retention_agent.policy.model import CsvOptions
 
-MOST_KEYS = 20_000
+MAX_KEYS = 20_000
 _MALFORMED = "is not one complete JSON object; JSON Lines has an object on each line"
 _REASONS = {scan.MALFORMED: _MALFORMED, scan.REPEATED_KEY: "has the same key twice"}
 _NUMBER = re.compile(rb"-?\d+(\.\d+)?([eE][-+]?\d+)?")
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def _unescape(block: Block, start: int, end: int) -> bytes:
+def _unescape(block: RecordBlock, start: int, end: int) -> bytes:
     """The string between these quotes. Half a surrogate pair, which UTF-8 can't hold, stays escaped."""
     try:
         return _DECODER.decode(block.data[start - 1 : end + 1].decode()).encode(errors="backslashreplace")
@@ -35,7 +35,7 @@ def _unescape(block: Block, start: int, end: int) -> bytes:
         raise block.fault(int(np.searchsorted(block.firsts, start)) - 1, _MALFORMED) from None
 
 
-def _by_name(block: Block, keys: Ints, spans: Ints, tags: Ints) -> Cells:
+def _by_name(block: RecordBlock, keys: Ints, spans: Ints, tags: Ints) -> Cells:
     slots: dict[str, int] = {}
     for slot, (start, size) in enumerate(keys.tolist()):
         first = slots.setdefault(_unescape(block, start + 1, start + size - 1).decode(), slot)
@@ -53,7 +53,7 @@ class JsonLines:
     def sniff(self, path: Path, name: str, options: CsvOptions) -> Layout:
         return Layout("jsonl", (), replace(storage_of(path, name, options.encoding), header=False))
 
-    def cells(self, block: Block, layout: Layout, slots: int, outer: bool = False) -> Iterator[Cells]:
+    def cells(self, block: RecordBlock, layout: Layout, slots: int, outer: bool = False) -> Iterator[Cells]:
         room = max(slots, len(layout.columns), len(layout.hints), 4)
         for rows, spans, tags in batches(block, room):
             keys, ends = np.empty((room, 2), np.int64), rows.offsets[1:]
@@ -64,10 +64,10 @@ class JsonLines:
                 yield _by_name(rows, keys[:at], spans, tags)
             elif stop != scan.TOO_WIDE:
                 raise rows.fault(at, _REASONS[stop])
-            elif room >= MOST_KEYS:
-                raise rows.fault(at, f"brings the number of different keys above {MOST_KEYS:,}")
+            elif room >= MAX_KEYS:
+                raise rows.fault(at, f"brings the number of different keys above {MAX_KEYS:,}")
             else:
-                yield from self.cells(rows, layout, min(4 * room, MOST_KEYS), outer)
+                yield from self.cells(rows, layout, min(4 * room, MAX_KEYS), outer)
 
     def check(self, cells: Cells, layout: Layout) -> None:
         """Any key may appear in any row."""
@@ -114,7 +114,9 @@ class JsonLines:
         picks = np.where(escaped, np.cumsum(escaped) + len(strings) - 1, np.arange(len(strings)))
         return pa.concat_arrays([strings, plain.view(pa.string())]).take(from_numpy(picks))
 
-    def edits(self, block: Block, layout: Layout, columns: Sequence[str], drop: bool) -> Iterator[Edits]:
+    def edits(
+        self, block: RecordBlock, layout: Layout, columns: Sequence[str], drop: bool
+    ) -> Iterator[Edits]:
         for cells in self.cells(block, layout, 0, outer=drop):
             for slot in () if drop else {cells.slots[name] for name in columns if name in cells.slots}:
                 quote = cells.tags[:, slot] & scan.QUOTED != 0

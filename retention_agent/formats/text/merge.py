@@ -8,22 +8,22 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Piece
+from retention_agent.formats.base import LocalPart
 from retention_agent.formats.rowset import window
 from retention_agent.formats.text.arrays import from_bytes, from_numpy, joined, offsets_of
-from retention_agent.formats.text.parts import About, Chunk, about_part, chunks_of, concat
-from retention_agent.formats.text.records import Block, Reader
+from retention_agent.formats.text.parts import RecordChunk, TextPartMetadata, about_part, chunks_of, concat
+from retention_agent.formats.text.records import RecordBlock, RecordReader
 from retention_agent.formats.text.scan import CR, LF
 
 MISCOUNT = "it does not have the rows that were counted in it; it has changed since"
-Widen = Callable[[About, pa.BinaryArray], pa.BinaryArray]
+Widen = Callable[[TextPartMetadata, pa.BinaryArray], pa.BinaryArray]
 
 
-def numbered(blocks: Iterator[Block], ids: BitMap) -> Iterator[tuple[Block, Chunk]]:
+def numbered(blocks: Iterator[RecordBlock], ids: BitMap) -> Iterator[tuple[RecordBlock, RecordChunk]]:
     """Each block with its rows' ids, of which there must be just enough."""
     seen = 0
     for block in blocks:
-        chunk = Chunk(window(ids, seen, len(block)), block.records)
+        chunk = RecordChunk(window(ids, seen, len(block)), block.records)
         if len(chunk) < len(block):
             raise FileError(MISCOUNT)
         seen += len(block)
@@ -32,9 +32,9 @@ def numbered(blocks: Iterator[Block], ids: BitMap) -> Iterator[tuple[Block, Chun
         raise FileError(MISCOUNT)
 
 
-def _abreast(streams: Sequence[Iterator[Chunk]]) -> Iterator[dict[int, Chunk]]:
+def _abreast(streams: Sequence[Iterator[RecordChunk]]) -> Iterator[dict[int, RecordChunk]]:
     """What each stream has in one range of ids after another, holding one chunk of each at a time."""
-    heads: dict[int, Chunk] = {}
+    heads: dict[int, RecordChunk] = {}
     while True:
         for index, stream in enumerate(streams):
             if index not in heads and (head := next(filter(None, stream), None)):
@@ -47,20 +47,20 @@ def _abreast(streams: Sequence[Iterator[Chunk]]) -> Iterator[dict[int, Chunk]]:
         heads = {index: heads[index][size:] for index, size in sizes.items() if size < len(heads[index])}
 
 
-def _with_rows(streams: Sequence[Iterator[Chunk]]) -> Iterator[Chunk]:
+def _with_rows(streams: Sequence[Iterator[RecordChunk]]) -> Iterator[RecordChunk]:
     for found in _abreast(streams):
         chunk = concat(list(found.values()))
         if len(found) > 1:
             order = np.argsort(chunk.ids, kind="stable")
-            chunk = Chunk(chunk.ids[order], chunk.records.take(from_numpy(order)))
+            chunk = RecordChunk(chunk.ids[order], chunk.records.take(from_numpy(order)))
         if (chunk.ids[1:] <= chunk.ids[:-1]).any():
             raise FileError("an archive part holds rows that the file already has")
         yield chunk
 
 
 def _with_cells(
-    stream: Iterator[Chunk], part: Iterator[Chunk], about: About, widen: Widen | None
-) -> Iterator[Chunk]:
+    stream: Iterator[RecordChunk], part: Iterator[RecordChunk], about: TextPartMetadata, widen: Widen | None
+) -> Iterator[RecordChunk]:
     last_id, last_size = about.last or (-1, 0)
     for found in _abreast([stream, part]):
         now, before = found.get(0), found.get(1)
@@ -72,17 +72,19 @@ def _with_cells(
         if widen and about.drop and not changed.all():
             # A drop changes every row, so the others were appended since, and come last.
             first = int(np.argmin(changed))
-            now = Chunk(now.ids, pa.concat_arrays([now.records[:first], widen(about, now.records[first:])]))
+            now = RecordChunk(
+                now.ids, pa.concat_arrays([now.records[:first], widen(about, now.records[first:])])
+            )
         sources = [before.records, now.records]
         picks = np.where(changed, places, np.arange(len(now)) + len(before))
         for row in np.flatnonzero(changed & (now.ids == last_id)).tolist():
             appended = now.records[row].as_py()[last_size:]
             sources.append(from_bytes([before.records[places[row]].as_py() + appended]))
             picks[row] = len(before) + len(now)
-        yield Chunk(now.ids, pa.concat_arrays(sources).take(from_numpy(picks)))
+        yield RecordChunk(now.ids, pa.concat_arrays(sources).take(from_numpy(picks)))
 
 
-def _lines(chunk: Chunk) -> Iterator[tuple[memoryview, bool]]:
+def _lines(chunk: RecordChunk) -> Iterator[tuple[memoryview, bool]]:
     """The chunk's bytes, in runs that end wherever a record lacks its line end, and whether each does."""
     data, offsets = joined(chunk.records), offsets_of(chunk.records)
     ends = offsets[1:] - offsets[0]
@@ -95,15 +97,15 @@ def _lines(chunk: Chunk) -> Iterator[tuple[memoryview, bool]]:
 
 
 def merge(
-    reader: Reader,
+    reader: RecordReader,
     ids: BitMap,
-    pieces: Sequence[Piece],
+    pieces: Sequence[LocalPart],
     write: Callable[[memoryview], object],
     widen: Widen | None = None,
 ) -> int:
     """Write the text with the pieces, newest first, put back. Returns how many rows that makes of `ids`."""
     preamble = reader.preamble
-    merged: Iterator[Chunk] = (chunk for _, chunk in numbered(reader.blocks(len(ids)), ids))
+    merged: Iterator[RecordChunk] = (chunk for _, chunk in numbered(reader.blocks(len(ids)), ids))
     for kind, group in groupby(pieces, lambda piece: piece.kind):
         if kind == "rows":
             merged = _with_rows([merged, *(chunks_of(piece.path) for piece in group)])

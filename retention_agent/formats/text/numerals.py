@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.formats.text.arrays import Ints, joined, offsets_of, to_mask
+from retention_agent.formats.text.cell_classes import DIGITS
 from retention_agent.formats.text.cells import Shapes
-from retention_agent.formats.text.shapes import DIGITS
 
 _SPACERS = " '\u00a0\u202f\u2009\u2019"
 _MINUS = "\u2212"

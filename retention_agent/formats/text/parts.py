@@ -16,7 +16,7 @@ from retention_agent.errors import FileError
 from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout
 from retention_agent.formats.text.arrays import Ints, Mask, from_numpy, to_numpy
 from retention_agent.formats.versions import require_known, require_version
-from retention_agent.overlap import behind
+from retention_agent.runtime.prefetch import background_writer
 
 VERSION = 1
 RECORD = "record"
@@ -28,7 +28,7 @@ _GROUP_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
-class Chunk:
+class RecordChunk:
     """Records, and their ascending row ids."""
 
     ids: Ints
@@ -37,21 +37,21 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: slice) -> "Chunk":
-        return Chunk(self.ids[rows], self.records[rows])
+    def __getitem__(self, rows: slice) -> "RecordChunk":
+        return RecordChunk(self.ids[rows], self.records[rows])
 
-    def where(self, mask: Mask) -> "Chunk":
-        return self if mask.all() else Chunk(self.ids[mask], self.records.filter(from_numpy(mask)))
+    def where(self, mask: Mask) -> "RecordChunk":
+        return self if mask.all() else RecordChunk(self.ids[mask], self.records.filter(from_numpy(mask)))
 
 
-def concat(chunks: Sequence[Chunk]) -> Chunk:
+def concat(chunks: Sequence[RecordChunk]) -> RecordChunk:
     if len(chunks) == 1:
         return chunks[0]
-    return Chunk(np.concatenate([c.ids for c in chunks]), pa.concat_arrays([c.records for c in chunks]))
+    return RecordChunk(np.concatenate([c.ids for c in chunks]), pa.concat_arrays([c.records for c in chunks]))
 
 
 @dataclass
-class About:
+class TextPartMetadata:
     """The file before the cut, and what is needed to undo a cut of columns."""
 
     layout: Layout
@@ -73,16 +73,16 @@ class About:
 
 
 @contextmanager
-def writing(path: Path, about: About) -> Iterator[Callable[[Chunk], None]]:
+def writing(path: Path, about: TextPartMetadata) -> Iterator[Callable[[RecordChunk], None]]:
     """`about` is stored as it stands at the end."""
-    waiting: list[Chunk] = []
+    waiting: list[RecordChunk] = []
 
-    def write(chunks: list[Chunk]) -> None:
+    def write(chunks: list[RecordChunk]) -> None:
         chunk = concat(chunks)
         batch = pa.RecordBatch.from_arrays([from_numpy(chunk.ids), chunk.records], schema=_SCHEMA)
         writer.write_batch(batch)
 
-    def add(chunk: Chunk) -> None:
+    def add(chunk: RecordChunk) -> None:
         if len(chunk):
             waiting.append(chunk)
         if sum(held.records.nbytes for held in waiting) >= _GROUP_BYTES:
@@ -102,7 +102,7 @@ def writing(path: Path, about: About) -> Iterator[Callable[[Chunk], None]]:
             store_schema=False,
         ) as writer,
     ):
-        with behind(write) as submit:
+        with background_writer(write) as submit:
             yield add
         if waiting:
             write(waiting)
@@ -124,17 +124,17 @@ def _field_names(kind: type) -> list[str]:
     return [field.name for field in fields(kind)]
 
 
-def about_part(path: Path) -> About:
+def about_part(path: Path) -> TextPartMetadata:
     with _opened(path) as file:
         found = json.loads(file.metadata.metadata[_KEY.encode()])
         require_version(found.pop("version"), VERSION)
-        require_known(found, _field_names(About))
+        require_known(found, _field_names(TextPartMetadata))
         stored = found["layout"]
         require_known(stored, _LAYOUT_KEYS)
         require_known(stored["dialect"], _field_names(Dialect))
         require_known(chain.from_iterable(stored["columns"]), _field_names(Column))
         columns = tuple(Column(**column) for column in stored["columns"])
-        return About(
+        return TextPartMetadata(
             Layout(stored["format"], columns, Dialect(**stored["dialect"])),
             found["preamble"].encode(errors="surrogateescape"),
             found["hot_preamble"].encode(errors="surrogateescape"),
@@ -144,8 +144,8 @@ def about_part(path: Path) -> About:
         )
 
 
-def chunks_of(path: Path) -> Iterator[Chunk]:
+def chunks_of(path: Path) -> Iterator[RecordChunk]:
     with _opened(path) as file:
         for group in range(file.num_row_groups):
             for batch in file.reader.read_row_group(group, use_threads=False).to_batches():
-                yield Chunk(to_numpy(batch[ROW_ID], np.int64), batch[RECORD])
+                yield RecordChunk(to_numpy(batch[ROW_ID], np.int64), batch[RECORD])

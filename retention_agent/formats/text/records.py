@@ -35,7 +35,7 @@ class BadRecordError(FileError):
 
 
 @dataclass(frozen=True)
-class Block:
+class RecordBlock:
     data: bytes
     offsets: Ints
     """Where each record starts in `data`, and where the last one ends."""
@@ -55,8 +55,8 @@ class Block:
     def records(self) -> pa.BinaryArray:
         return slices(self.data, self.offsets)
 
-    def rows(self, start: int, stop: int) -> "Block":
-        return Block(self.data, self.offsets[start : stop + 1], self.firsts[start:stop], self.position)
+    def rows(self, start: int, stop: int) -> "RecordBlock":
+        return RecordBlock(self.data, self.offsets[start : stop + 1], self.firsts[start:stop], self.position)
 
     def fault(self, row: int, reason: str) -> BadRecordError:
         return BadRecordError(self.position + int(self.firsts[row]), reason)
@@ -66,7 +66,7 @@ def dialect_of(layout: Layout) -> Dialect:
     return layout.dialect or Dialect()
 
 
-def find_rows(data: bytes, layout: Layout, final: bool, position: int = 0) -> tuple[Block, int]:
+def find_rows(data: bytes, layout: Layout, final: bool, position: int = 0) -> tuple[RecordBlock, int]:
     """The whole records at the start of `data`, and the first with broken quotes, or -1."""
     # A row takes at least two bytes. The room that no row fills is never touched, and costs nothing.
     firsts, offsets = np.empty((2, len(data) // 2 + 2), np.int32)
@@ -75,16 +75,16 @@ def find_rows(data: bytes, layout: Layout, final: bool, position: int = 0) -> tu
     quoted = layout.format == "csv" and b'"' in data
     kernel, steps = (scan.quoted_rows, len(data)) if quoted else (scan.plain_rows, len(data) // 8)
     count, broken = run(kernel, steps, data, final, delimiter, firsts, offsets[1:])
-    return Block(data, offsets[: count + 1].copy(), firsts[:count].copy(), position), broken
+    return RecordBlock(data, offsets[: count + 1].copy(), firsts[:count].copy(), position), broken
 
 
-class Reader:
+class RecordReader:
     """One pass over a file. `preamble` is its byte-order mark, titles and header."""
 
     def __init__(self, read: Read, layout: Layout) -> None:
         self._read, self._layout = read, layout
         self._data, self._position, self._final = b"", 0, False
-        self.header: Block | None = None
+        self.header: RecordBlock | None = None
         while len(self._data) < len(BOM_UTF8) and not self._final:
             self._fill()
         self.preamble = self._consume(self._titles())
@@ -118,7 +118,7 @@ class Reader:
             at = end.end()
         return at
 
-    def _header(self) -> Block:
+    def _header(self) -> RecordBlock:
         size = 512
         while True:
             whole = size >= len(self._data)
@@ -131,7 +131,7 @@ class Reader:
                 self._fill()
             size = min(size * 8, RECORD_LIMIT * 4)
 
-    def blocks(self, limit: int | None = None) -> Iterator[Block]:
+    def blocks(self, limit: int | None = None) -> Iterator[RecordBlock]:
         """All rows, strictly; or the first `limit`, whatever an owner has written onto their end."""
         while limit != 0:
             block, broken = find_rows(self._data, self._layout, self._final, self._position)
@@ -165,10 +165,10 @@ def _line_at(path: Path, dialect: Dialect, position: int) -> int:
 
 
 @contextmanager
-def reading(path: Path, layout: Layout) -> Iterator[Reader]:
+def reading(path: Path, layout: Layout) -> Iterator[RecordReader]:
     dialect = dialect_of(layout)
     try:
         with open_text(path, dialect) as read:
-            yield Reader(read, layout)
+            yield RecordReader(read, layout)
     except BadRecordError as error:
         raise FileError(f"line {_line_at(path, dialect, error.position)} {error}") from None

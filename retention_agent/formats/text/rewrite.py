@@ -14,23 +14,23 @@ from blake3 import blake3
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Cut, Layout, Outputs, Piece
+from retention_agent.formats.base import Layout, LocalPart, Removal, SplitOutputs
 from retention_agent.formats.rowset import member
 from retention_agent.formats.text.arrays import Mask, from_bytes, from_numpy, joined, slices
 from retention_agent.formats.text.cells import Syntax
 from retention_agent.formats.text.keys import UsedKeys
 from retention_agent.formats.text.merge import merge, numbered
-from retention_agent.formats.text.parts import About, Chunk, about_part, writing
-from retention_agent.formats.text.records import Block, Reader, dialect_of, find_rows, reading
+from retention_agent.formats.text.parts import RecordChunk, TextPartMetadata, about_part, writing
+from retention_agent.formats.text.records import RecordBlock, RecordReader, dialect_of, find_rows, reading
 from retention_agent.formats.text.streams import Write, create_text
-from retention_agent.overlap import behind, in_order
+from retention_agent.runtime.prefetch import background_writer, ordered_map
 
 _UNFAITHFUL = "what was written did not read back as the original, so the file is left as it is"
 
 
 @contextmanager
 def _writing_text(path: Path, layout: Layout, like: Path, digest: blake3 | None) -> Iterator[Write]:
-    with create_text(path, dialect_of(layout), like) as write, behind(write) as submit:
+    with create_text(path, dialect_of(layout), like) as write, background_writer(write) as submit:
 
         def hash_and_write(data: bytes | memoryview) -> None:
             submit(data)
@@ -41,12 +41,14 @@ def _writing_text(path: Path, layout: Layout, like: Path, digest: blake3 | None)
 
 
 @contextmanager
-def writing_part(syntax: Syntax, path: Path, about: About) -> Iterator[Callable[[Chunk], None]]:
+def writing_part(
+    syntax: Syntax, path: Path, about: TextPartMetadata
+) -> Iterator[Callable[[RecordChunk], None]]:
     """Write a part whose description names only the keys of its own records, and its taken columns."""
     keys = UsedKeys(syntax, about.layout, about.columns)
     with writing(path, about) as write:
 
-        def see_and_write(chunk: Chunk) -> None:
+        def see_and_write(chunk: RecordChunk) -> None:
             keys.see(chunk.records)
             write(chunk)
 
@@ -54,7 +56,9 @@ def writing_part(syntax: Syntax, path: Path, about: About) -> Iterator[Callable[
         about.layout = keys.layout()
 
 
-def _edited(syntax: Syntax, block: Block, layout: Layout, cut: Cut, changed: Mask) -> pa.BinaryArray:
+def _edited(
+    syntax: Syntax, block: RecordBlock, layout: Layout, cut: Removal, changed: Mask
+) -> pa.BinaryArray:
     """The block's records, with the cut's columns blanked or dropped in the changed rows."""
     found = list(syntax.edits(block, layout, cut.columns, cut.drop))
     spans, filled = np.concatenate([e.spans for e in found]), np.concatenate([e.filled for e in found])
@@ -77,25 +81,27 @@ def _edited(syntax: Syntax, block: Block, layout: Layout, cut: Cut, changed: Mas
 
 
 def _divide(
-    syntax: Syntax, layout: Layout, cut: Cut, rows: tuple[Block, Chunk]
-) -> tuple[Chunk, Chunk, dict[str, Chunk]]:
+    syntax: Syntax, layout: Layout, cut: Removal, rows: tuple[RecordBlock, RecordChunk]
+) -> tuple[RecordChunk, RecordChunk, dict[str, RecordChunk]]:
     """A block as it was, what stays of it, and what goes to each kind of part."""
     block, whole = rows
     gone = member(whole.ids, cut.rows)
     changed = ~gone & (bool(cut.columns) and (cut.drop or member(whole.ids, cut.cells)))
     taken = {kind: whole.where(mask) for kind, mask in (("rows", gone), ("cells", changed)) if mask.any()}
-    edited = Chunk(whole.ids, _edited(syntax, block, layout, cut, changed)) if "cells" in taken else whole
+    edited = (
+        RecordChunk(whole.ids, _edited(syntax, block, layout, cut, changed)) if "cells" in taken else whole
+    )
     return whole, edited.where(~gone), taken
 
 
-def _hot_preamble(syntax: Syntax, reader: Reader, layout: Layout, cut: Cut) -> bytes:
+def _hot_preamble(syntax: Syntax, reader: RecordReader, layout: Layout, cut: Removal) -> bytes:
     if not (cut.drop and cut.columns and reader.header):
         return reader.preamble
     header = _edited(syntax, reader.header, layout, cut, np.ones(1, bool))
     return reader.preamble[: -reader.header.size] + joined(header)
 
 
-def _hot_layout(layout: Layout, cut: Cut) -> Layout:
+def _hot_layout(layout: Layout, cut: Removal) -> Layout:
     if unknown := [name for name in cut.columns if name not in layout.names]:
         raise FileError(f"has no column {unknown[0]!r}")
     if not (cut.drop and cut.columns):
@@ -108,22 +114,22 @@ def _hot_layout(layout: Layout, cut: Cut) -> Layout:
     return replace(layout, columns=columns, dialect=replace(dialect, width=width))
 
 
-def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) -> Layout:
+def split(syntax: Syntax, path: Path, layout: Layout, cut: Removal, out: SplitOutputs) -> Layout:
     hot_keys = UsedKeys(syntax, _hot_layout(layout, cut))
     # Records from a cells part hide the hot file's own in a merge, so those need a check of their own.
     original, hot = blake3(), blake3() if cut.columns else None
     with reading(path, layout) as reader, ExitStack() as stack:
         write = stack.enter_context(_writing_text(out.hot, layout, path, hot))
         preamble = _hot_preamble(syntax, reader, layout, cut)
-        about = About(layout, reader.preamble, preamble, cut.columns, cut.drop)
-        take: dict[str, Callable[[Chunk], None]] = {}
+        about = TextPartMetadata(layout, reader.preamble, preamble, cut.columns, cut.drop)
+        take: dict[str, Callable[[RecordChunk], None]] = {}
         if cut.columns:
             take["cells"] = stack.enter_context(writing_part(syntax, out.cells, about))
         if cut.rows:
             take["rows"] = stack.enter_context(writing_part(syntax, out.rows, replace(about, columns=())))
         original.update(reader.preamble)
         write(preamble)
-        for whole, kept, taken in in_order(
+        for whole, kept, taken in ordered_map(
             partial(_divide, syntax, layout, cut), numbered(reader.blocks(), cut.ids)
         ):
             original.update(joined(whole.records))
@@ -137,7 +143,9 @@ def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) ->
         for data in reader.rest():
             original.update(data)
             write(data)
-    pieces = [piece for piece in (Piece("cells", out.cells), Piece("rows", out.rows)) if piece.kind in take]
+    pieces = [
+        piece for piece in (LocalPart("cells", out.cells), LocalPart("rows", out.rows)) if piece.kind in take
+    ]
     staying, hot_layout = cut.ids - cut.rows, hot_keys.layout()
     _verify(out.hot, hot_layout, staying, pieces, original)
     if hot:
@@ -145,10 +153,10 @@ def split(syntax: Syntax, path: Path, layout: Layout, cut: Cut, out: Outputs) ->
     return hot_layout
 
 
-def _verify(path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], expected: blake3) -> None:
+def _verify(path: Path, layout: Layout, ids: BitMap, pieces: Sequence[LocalPart], expected: blake3) -> None:
     found = blake3()
     try:
-        with reading(path, layout) as reader, behind(found.update) as update:
+        with reading(path, layout) as reader, background_writer(found.update) as update:
             merge(reader, ids, pieces, update)
     except FileError:
         raise FileError(_UNFAITHFUL) from None
@@ -156,7 +164,7 @@ def _verify(path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], ex
         raise FileError(_UNFAITHFUL)
 
 
-def _widened(syntax: Syntax, about: About, records: pa.BinaryArray) -> pa.BinaryArray:
+def _widened(syntax: Syntax, about: TextPartMetadata, records: pa.BinaryArray) -> pa.BinaryArray:
     """Rows that were appended without the dropped columns, with an empty field in the place of each."""
     layout, widened = about.layout, records.to_pylist()
     if layout.format != "csv":
@@ -177,7 +185,7 @@ def _widened(syntax: Syntax, about: About, records: pa.BinaryArray) -> pa.Binary
     return from_bytes(widened)
 
 
-def _restored_layout(layout: Layout, pieces: Sequence[Piece]) -> Layout:
+def _restored_layout(layout: Layout, pieces: Sequence[LocalPart]) -> Layout:
     """Dropped columns return to their places. The others keep their types, which only ever widen."""
     for piece in pieces:
         before = about_part(piece.path).layout
@@ -193,7 +201,7 @@ def _restored_layout(layout: Layout, pieces: Sequence[Piece]) -> Layout:
 
 
 def rebuild(
-    syntax: Syntax, path: Path, layout: Layout, ids: BitMap, pieces: Sequence[Piece], out: Path
+    syntax: Syntax, path: Path, layout: Layout, ids: BitMap, pieces: Sequence[LocalPart], out: Path
 ) -> Layout:
     restored, written = _restored_layout(layout, pieces), blake3()
     with reading(path, layout) as reader, _writing_text(out, layout, path, written) as write:
@@ -202,7 +210,7 @@ def rebuild(
     return restored
 
 
-def rebuild_from_parts(syntax: Syntax, layout: Layout, pieces: Sequence[Piece], out: Path) -> Layout:
+def rebuild_from_parts(syntax: Syntax, layout: Layout, pieces: Sequence[LocalPart], out: Path) -> Layout:
     """A file with the header and no rows stands in for the hot file."""
     with tempfile.NamedTemporaryFile(dir=out.parent) as hollow:
         path = Path(hollow.name)

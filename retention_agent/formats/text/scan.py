@@ -1,7 +1,7 @@
 """The record splitter: kernels that find rows, and the cells in them. See jit.py for how they run."""
 
 from retention_agent.formats.text.jit import Buffer
-from retention_agent.formats.text.seeking import seek, unchecked
+from retention_agent.formats.text.simd import seek, unchecked
 
 TAB, LF, CR, SPACE, QUOTE, COMMA, COLON, BACKSLASH = b'\t\n\r ",:\\'
 OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"

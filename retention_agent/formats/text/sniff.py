@@ -11,15 +11,15 @@ from itertools import pairwise, takewhile
 
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Dialect
-from retention_agent.formats.text.judge import looks_typed
-from retention_agent.formats.text.shapes import MISSING_WORDS
+from retention_agent.formats.text.cell_classes import MISSING_WORDS
+from retention_agent.formats.text.type_inference import looks_typed
 from retention_agent.policy.model import CsvOptions
 
 _DELIMITERS = "\t;,|"
 """In order of preference: where tabs or semicolons fit as well as commas, the commas are in the values."""
 _ROWS = 100
 _BODY = 10
-_MOST_TITLES = 30
+_MAX_TITLES = 30
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 
@@ -110,7 +110,7 @@ def _titles(rows: list[Row], header: bool | None) -> int:
     """How many rows stand above the table. Rows that may be a narrower table are not passed over."""
     width, _ = _usual_width([row for row in rows if len(row.cells) > 1])
     reach = max((row.reach for row in rows if len(row.cells) == width), default=1)
-    wide = (i for i, row in enumerate(rows[:_MOST_TITLES]) if row.reach >= reach and 2 * row.filled >= reach)
+    wide = (i for i, row in enumerate(rows[:_MAX_TITLES]) if row.reach >= reach and 2 * row.filled >= reach)
     first = next(wide, 0)
     if first == 0 or header is False:
         return 0

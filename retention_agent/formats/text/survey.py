@@ -7,18 +7,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from retention_agent.formats.base import ROW_ID, Layout, Survey, name_digest
+from retention_agent.formats.base import ROW_ID, FileInfo, Layout, name_digest
 from retention_agent.formats.text.arrays import Ints, slices
+from retention_agent.formats.text.cell_classes import MISSING
 from retention_agent.formats.text.cells import Cells, Shapes, Syntax
-from retention_agent.formats.text.judge import Judge
-from retention_agent.formats.text.records import BadRecordError, Block, dialect_of, reading
+from retention_agent.formats.text.records import BadRecordError, RecordBlock, dialect_of, reading
 from retention_agent.formats.text.scan import NESTED
-from retention_agent.formats.text.shapes import MISSING
-from retention_agent.overlap import each_in_order
+from retention_agent.formats.text.type_inference import TypeInferrer
 from retention_agent.policy.model import CsvOptions
+from retention_agent.runtime.prefetch import ordered_flat_map
 
 
-def _check_text(block: Block, layout: Layout) -> None:
+def _check_text(block: RecordBlock, layout: Layout) -> None:
     try:
         slices(block.data, block.offsets[[0, -1]]).cast(pa.string())
     except pa.ArrowInvalid:
@@ -32,12 +32,12 @@ class Surveyor:
     def __init__(self, syntax: Syntax, layout: Layout, known: bool) -> None:
         self._syntax, self._layout = syntax, layout
         self._judges = {
-            c.name: Judge(c.name, c if known else None, layout.format == "csv") for c in layout.columns
+            c.name: TypeInferrer(c.name, c if known else None, layout.format == "csv") for c in layout.columns
         }
         self._rows = self._short_rows = 0
         self._cut_short = False
 
-    def _look(self, block: Block) -> Iterator[tuple[Cells, list[str], Shapes]]:
+    def _look(self, block: RecordBlock) -> Iterator[tuple[Cells, list[str], Shapes]]:
         """The part of the work that needs no order, and so runs on any thread."""
         _check_text(block, self._layout)
         # One slot more than a row may fill shows the rows that are too wide.
@@ -54,7 +54,7 @@ class Surveyor:
         shapes, counts = found.shapes, found.counts
         for index, name in enumerate(names):
             if (judge := self._judges.get(name)) is None:
-                judge = self._judges[name] = Judge(name, self._layout.hinted(name), False)
+                judge = self._judges[name] = TypeInferrer(name, self._layout.hinted(name), False)
             if judge.readings:
                 judge.see(
                     self._rows, shapes[index], counts[index], partial(self._text, cells, name, shapes[index])
@@ -69,9 +69,9 @@ class Surveyor:
             self._cut_short = bool(short[-1]) and ending not in b"\r\n"
         self._rows += len(cells.block)
 
-    def survey(self, path: Path, options: CsvOptions) -> Survey:
+    def survey(self, path: Path, options: CsvOptions) -> FileInfo:
         with reading(path, self._layout) as reader:
-            for batch in each_in_order(self._look, reader.blocks()):
+            for batch in ordered_flat_map(self._look, reader.blocks()):
                 self._see(*batch)
         ordered = {{".": "point", ",": "comma", None: ""}[options.decimal], options.date_order or ""}
         shown = set().union(*(judge.evidence for judge in self._judges.values()))
@@ -85,7 +85,7 @@ class Surveyor:
             unwritable = "its last line is incomplete: it may still be being written"
         elif ROW_ID in self._judges:
             unwritable = f"it has a column called {ROW_ID}, the name that archive parts use for row ids"
-        return Survey(
+        return FileInfo(
             replace(self._layout, columns=tuple(verdict.column for verdict in verdicts), hints=()),
             self._rows,
             tuple(sorted({row for verdict in verdicts for row in verdict.witnesses})),

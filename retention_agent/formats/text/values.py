@@ -9,10 +9,7 @@ from retention_agent.errors import FileError
 from retention_agent.formats.base import Column, Layout
 from retention_agent.formats.text import dates, numerals
 from retention_agent.formats.text.arrays import Mask, from_numpy
-from retention_agent.formats.text.cells import Cells, Shapes, Syntax
-from retention_agent.formats.text.judge import split_spelling
-from retention_agent.formats.text.records import Block
-from retention_agent.formats.text.shapes import (
+from retention_agent.formats.text.cell_classes import (
     BOOLEAN,
     DATE,
     DECIMAL,
@@ -23,6 +20,9 @@ from retention_agent.formats.text.shapes import (
     TIME,
     ZONED,
 )
+from retention_agent.formats.text.cells import Cells, Shapes, Syntax
+from retention_agent.formats.text.records import RecordBlock
+from retention_agent.formats.text.type_inference import split_spelling
 
 _TYPES = {"empty": pa.null(), "boolean": pa.bool_(), "integer": pa.int64(), "number": pa.float64()}
 _READY: dict[str, tuple[type, tuple[int, ...]]] = {
@@ -86,7 +86,7 @@ def _batch(syntax: Syntax, cells: Cells, columns: Sequence[Column]) -> pa.Record
 
 
 def read_block(
-    syntax: Syntax, layout: Layout, names: Sequence[str], block: Block
+    syntax: Syntax, layout: Layout, names: Sequence[str], block: RecordBlock
 ) -> Iterator[pa.RecordBatch]:
     if not names:
         yield pa.RecordBatch.from_arrays([pa.nulls(len(block))], [""]).select([])

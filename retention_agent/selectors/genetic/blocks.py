@@ -7,8 +7,8 @@ import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, subsample
 from retention_agent.selectors.genetic.fitness import Voting
-from retention_agent.selectors.genetic.rows import Block, Rows
-from retention_agent.selectors.genetic.search import Evolution, Member, undominated
+from retention_agent.selectors.genetic.rows import RowBlock, RowGenome
+from retention_agent.selectors.genetic.search import Evolution, Individual, undominated
 
 _BLOCK_ROWS = 25_000
 _BYTES_AN_ENTRY = 60
@@ -25,7 +25,7 @@ class Evolved:
 
 
 def evolve_rows(
-    table: Block,
+    table: RowBlock,
     seeds: Sequence[Mask],
     voting: Voting,
     evolution: Evolution,
@@ -40,8 +40,11 @@ def evolve_rows(
     size = int(np.clip(memory // row_bytes, 500, _BLOCK_ROWS))
     blocks, fronts = _split(table.points, np.arange(count), size), []
     for rows in blocks:
-        problem = Rows(
-            Block(table.points[rows], _recoded(table.y.rows(rows)), table.staying[rows]), voting, share, rng
+        problem = RowGenome(
+            RowBlock(table.points[rows], _recoded(table.y.rows(rows)), table.staying[rows]),
+            voting,
+            share,
+            rng,
         )
         members = evolution.run(problem, [problem.genes_of(seed[rows]) for seed in seeds], rng)
         best = max(members, key=lambda member: member.fitness(evolution.price))
@@ -51,11 +54,11 @@ def evolve_rows(
     return Evolved(genes, scores, _joined(blocks, fronts, evolution.population) if fronts else [])
 
 
-def front_of(members: list[Member]) -> list[Member]:
+def front_of(members: list[Individual]) -> list[Individual]:
     return [members[i] for i in undominated(np.array([(m.share, -m.accuracy) for m in members]))]
 
 
-def _joined(blocks: list[Ints], fronts: list[list[tuple[Member, Ints]]], most: int) -> list[Ints]:
+def _joined(blocks: list[Ints], fronts: list[list[tuple[Individual, Ints]]], most: int) -> list[Ints]:
     """One front from those of the blocks, which all advance along theirs at the same pace."""
     joined: list[Ints] = []
     for progress in np.linspace(0, 1, min(most, max(map(len, fronts)))):

@@ -5,13 +5,13 @@ import numpy as np
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, subsample
 from retention_agent.selectors.genetic.fitness import Voting, neighbours_among, truth_of
 from retention_agent.selectors.genetic.kernels import mutation, nearest, reweigh
-from retention_agent.selectors.genetic.search import Member
+from retention_agent.selectors.genetic.search import Individual
 
 _JUDGES, _VOTERS = 500, 1000
 _ASSESSED = 3000
 
 
-class Columns:
+class ColumnGenome:
     """Each child is mutated on a fresh sample of rows and assessed on another, so luck does not last."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Columns:
     def cross(self, mother: Ints, father: Ints) -> Ints:
         return np.where(self.rng.random(len(mother)) < 0.5, mother, father)
 
-    def mutate(self, genes: Ints, price: float, vigour: float) -> Member:
+    def mutate(self, genes: Ints, price: float, vigour: float) -> Individual:
         levels = self.voting.levels
         genes = np.where(self.free | (genes > 0), genes, levels).astype(np.uint8)
         if not genes.any():
@@ -45,9 +45,9 @@ class Columns:
             added = (new > 0) - (old > 0)
             if gains.mean() > added * cost and np.count_nonzero(trial.genes) + added:
                 trial.accept(column, new, gains)
-        return Member(trial.genes, self._accuracy(trial.genes), float(np.mean(trial.genes > 0)), price)
+        return Individual(trial.genes, self._accuracy(trial.genes), float(np.mean(trial.genes > 0)), price)
 
-    def scores(self, best: Member) -> Floats:
+    def scores(self, best: Individual) -> Floats:
         """Below 0 for the kept columns and above it for the others, each by the accuracy that it brings."""
         kept, worth = best.genes > 0, np.zeros(len(best.genes))
         for _ in range(3):
@@ -74,7 +74,7 @@ def weighted(points: Floats, source: Ints, genes: Ints) -> Floats:
 class _Trial:
     """The distances within a sample of rows, kept up to date as one gene after another changes."""
 
-    def __init__(self, columns: Columns, genes: Ints) -> None:
+    def __init__(self, columns: ColumnGenome, genes: Ints) -> None:
         count = len(columns.points)
         rows = columns.rng.choice(count, min(count, _VOTERS), replace=False)
         self.genes, self.voting, self.y = genes, columns.voting, columns.y.rows(rows)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retention_agent.features.compiled import kernel
+from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats, Ints, Mask
 
 ANY, ADD, REMOVE = 0, 1, 2
@@ -35,7 +35,7 @@ class Graph(NamedTuple):
     """The share of the credit that goes by each vote, not by the majority: it rewards safe majorities."""
 
 
-class Tally(NamedTuple):
+class VoteCounts(NamedTuple):
     voters: Ints
     """Each judge's k voters and one to spare; -1 where its list runs out."""
     reach: Ints
@@ -98,7 +98,7 @@ def credit(
 
 
 @kernel
-def _recount(g: Graph, genes: Ints, t: Tally, rows: Ints, votes: Floats, weights: Floats) -> None:
+def _recount(g: Graph, genes: Ints, t: VoteCounts, rows: Ints, votes: Floats, weights: Floats) -> None:
     near, labels, truth, k = g.near, g.labels, g.truth, g.k
     voters, reach, spare_reach, earned = t
     depth = near.shape[1]
@@ -122,10 +122,10 @@ def _recount(g: Graph, genes: Ints, t: Tally, rows: Ints, votes: Floats, weights
 
 
 @kernel
-def tally(g: Graph, genes: Ints) -> Tally:
+def tally(g: Graph, genes: Ints) -> VoteCounts:
     """One whole fitness call: the mean of `credit` is the accuracy."""
     rows = len(g.near)
-    t = Tally(
+    t = VoteCounts(
         np.empty((rows, g.k + 1), np.int32),
         np.empty(rows, np.int16),
         np.empty(rows, np.int16),
@@ -148,7 +148,7 @@ def mutation(old: int, levels: int, draw: float) -> int:
 def sweep(
     g: Graph,
     genes: Ints,
-    t: Tally,
+    t: VoteCounts,
     free: Mask,
     price: float,
     heat: float,

@@ -9,31 +9,31 @@ from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.decide import rank_within
 from retention_agent.selectors.genetic.fitness import Voting, neighbours_among, truth_of
 from retention_agent.selectors.genetic.kernels import ADD, ANY, REMOVE, sweep, tally
-from retention_agent.selectors.genetic.search import Member
+from retention_agent.selectors.genetic.search import Individual
 
 _RARE = 50
 """A class has at least this many candidates, or all its rows."""
-_JUDGES, _MOST_BLENDS = 10_000, 4
+_JUDGES, _MAX_BLENDS = 10_000, 4
 _SMOOTHING, _SMOOTHED_OVER = 0.3, 7
 _HEAT = 0.4
 _RISING, _FALLING = 1.5 ** np.arange(1, 13), 0.5 ** np.arange(1, 5)
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     points: Floats
     y: Labels
     staying: Mask
 
 
-class Rows:
+class RowGenome:
     """A search that is free to fit leave-one-out accuracy ends up fitting its noise.
 
     With `Voting.smooth`, two things hold that back: each label is mixed with those around it, and
     blends of neighbouring rows join the judges, so that the selection must also hold between rows.
     """
 
-    def __init__(self, block: Block, voting: Voting, share: float, rng: np.random.Generator) -> None:
+    def __init__(self, block: RowBlock, voting: Voting, share: float, rng: np.random.Generator) -> None:
         """Only `share` of the rows are candidates for keeping; all rows are judges."""
         self.rng, self.count = rng, len(block.points)
         self.candidates = _candidates(block, share, rng)
@@ -50,7 +50,7 @@ class Rows:
         self.judges_per_row = len(near) / self.count
 
     def _with_blends(self, points: Floats, near: Ints, truth: Floats) -> tuple[Ints, Floats]:
-        rows = np.resize(self.rng.permutation(self.count), min(_JUDGES, _MOST_BLENDS * self.count))
+        rows = np.resize(self.rng.permutation(self.count), min(_JUDGES, _MAX_BLENDS * self.count))
         others = near[rows, self.rng.integers(min(10, near.shape[1]), size=len(rows))]
         mix = self.rng.uniform(0.1, 0.5, (len(rows), 1)).astype(np.float32)
         blends, blended_truth = ((1 - mix) * each[rows] + mix * each[others] for each in (points, truth))
@@ -78,14 +78,14 @@ class Rows:
         child[patches] = father[patches]
         return child
 
-    def mutate(self, genes: Ints, price: float, vigour: float) -> Member:
+    def mutate(self, genes: Ints, price: float, vigour: float) -> Individual:
         genes = np.where(self.free, genes, self.graph.levels).astype(np.uint8)
         counted, each = tally(self.graph, genes), price * self.judges_per_row
         for heat in _HEAT * (0.4 + 0.6 * vigour) * np.array([1, 0.5, 0]):
             sweep(self.graph, genes, counted, self.free, each, heat * each, ANY, self.rng)
-        return Member(genes, float(counted.credit.mean()), np.count_nonzero(genes) / self.count, price)
+        return Individual(genes, float(counted.credit.mean()), np.count_nonzero(genes) / self.count, price)
 
-    def scores(self, best: Member) -> Floats:
+    def scores(self, best: Individual) -> Floats:
         """Below 0 for the kept rows, by how high a price each survives. Above 0 for the others.
 
         Those that a lower price would add come next, then the rest at random, and last the rows that
@@ -123,7 +123,7 @@ class Rows:
         return (graph.labels[graph.near[: self.count, :_SMOOTHED_OVER]] == own[:, None]).sum(axis=1) < 2
 
 
-def _candidates(block: Block, share: float, rng: np.random.Generator) -> Ints:
+def _candidates(block: RowBlock, share: float, rng: np.random.Generator) -> Ints:
     order = rng.permutation(len(block.points))
     chosen = block.staying[order] | (np.arange(len(order)) < share * len(order))
     if not block.y.regression:

@@ -13,7 +13,7 @@ _PARETO_PRICES = (0.01, 3.0)
 
 
 @dataclass(frozen=True)
-class Member:
+class Individual:
     genes: Ints
     accuracy: float
     share: float
@@ -26,12 +26,12 @@ class Member:
         return self.accuracy - price * self.share
 
 
-class Problem(Protocol):
+class Genome(Protocol):
     def random(self, price: float) -> Ints: ...
 
     def cross(self, mother: Ints, father: Ints) -> Ints: ...
 
-    def mutate(self, genes: Ints, price: float, vigour: float) -> Member:
+    def mutate(self, genes: Ints, price: float, vigour: float) -> Individual:
         """`vigour` falls from 1 to 0 over the generations."""
 
 
@@ -43,7 +43,7 @@ class Evolution:
     pareto: bool
     """Survive by NSGA-II's order (Deb et al. 2002), not by fitness."""
 
-    def run(self, problem: Problem, seeds: Sequence[Ints], rng: np.random.Generator) -> list[Member]:
+    def run(self, problem: Genome, seeds: Sequence[Ints], rng: np.random.Generator) -> list[Individual]:
         """The last generation, best first."""
         low, high = _PARETO_PRICES if self.pareto else (1, 1)
         prices = self.price * np.geomspace(low, high, self.population)
@@ -55,8 +55,8 @@ class Evolution:
         return members
 
     def _child(
-        self, problem: Problem, members: list[Member], vigour: float, rng: np.random.Generator
-    ) -> Member:
+        self, problem: Genome, members: list[Individual], vigour: float, rng: np.random.Generator
+    ) -> Individual:
         # Members are in order of merit, so the lower of two positions wins a tournament.
         mother, father = (members[rng.integers(len(members), size=2).min()] for _ in range(2))
         price = self.price
@@ -64,7 +64,7 @@ class Evolution:
             price = float(np.sqrt(mother.price * father.price) * rng.lognormal(sigma=0.3))
         return problem.mutate(problem.cross(mother.genes, father.genes), price, vigour)
 
-    def _survivors(self, members: list[Member]) -> list[Member]:
+    def _survivors(self, members: list[Individual]) -> list[Individual]:
         if not self.pareto:
             return sorted(members, key=lambda member: -member.fitness(self.price))[: self.population]
         costs = np.array([(member.share, -member.accuracy) for member in members])

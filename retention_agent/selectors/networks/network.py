@@ -17,7 +17,7 @@ _TRAINING_ROWS = 200_000
 
 
 @dataclass(frozen=True)
-class Inputs:
+class NetworkInputs:
     """Centred coordinates of about unit size. Without scaling, the columns keep their proportions."""
 
     dense: Dense
@@ -25,7 +25,7 @@ class Inputs:
     unit: float
 
     @classmethod
-    def fit(cls, x: Matrix, scale: bool) -> Inputs:
+    def fit(cls, x: Matrix, scale: bool) -> NetworkInputs:
         dense = Dense.fit(x, scale, flag_missing=True)
         some = dense.transform(x.rows(subsample(len(x), 2000))).astype(np.float64)
         unit = 1.0 if scale else float(some.std(axis=0).max(initial=0)) or 1.0

@@ -11,7 +11,7 @@ from retention_agent.selectors.networks.network import Network, bounded
 from retention_agent.selectors.networks.training import Tensor, Trainer
 
 _BATCH, _RATE, _DECAY = 128, 0.01, 0.05
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 400, 4000
+_EPOCHS, _FEWEST_STEPS, _MAX_STEPS = 30, 400, 4000
 _RAMP = (0.0, 0.0, 0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.0, 1.0)
 """For each round, how far the selection applies. The first errors say nothing about a row yet."""
 _SPARSITY = 0.7
@@ -24,7 +24,7 @@ class PruningNetwork:
     ) -> None:
         """In regression, `y` is standardised."""
         self.torch, self.points, self.y, self.rng = torch, bounded(points), y, np.random.default_rng(seed)
-        steps = steps or int(np.clip(_EPOCHS * len(points) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))
+        steps = steps or int(np.clip(_EPOCHS * len(points) // _BATCH, _FEWEST_STEPS, _MAX_STEPS))
         self.round_steps = -(-steps // len(_RAMP))
         sizes = [points.shape[1], *hidden, max(1, y.classes)]
         self.trainer = Trainer(torch, sizes, (len(hidden),), self.round_steps * len(_RAMP), self.rng)

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.overlap import in_order
+from retention_agent.runtime.prefetch import ordered_map
 from retention_agent.stores.base import scan_schema
 from retention_agent.stores.local.failures import OF_ONE_FILE
 from retention_agent.stores.local.listing import INT64, LAST_S, problem_of, walk
-from retention_agent.stores.local.statuses import statuses
+from retention_agent.stores.local.statx import statuses
 
 BATCH = 8192
 BATCHES_BEFORE_COMPILING = 12
@@ -28,7 +28,7 @@ def scan(root: int, only: str | None) -> pa.Table:
     folders = (map(prefix.__add__, names) for prefix, _, names, _ in walk(root, problems))
     batches = _batched(iter([only]) if only is not None else chain.from_iterable(folders))
     found = [_describe(root, problems, False, keys) for keys in islice(batches, BATCHES_BEFORE_COMPILING)]
-    found += in_order(partial(_describe, root, problems, True), batches)
+    found += ordered_map(partial(_describe, root, problems, True), batches)
     keys = [os.fsencode(key).decode(errors="backslashreplace") for key in problems]
     zeros = [0] * len(keys)
     odd = pa.record_batch(

@@ -23,17 +23,17 @@ from retention_agent.stores.base import (
 )
 from retention_agent.stores.layout import CHANGED, CHUNK, HIDDEN, key_parts, run_prefix, table_format
 from retention_agent.stores.local import attributes, creating, listing, swapping
-from retention_agent.stores.local.aside import CONTENT, Aside, Look, Note, make_aside
 from retention_agent.stores.local.failures import explained
+from retention_agent.stores.local.staging_dir import CONTENT, Aside, Look, Note, make_aside
 from retention_agent.stores.local.syscalls import Name
-from retention_agent.stores.local.tree import PRIVATE, SHARED, Tree, inherit
+from retention_agent.stores.local.tree import PRIVATE, SHARED, DirectoryTree, inherit
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
 class LocalStore:
-    def __init__(self, tree: Tree, only: str | None = None) -> None:
+    def __init__(self, tree: DirectoryTree, only: str | None = None) -> None:
         self.tree, self.only = tree, only
         self.url = str(tree.root)
 

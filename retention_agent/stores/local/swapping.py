@@ -14,8 +14,8 @@ from retention_agent.errors import FileError
 from retention_agent.stores.base import ChangedError, Entry, OutcomeUnknownError
 from retention_agent.stores.layout import CHANGED, checksum_key, require_quiet
 from retention_agent.stores.local import syscalls
-from retention_agent.stores.local.aside import Aside, Look, Note
 from retention_agent.stores.local.listing import entry_of, problem_of
+from retention_agent.stores.local.staging_dir import Aside, Look, Note
 from retention_agent.stores.local.syscalls import Name
 
 WRITING = "open for writing"

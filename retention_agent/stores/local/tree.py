@@ -21,7 +21,7 @@ SHARED = 0o7777
 
 
 @dataclass
-class Tree:
+class DirectoryTree:
     place: Path
     below: str = ""
     expected: bool = False

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Page:
+class ListPage:
     xml: Element
 
     def text(self, tag: str) -> str | None:
@@ -38,12 +38,12 @@ class Page:
         return self.xml.tag.removesuffix("ListBucketResult") + tag
 
 
-def first_page(bucket: Bucket, prefix: str, **arguments: Any) -> Page:
+def first_page(bucket: Bucket, prefix: str, **arguments: Any) -> ListPage:
     """The prefix counts from the top of the bucket."""
-    return Page(bucket.call("list_objects_v2", Prefix=prefix, EncodingType="url", **arguments)["Xml"])
+    return ListPage(bucket.call("list_objects_v2", Prefix=prefix, EncodingType="url", **arguments)["Xml"])
 
 
-def pages(bucket: Bucket, prefix: str, **arguments: Any) -> Iterator[Page]:
+def pages(bucket: Bucket, prefix: str, **arguments: Any) -> Iterator[ListPage]:
     """The next page is on its way while the caller reads this one."""
     page = first_page(bucket, prefix, **arguments)
     with ThreadPoolExecutor(1) as pool:
@@ -79,7 +79,7 @@ def scan(bucket: Bucket, only: str | None) -> pa.Table:
     return pa.Table.from_batches([_batch(page, bucket.prefix, only) for page in listed], scan_schema())
 
 
-def _batch(page: Page, prefix: str, only: str | None) -> pa.RecordBatch:
+def _batch(page: ListPage, prefix: str, only: str | None) -> pa.RecordBatch:
     import pyarrow as pa
     import pyarrow.compute as pc
 

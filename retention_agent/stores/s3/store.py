@@ -72,7 +72,7 @@ class S3Store:
         def names_in(folder: str) -> list[str]:
             # Credentials are often confined to the source's own prefix.
             reply = self.bucket.call("list_objects_v2", Prefix=f"{folder[1:]}/", tolerate=DENIED)
-            return listing.Page(reply["Xml"]).paths() if reply else []
+            return listing.ListPage(reply["Xml"]).paths() if reply else []
 
         root = PurePosixPath("/", self.bucket.prefix)
         return table_format(map(str, [root, *root.parents]), names_in)

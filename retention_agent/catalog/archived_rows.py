@@ -1,0 +1,104 @@
+"""Archived rows as typed values, and takes as the pieces that formats merge."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.catalog.partitions import partitions_of
+from retention_agent.catalog.workspace import TaskContext
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.formats.base import ROW_ID, Layout, MappedPart
+from retention_agent.formats.idmap import IdMap, identity
+from retention_agent.formats.mapped.reading import read_mapped
+from retention_agent.formats.registry import get_format
+from retention_agent.ledger.lineage import Lineage, Origin, Take
+
+_NO_LAYOUT = "it could not be read as a table when it was archived"
+
+
+def part_format(file: Lineage, take: Take) -> str:
+    if take.origin:
+        return take.origin.format
+    if file.layout is None:
+        raise FileError(_NO_LAYOUT)
+    return file.layout.format
+
+
+def part_layout(part: Path) -> tuple[Layout, tuple[str, ...]]:
+    """By the part alone: the layout of the file that it was cut from, and the columns that it took."""
+    from retention_agent.formats.text.parts import about_part
+
+    with suppress(FileError):
+        about = about_part(part)
+        return about.layout, about.columns
+    first = next(get_format("parquet").read_part(part), None)
+    return Layout("parquet", ()), tuple(first.schema.names[1:] if first else ())
+
+
+def id_map(take: Take) -> IdMap:
+    """From the ids in a take's part to those of its lineage."""
+    return IdMap(take.origin.ids, take.rows, take.origin.order) if take.origin else identity(take.rows)
+
+
+def remapped(file: Lineage, take: Take, ids: IdMap) -> Take:
+    """The take for those of its rows that `ids` maps, under their new ids."""
+    own = id_map(take).then(ids)
+    origin = Origin(
+        take.origin.path if take.origin else file.path, part_format(file, take), own.source, own.order
+    )
+    steps = {label: ids.image(rows) for label, rows in take.steps.items()}
+    return replace(_share(take, steps), origin=origin)
+
+
+def subset(file: Lineage, take: Take, rows: BitMap) -> Take:
+    """The take for some of its rows. Its part still holds the others, until it is trimmed."""
+    if take.origin:
+        return remapped(file, take, identity(take.rows & rows))
+    return _share(take, {label: ids & rows for label, ids in take.steps.items()})
+
+
+def _share(take: Take, steps: dict[str, BitMap]) -> Take:
+    some = replace(take, steps={label: rows for label, rows in steps.items() if rows})
+    if len(some.rows) == len(take.rows):
+        return some
+    return replace(some, freed=take.freed * len(some.rows) // len(take.rows), shared=take.part is not None)
+
+
+def trim_part(file: Lineage, take: Take, path: Path, out: Path, *, deleted: bool) -> None:
+    """Copy the take's part from `path`, without any other row. Some of those may have been `deleted`."""
+    others = BitMap(range(2**32)) - id_map(take).source
+    get_format(part_format(file, take)).scrub_part(path, others, out, deleted=deleted)
+
+
+def mapped_piece(file: Lineage, take: Take, path: Path) -> MappedPart:
+    """Partitions that the rows had, and that their file's folder now lacks, go with them as constants."""
+    assert take.kind != "file"
+    paths = (take.origin.path if take.origin else file.path, file.path)
+    then, now = (partitions_of(paths)[one.rpartition("/")[0]] for one in paths)
+    constants = {name: value for name, value in then.items() if name not in now and take.kind == "rows"}
+    return MappedPart(take.kind, path, part_format(file, take), id_map(take), constants)
+
+
+def read_take(job: TaskContext, file: Lineage, take: Take, *, thaw: bool = True) -> Iterator[pa.RecordBatch]:
+    """The rows or cells in a take's part, with `ROW_ID`. With `thaw`, a cold part is asked to thaw."""
+    if take.part is None:
+        raise FileError(_NO_LAYOUT)
+    form = get_format(part_format(file, take))
+    if thaw:
+        job.tiers.warm([take.part])
+    with job.tiers.fetch(take.part, job.scratch) as path:
+        if take.origin or take.shared:
+            yield from read_mapped(mapped_piece(file, take, path))
+        elif take.kind != "file":
+            yield from form.read_part(path)
+        else:
+            layout = form.survey(path, file.path, job.policy.source.csv, file.layout).layout
+            position = 0
+            for batch in form.read(path, layout):
+                yield batch.append_column(ROW_ID, pa.array(rowset.window(take.rows, position, len(batch))))
+                position += len(batch)

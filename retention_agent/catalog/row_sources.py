@@ -1,0 +1,113 @@
+"""Rows wherever they are now, hot or archived, with the values of forgotten columns back in place."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.catalog.archived_rows import read_take
+from retention_agent.catalog.hot_rows import Ids, read_rows, with_partitions
+from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.workspace import TaskContext
+from retention_agent.formats import rowset
+from retention_agent.formats.base import ROW_ID
+from retention_agent.formats.unify import conform, require_distinct_fields, unified_schema
+from retention_agent.ledger.content import content_of
+from retention_agent.ledger.lineage import Lineage, Take
+from retention_agent.stores.base import ChangedError
+
+Batch = tuple[Ids, pa.Table]
+Wanted = Collection[str] | None
+"""Lower-case column names, or None for all."""
+
+
+@dataclass(frozen=True)
+class RowSource:
+    """The rows of one hot file, or of one take from a file."""
+
+    file: Lineage
+    home: SourceFile | Take
+    partitions: dict[str, pa.Scalar] = field(default_factory=dict)
+    mended: bool = True
+    """False leaves forgotten columns as the hot file has them."""
+
+    @property
+    def ids(self) -> BitMap:
+        return self.home.rows if isinstance(self.home, Take) else self.file.ids
+
+    def read(self, job: TaskContext, wanted: Wanted = None) -> Iterator[Batch]:
+        home = self.home
+        if isinstance(home, Take):
+            batches = _archived(job, self.file, home, self.partitions, wanted)
+        else:
+            batches = _hot(job, home, wanted)
+        for take in self.file.archived if self.mended else ():
+            needed = any(wanted is None or name.lower() in wanted for name in take.columns)
+            if needed and not take.overwritten and take is not home and take.rows.intersect(self.ids):
+                batches = _mend(batches, _archived(job, self.file, take, {}, wanted), self.ids & take.rows)
+        return batches
+
+
+def _hot(job: TaskContext, file: SourceFile, wanted: Wanted) -> Iterator[Batch]:
+    """No lock is held, so a run or the owner may replace the file, and with it the ids of its rows."""
+
+    def check() -> None:
+        entry, content = job.source.stat(file.path), file.lineage.content
+        if entry and entry.token == file.entry.token:
+            return
+        if not (entry and content and content_of(job.source.chunks(file.path, 0, content.size)) == content):
+            raise ChangedError("changed while it was being read; try again")
+
+    for position, batch in enumerate(read_rows(job, file, wanted)):
+        if not position:
+            check()
+            require_distinct_fields(batch[1].schema)
+        yield batch
+
+
+def _archived(
+    job: TaskContext, file: Lineage, take: Take, partitions: dict[str, pa.Scalar], wanted: Wanted
+) -> Iterator[Batch]:
+    for batch in read_take(job, file, take, thaw=False):
+        if len(batch):
+            table = with_partitions(batch, partitions)
+            names = (name for name in table.column_names if name != ROW_ID)
+            chosen = table.select([name for name in names if wanted is None or name.lower() in wanted])
+            require_distinct_fields(chosen.schema)
+            yield batch[ROW_ID].to_numpy(), chosen
+
+
+def _mend(batches: Iterator[Batch], cells: Iterator[Batch], rows: BitMap) -> Iterator[Batch]:
+    """Both come in order of id. `rows` are the ids that they share."""
+    ahead = next(cells, None)
+    if ahead is None:
+        yield from batches
+        return
+    schema = ahead[1].schema
+    for ids, table in batches:
+        found_ids, found = [ids[:0]], [schema.empty_table()]
+        while ahead and len(ahead[0]) and ahead[0][0] <= ids[-1]:
+            end = int(np.searchsorted(ahead[0], ids[-1], "right"))
+            shared = rowset.member(ahead[0][:end], rows)
+            found_ids.append(ahead[0][:end][shared])
+            found.append(ahead[1].slice(0, end).filter(shared))
+            ahead = (ahead[0][end:], ahead[1].slice(end)) if end < len(ahead[0]) else next(cells, None)
+        yield ids, _fill(table, np.searchsorted(ids, np.concatenate(found_ids)), pa.concat_tables(found))
+
+
+def _fill(table: pa.Table, at: Ids, cells: pa.Table) -> pa.Table:
+    """A NULL fills nothing: a later take of the same column holds only the blanks of an earlier one."""
+    schema = unified_schema([table.schema, cells.schema])
+    taken = {name.lower() for name in cells.column_names}
+    columns = []
+    for name, own, back in zip(
+        schema.names, conform(table, schema).columns, conform(cells, schema).columns, strict=True
+    ):
+        if name.lower() in taken:
+            order, valid = np.arange(len(table)), np.flatnonzero(back.is_valid().to_numpy())
+            order[at[valid]] = len(table) + valid
+            own = pa.chunked_array([*own.chunks, *back.chunks], own.type).take(order)
+        columns.append(own)
+    return pa.Table.from_arrays(columns, schema=schema)

@@ -1,0 +1,123 @@
+"""A look at some files of a source that has no policy yet. It leaves nothing behind."""
+
+import json
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from retention_agent.catalog.file_record import Known, inspect_file
+from retention_agent.catalog.indexing import entries
+from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.listing import list_source
+from retention_agent.catalog.partitions import partitions_of
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.errors import FileError, UsageError
+from retention_agent.ledger.lineage import Lineage
+from retention_agent.ledger.results import Skip
+from retention_agent.planner.draft import Draft
+from retention_agent.planner.sample.read import SampledRows, read_sample
+from retention_agent.planner.validation import load_policy, unknown_columns
+from retention_agent.policy.mistakes import PolicyError
+from retention_agent.policy.model import Policy
+from retention_agent.runtime.progress import Progress
+
+_MAX_BYTES = 500_000_000
+
+
+@dataclass(frozen=True)
+class Preview:
+    listing: pa.Table
+    """Every file that a policy would look at."""
+    drafts: list[Draft]
+    """The tables that were opened and have rows. None counts as too young."""
+    skips: list[Skip]
+
+    @property
+    def tables(self) -> pa.Table:
+        return self.listing.filter(self.listing["tabular"])
+
+    @property
+    def readable(self) -> pa.Table:
+        skipped = pa.array([skip.path for skip in self.skips], pa.string())
+        return self.tables.filter(pc.invert(pc.is_in(self.tables["key"], skipped)))
+
+
+def bytes_of(listing: pa.Table) -> int:
+    return int(pc.sum(listing["size"]).as_py() or 0)
+
+
+def _usage_error(error: PolicyError) -> UsageError:
+    """The user wrote no policy, so its file and lines would mean nothing."""
+    keys = ((m.key.split(".", 2)[-1] if m.key.startswith("forget") else m.key, m) for m in error.mistakes)
+    return UsageError("\n".join(f"{key}: {m.cause}" if key[:1].isalpha() else m.cause for key, m in keys))
+
+
+def draft_policy(folder: Path, source: Mapping[str, str], **keys: object) -> Policy:
+    path = source["path"] if "://" in source["path"] else os.path.abspath(os.path.expanduser(source["path"]))
+    # It is never applied. Its tier only has to lie outside the source, which may hold `folder`.
+    values = {"version": 1, "name": "glance", "source": {**source, "path": path}, "tiers": [os.devnull]}
+    (folder / "policy.yaml").write_text(json.dumps(values | keys, ensure_ascii=False), encoding="utf-8")
+    try:
+        return load_policy(folder / "policy.yaml")
+    except PolicyError as error:
+        raise _usage_error(error) from None
+
+
+@contextmanager
+def trial_workspace(source: Mapping[str, str], progress: Progress, **keys: object) -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix=".retention-agent-") as name:
+        policy = draft_policy(Path(name), source, **keys, forget=["duplicates"])
+        with Workspace(policy, name, progress) as workspace:
+            yield workspace
+
+
+def preview_source(workspace: Workspace, most_files: int) -> Preview:
+    """The files that are opened are a random draw, so that they stand for the others."""
+    listing = list_source(workspace.source, workspace.policy)
+    listing = listing.filter(listing["selected"]).sort_by("key")
+    if not len(listing):
+        raise UsageError(f"there are no files in {workspace.policy.source.path}")
+    tables = listing.filter(listing["tabular"])
+    blocked = tables.filter(pc.is_valid(tables["problem"]))
+    skips = list(map(Skip, blocked["key"].to_pylist(), blocked["problem"].to_pylist()))
+    tables = tables.filter(pc.and_(pc.is_null(tables["problem"]), pc.greater(tables["size"], 0)))
+    order = np.random.default_rng(0).permutation(len(tables))[:most_files]
+    fitting = np.searchsorted(tables["size"].to_numpy()[order].cumsum(), _MAX_BYTES) + 1
+    tasks = [(entry, Known()) for entry in entries(tables.take(np.sort(order[:fitting])))]
+    partitions, drafts = partitions_of(tables["key"].to_pylist()), []
+    for (entry, _), record in workspace.pool.map(
+        "Reading files", partial(inspect_file, workspace.job, 0), tasks
+    ):
+        if isinstance(record, FileError) or record.survey is None:
+            skips.append(Skip(entry.key, str(getattr(record, "error", record)), failed=True))
+        elif record.survey.rows:
+            lineage = Lineage(entry.key, entry.key, record.content, entry.mtime_ns, record.survey.rows)
+            file = SourceFile(entry, lineage, record=record)
+            file = replace(file, partitions=partitions[entry.key.rpartition("/")[0]])
+            drafts.append(Draft(file, open=True, age=math.inf, eligible=lineage.ids))
+    return Preview(listing, drafts, skips)
+
+
+def draw_rows(workspace: Workspace, seen: Preview, most_rows: int) -> SampledRows:
+    """A uniform sample of the opened files that stands for itself, after checking that it has the target."""
+    if not seen.drafts:
+        causes = "".join(f"; {skip.path}: {skip.reason}" for skip in seen.skips[:3])
+        raise UsageError(f"{workspace.policy.source.path} has no rows of Parquet, CSV or JSON Lines{causes}")
+    gathered = read_sample(workspace, seen.drafts, {}, most_rows)
+    stretches, skips = gathered.stretches, gathered.skips
+    seen.skips.extend(skips)
+    if not stretches:
+        raise UsageError("; ".join(f"{skip.path}: {skip.reason}" for skip in skips[:3]) or "too few rows")
+    names = dict.fromkeys(name for table in gathered.tables for name in table.column_names)
+    if mistakes := unknown_columns(workspace.policy, names):
+        raise _usage_error(PolicyError(mistakes))
+    return replace(gathered, share=1.0)

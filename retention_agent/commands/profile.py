@@ -1,0 +1,109 @@
+"""What a starter policy needs to know about a dataset."""
+
+import re
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from retention_agent.catalog.partitions import as_time
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.commands.preview import Preview, bytes_of, draw_rows
+from retention_agent.errors import UsageError
+from retention_agent.features.encoder import Encoder
+from retention_agent.features.labels import LabelEncoder
+from retention_agent.guard.keys import content_keys
+from retention_agent.planner.sample.build import build_sample
+from retention_agent.policy.globs import matcher
+
+LOG_DAYS = 30
+_LOGS = ("*.log", "*.log.*", "*.log-*", "*.out", "syslog*")
+_LABEL = re.compile(r"(?i)(^|[\W_])(target|label|class|y|outcome|species|churn(ed)?|fraud)$")
+_SAMPLED_ROWS = 50_000
+_MAX_SUGGESTED_CLASSES = 30
+
+
+@dataclass(frozen=True)
+class DatasetProfile:
+    young: bool = False
+    """Most of the bytes are under the default `min_age`."""
+    logs: tuple[str, ...] = ()
+    """Patterns that match files which are no tables."""
+    others: int = 0
+    """Files that are neither."""
+    old_share: float = 0.0
+    """Of the bytes: what an age rule on `logs`, or on all files if there are only others, takes now."""
+    repeat_share: float = 0.0
+    """Of the bytes: about what repeated rows hold."""
+    columns: tuple[str, ...] = ()
+    target: str | None = None
+    task: str = ""
+    candidates: tuple[str, ...] = ()
+    """Columns that could be the target, likeliest first."""
+    identifiers: tuple[str, ...] = ()
+    time: str | None = None
+    """A partition or column to age files by."""
+    doubts: tuple[str, ...] = ()
+
+
+def profile_dataset(workspace: Workspace, seen: Preview) -> DatasetProfile:
+    listing, source = seen.listing, workspace.policy.source
+    sizes, ages = listing["size"].to_numpy(), time.time() - listing["mtime_ns"].to_numpy() / 1e9
+    tabular, keys = listing["tabular"].to_numpy(), listing["key"].to_pylist()
+    plain = [key for key, table in zip(keys, tabular, strict=True) if not table]
+    logs = tuple(pattern for pattern in _LOGS if any(map(matcher((pattern,)), plain)))
+    is_log = np.array(list(map(matcher(logs), keys)), bool)
+    ruled = is_log if logs or tabular.any() else ~is_log
+    aged = tabular if tabular.any() else ~tabular
+    traits = DatasetProfile(
+        young=2 * sizes[aged & (ages < source.min_age.total_seconds())].sum() >= sizes[aged].sum(),
+        logs=logs,
+        others=int((~tabular & ~is_log).sum()),
+        old_share=sizes[ruled & (ages > LOG_DAYS * 86_400)].sum() / max(sizes.sum(), 1),
+    )
+    return _with_rows(workspace, seen, traits) if seen.drafts or workspace.policy.target else traits
+
+
+def _with_rows(workspace: Workspace, seen: Preview, traits: DatasetProfile) -> DatasetProfile:
+    policy, files = workspace.policy, [draft.file for draft in seen.drafts]
+    gathered = draw_rows(workspace, seen, _SAMPLED_ROWS)
+    sample = build_sample(policy.model_copy(update={"target": None}), gathered)
+    table = sample.table
+    target = next((n for n in table.column_names if n.lower() == (policy.target or "").lower()), None)
+    if target and table[target].null_count == len(table):
+        raise UsageError(f"target: `{target}` has no values that a model could predict")
+    inputs = {feature.name: feature for feature in Encoder.fit(table, {target} if target else ()).features}
+    own = [name for name in table.column_names if name not in sample.partitions]
+    columns = {column.name: column for file in files if file.layout for column in file.layout.columns}
+    doubts = {name: column.doubt for name, column in columns.items() if column.doubt}
+    labels = [n for n in reversed(own) if n in inputs and n not in doubts and inputs[n].kind != "time"]
+    labels = [name for name in labels if _LABEL.search(name) or _has_few_values(table[name])]
+    dated = [name for name, value in files[0].partitions.items() if as_time(value.as_py()) is not None]
+    dated += [name for name, feature in inputs.items() if feature.kind == "time"]
+    repeats = 1 - len(np.unique(content_keys(table, table.column_names))) / len(table)
+    return replace(
+        traits,
+        repeat_share=repeats * bytes_of(seen.tables) / bytes_of(seen.listing),
+        columns=tuple(own),
+        target=target,
+        task=_task(table[target]) if target else "",
+        candidates=tuple(sorted(labels, key=lambda name: not _LABEL.search(name))),
+        identifiers=tuple(
+            name for name in own if name not in {*inputs, *doubts, target} and table[name].type != pa.null()
+        ),
+        time=next(iter(dated), None),
+        doubts=tuple(f"{name}: {doubt}" for name, doubt in doubts.items()),
+    )
+
+
+def _has_few_values(column: pa.ChunkedArray) -> bool:
+    if column.null_count == len(column) or pa.types.is_floating(column.type):
+        return False
+    return bool(2 <= pc.count_distinct(column).as_py() <= min(_MAX_SUGGESTED_CLASSES, len(column) / 2))
+
+
+def _task(column: pa.ChunkedArray) -> str:
+    labels = LabelEncoder.fit(column)
+    return f"classification, {len(labels.names)} classes" if labels.task == "classification" else labels.task

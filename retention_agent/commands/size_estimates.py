@@ -1,0 +1,64 @@
+"""How many bytes rows take, found by writing them in memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from retention_agent.catalog.hot_rows import read_rows
+from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.workspace import TaskContext
+from retention_agent.errors import FileError
+from retention_agent.formats.base import Layout
+from retention_agent.ledger.reserve_file import UNREAD
+
+_LEVEL = 9
+_FILES_TRIED = 4
+_BYTES_TRIED = 32_000_000
+
+
+def _as_parquet(table: pa.Table, **options: object) -> int:
+    sink = pa.MockOutputStream()
+    pq.write_table(table, sink, store_schema=False, **options)
+    return int(sink.size())
+
+
+def written_size(table: pa.Table, like: Layout) -> int:
+    """Only the ratio of two such sizes means anything."""
+    if like.dialect is None:
+        return _as_parquet(table)
+    sink = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(table.drop_columns([f.name for f in table.schema if f.type == UNREAD]), sink)
+    text = sink.getvalue()
+    return len(pa.compress(text, "zstd") if like.dialect.compression else text)
+
+
+def _trials(job: TaskContext, file: SourceFile) -> dict[str, float]:
+    """The size after over the size before, measured on the start of the file."""
+    tables, room = [], _BYTES_TRIED
+    for _, table in read_rows(job, file, {name.lower() for name in file.layout.names} if file.layout else ()):
+        tables.append(table)
+        if (room := room - table.nbytes) < 0:
+            break
+    start = pa.concat_tables(tables)
+    packed = _as_parquet(start, compression="zstd", compression_level=_LEVEL)
+    ratios = {"Parquet with zstd": packed / (file.entry.size * len(start) / file.rows)}
+    if file.layout and file.layout.dialect and not file.layout.dialect.compression:
+        text = b"".join(job.source.chunks(file.path, 0, min(file.entry.size, _BYTES_TRIED)))
+        ratios["The same text with zstd"] = len(pa.Codec("zstd", _LEVEL).compress(text)) / len(text)
+    return ratios
+
+
+def recompression(job: TaskContext, files: Sequence[SourceFile]) -> dict[str, float]:
+    """By method, the share of the bytes that would be left. A file that it doesn't suit stays as it is."""
+    saved: Counter[str] = Counter()
+    tried = 0
+    for file in sorted(files, key=lambda file: file.entry.size)[:: -max(1, len(files) // _FILES_TRIED)]:
+        tried += file.entry.size
+        with suppress(FileError, pa.ArrowException):
+            for method, ratio in _trials(job, file).items():
+                saved[method] += round(file.entry.size * max(1 - ratio, 0))
+    return {method: 1 - count / tried for method, count in saved.items()}

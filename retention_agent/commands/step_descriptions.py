@@ -1,0 +1,53 @@
+"""A step of a policy, past or present, in plain words."""
+
+import inspect
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from retention_agent.ledger.lineage import ERASE
+from retention_agent.planner.validation import step_class
+from retention_agent.policy.document import read_document
+from retention_agent.policy.model import Step
+
+
+@dataclass(frozen=True)
+class Reason:
+    step: str
+    why: str
+    options: tuple[tuple[str, str], ...] = ()
+    """As the policy's author wrote them."""
+
+
+def summary(step: type[Step]) -> str:
+    return " ".join(inspect.cleandoc(step.__doc__ or "").partition("\n\n")[0].split())
+
+
+def written_steps(text: str, scratch: Path) -> list[object]:
+    """Not validated: an old policy need not be valid today."""
+    file = scratch / "policy.yaml"
+    file.write_text(text, encoding="utf-8")
+    steps = read_document(file).values["forget"]
+    return steps if isinstance(steps, list) else [{"forget": steps}]
+
+
+def reason(label: str, steps: list[object]) -> Reason:
+    number, _, name = label.partition(":")
+    if number == "0":
+        return Reason(
+            label, "`erase` removed them." if label == ERASE else "A repair took their part in again."
+        )
+    entry = steps[int(number) - 1] if steps else None
+    options = {key: v for key, v in entry.items() if key != "selector"} if isinstance(entry, dict) else {}
+    try:
+        step = step_class(name)
+    except ValueError:
+        why = "A plug-in that is not installed here."
+    else:
+        why = f"A rule, so accuracy has no say. {summary(step)}" if step.is_rule else summary(step)
+    if options.get("fraction") == "max" or (options.get("forget") and name != "duplicates"):
+        why += " The guard chose how much: the most that the loss budget allowed."
+    elif "fraction" in options:
+        why += " The share was set by `fraction`, and those that it ranked worst went first."
+    spelt = ((k, v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)) for k, v in options.items())
+    return Reason(label, why, tuple(spelt))

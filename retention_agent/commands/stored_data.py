@@ -1,0 +1,119 @@
+"""What a policy holds now: its files, their shards, and what is missing from them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from retention_agent.catalog.partitions import partitions_of
+from retention_agent.catalog.row_sources import RowSource
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.engine.restore import DETACHED
+from retention_agent.engine.restore_selection import RestoreRequest, find_work, set_aside
+from retention_agent.formats.registry import format_name
+from retention_agent.ledger.journal import Journal
+from retention_agent.ledger.lineage import Lineage, Take
+from retention_agent.ledger.results import LEDGER, Skip
+from retention_agent.policy.model import Policy
+from retention_agent.reconcile.reconciliation import reconcile
+from retention_agent.rules.search import is_table
+from retention_agent.stores.base import StoreError
+from retention_agent.stores.layout import may_hide_files
+
+TIME = pa.timestamp("us", "UTC")
+FILES = pa.schema(
+    {
+        "path": pa.string(),
+        "format": pa.string(),
+        "state": pa.string(),
+        "bytes": pa.int64(),
+        "rows": pa.int64(),
+        "archived_bytes": pa.int64(),
+        "archived_rows": pa.int64(),
+        "deleted_rows": pa.int64(),
+        "columns_forgotten": pa.list_(pa.string()),
+        "modified": TIME,
+        "hold_until": TIME,
+        "problem": pa.string(),
+    }
+)
+
+
+def ledger_gaps(policy: Policy) -> list[Skip]:
+    """An absent disk must not pass for an empty archive."""
+    try:
+        # A store that has been checked insists on its folder from then on, so this is one of its own.
+        Journal(policy).store.check()
+    except StoreError:
+        cause = "the ledger's place is not there: the policy has never run, or its disk is not mounted"
+        return [Skip(policy.ledger_place.path, cause, failed=True)]
+    return []
+
+
+class StoredData:
+    def __init__(self, workspace: Workspace) -> None:
+        found = reconcile(workspace, workspace.read_ledger())
+        self.state, self.inventory = found.state, found.inventory
+        self.hot = {file.lineage.id: file for file in self.inventory.files}
+        self.lineages = self.state.files | {name: file.lineage for name, file in self.hot.items()}
+        self._work = find_work(workspace, self.state, self.inventory, RestoreRequest())
+        # All paths at once, so that a partition has one type.
+        self._partitions = partitions_of(file.path for file in self.lineages.values())
+
+    def shard(self, file: Lineage, take: Take | None = None) -> RowSource:
+        """Of the hot file, unless a take is given."""
+        partitions = self._partitions[file.path.rpartition("/")[0]]
+        return RowSource(file, take or replace(self.hot[file.id], partitions=partitions), partitions)
+
+    def hot_shards(self) -> list[RowSource]:
+        return [self.shard(file.lineage) for file in self.inventory.files if file.survey]
+
+    def archived_shards(self) -> list[RowSource]:
+        return [
+            self.shard(rebuild.file, take)
+            for rebuild in self._work.rebuilds
+            for take in rebuild.takes
+            if take.kind != "cells" and is_table(rebuild.file) and take.before.size
+        ]
+
+    def hot_gaps(self) -> Iterator[Skip]:
+        for file in self.inventory.files:
+            cause = (file.record and file.record.error) or file.problem
+            hides_rows = (file.tabular and file.entry.size) or may_hide_files(file.problem)
+            if cause and hides_rows and not file.survey:
+                yield Skip(file.path, cause, failed=True)
+
+    def archive_gaps(self) -> Iterator[Skip]:
+        """What the policy deleted is a gap but no failure."""
+        tables = {file.path for file in self.lineages.values() if is_table(file)} | {LEDGER}
+        yield from (gap for gap in (*self._work.gaps, *self._work.skips) if gap.path in tables)
+        for rebuild in self._work.detached:
+            left_out = Skip(rebuild.file.path, f"its archived data is left out: {DETACHED}", failed=True)
+            yield set_aside(rebuild) if rebuild.file.dismissed else left_out
+
+    def files(self) -> Iterator[dict[str, object]]:
+        for file in sorted(self.lineages.values(), key=lambda file: file.path):
+            hot = self.hot.get(file.id)
+            if hot:
+                state = "thinned" if file.takes else "intact"
+            elif not file.takes:
+                continue
+            elif file.dismissed and file.archived:
+                state = "dismissed"
+            else:
+                state = "detached" if file.content else "archived" if file.archived else "deleted"
+            yield {
+                "path": file.path,
+                "format": file.layout.format if file.layout else format_name(file.path),
+                "state": state,
+                "bytes": hot.entry.size if hot else 0,
+                "rows": (hot.rows if hot.survey else None) if hot else 0,
+                "archived_bytes": sum(take.part.content.size for take in file.takes if take.part),
+                "archived_rows": sum(len(take.rows) for take in file.archived if take.kind != "cells"),
+                "deleted_rows": len(file.deleted),
+                "columns_forgotten": list(dict.fromkeys(n for take in file.takes for n in take.columns)),
+                "modified": datetime.fromtimestamp(file.mtime_ns / 1e9, UTC),
+                "hold_until": file.hold_until,
+                "problem": hot and ((hot.record and hot.record.error) or hot.problem),
+            }

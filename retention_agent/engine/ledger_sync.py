@@ -1,0 +1,106 @@
+"""Keeping the ledger in step with owners' changes: reconciliations, row digests and shared parts."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from retention_agent.catalog.row_digests import digests_are_due
+from retention_agent.engine.batches import in_batches
+from retention_agent.engine.part_writer import PartWriter, work_folder
+from retention_agent.engine.transaction import Transaction
+from retention_agent.errors import FileError, RefusedError
+from retention_agent.ledger.content import content_of
+from retention_agent.ledger.lineage import Digests, Lineage, Part, Take
+from retention_agent.ledger.manifest import Change
+from retention_agent.ledger.reserve_file import dump_reserve
+from retention_agent.reconcile.reconciliation import Reconciliation
+from retention_agent.stores.base import ChangedError
+
+
+def _digests(writer: PartWriter, file: Lineage) -> Digests | None:
+    """It also proves that the file still begins with the lineage's content."""
+    job, entry = writer.job, writer.job.source.stat(file.path)
+    if entry is None or file.content is None:
+        raise ChangedError("it is gone")
+    with job.fetch(entry) as path, ExitStack() as stack:
+        if entry.size > file.content.size:
+            path = shutil.copyfile(path, stack.enter_context(work_folder(job)) / "prefix")
+            os.truncate(path, file.content.size)
+        if content_of(path) != file.content:
+            raise ChangedError("it has changed")
+        return writer.digests(file, path, file.layout)
+
+
+def record(transaction: Transaction, found: Reconciliation) -> None:
+    """Commit a reconciliation: all of it, or none if one of its files has changed again."""
+    workspace = transaction.workspace
+    with suppress(FileError):
+        workspace.tiers.warm(list(found.cold))
+    files = [found.state.files[change.file.id] for change in found.changes if change.file.content]
+    digests = {}
+    for file, answer in workspace.pool.map(
+        "Recording rewritten files", partial(_digests, transaction.writer), files
+    ):
+        if isinstance(answer, FileError):
+            raise RefusedError(
+                f"{file.path} was rewritten by its owner, and now {answer}; run the command again"
+            )
+        digests[file.id] = answer
+    changes = [
+        Change(change.file, takes=change.takes, digests=digests.get(change.file.id))
+        for change in found.changes
+    ]
+    reserve = (
+        {} if found.reserve is None else {"reserve": transaction.put_reserve(dump_reserve([found.reserve]))}
+    )
+    transaction.commit(changes, **reserve)
+
+
+def renew_marks(transaction: Transaction, found: Reconciliation) -> None:
+    """Most ways to save a file lose its mark. This comes after the swaps, since it changes a file's token."""
+    job, files = transaction.workspace.job, transaction.state.files
+    for file in (files[change.file.id] for change in found.changes if change.file.id in files):
+        with suppress(FileError):
+            if file.content and file.takes and not job.has_marked(file.path):
+                job.source.set_mark(file.path, job.mark(file.path))
+
+
+def renew_digests(transaction: Transaction, lineages: Iterable[str]) -> None:
+    """For files that were judged without being rewritten, or that have no digests from an earlier release."""
+    workspace, known = transaction.workspace, transaction.state.files
+    due = [
+        known[name] for name in lineages if name in known and digests_are_due(workspace.policy, known[name])
+    ]
+    answers = workspace.pool.map("Taking row digests", partial(_digests, transaction.writer), due)
+    changes = (Change(file.bare(), digests=answer) for file, answer in answers if isinstance(answer, Digests))
+    for batch in in_batches(changes, lambda change: 0):
+        transaction.commit(batch)
+
+
+def _trim(writer: PartWriter, thaw: bool, task: tuple[Lineage, Take]) -> Part:
+    file, take = task
+    if thaw and take.part:
+        writer.job.tiers.warm([take.part])
+    return writer.trimmed(file, take)
+
+
+def trim_parts(
+    transaction: Transaction, *, thaw: bool = False, also: Collection[str] = ()
+) -> dict[str, FileError]:
+    """Give each take that shares a part, or is in `also`, one with its own rows only. Gives the failures."""
+    state, failures = transaction.state, {}
+    tasks = [(file, take) for file, take, _ in state.archived() if take.shared or take.id in also]
+    answers = transaction.workspace.pool.map(
+        "Trimming parts", partial(_trim, transaction.writer, thaw), tasks
+    )
+    for batch in in_batches(answers, lambda answer: 0):
+        changes = []
+        for (file, take), part in batch:
+            if isinstance(part, FileError):
+                failures[file.path] = part
+            else:
+                changes.append(Change(file.bare(), scrubbed={take.id: part}))
+        transaction.commit(changes)
+    return failures

@@ -1,0 +1,182 @@
+"""Choosing what a restore puts back, and naming what it can't."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from retention_agent.catalog.inventory import Inventory
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.engine.rebuild import Rebuild, takes_to_restore
+from retention_agent.errors import FileError, UsageError
+from retention_agent.ledger.health import ledger_problems
+from retention_agent.ledger.lineage import Lineage
+from retention_agent.ledger.results import Restored, RestoreResult, Skip, listed
+from retention_agent.ledger.state import LedgerState
+from retention_agent.ledger.tiers import DamagedError
+from retention_agent.policy.globs import below, matcher
+from retention_agent.rules.search import Matches, is_table, search
+from retention_agent.rules.where import parse_where, require_sense
+from retention_agent.stores.base import ColdError, MissingError
+
+
+@dataclass(frozen=True)
+class RestoreRequest:
+    run: str | None = None
+    files: tuple[str, ...] = ()
+    hold_until: datetime | None = None
+    rehold: bool = False
+    """The hold was asked for, so it also replaces that on files restored earlier."""
+    dry_run: bool = False
+    where: str | None = None
+
+
+@dataclass
+class RestoreWork:
+    rebuilds: list[Rebuild] = field(default_factory=list)
+    detached: list[Rebuild] = field(default_factory=list)
+    """Files that are gone from the source, dismissed or not."""
+    untouched: list[Rebuild] = field(default_factory=list)
+    """Files with nothing to put back."""
+    gaps: list[Skip] = field(default_factory=list)
+    skips: list[Skip] = field(default_factory=list)
+    thawing: bool = False
+
+    def fail(self, path: str, error: FileError) -> None:
+        self.thawing |= isinstance(error, ColdError)
+        self.skips.append(Skip(path, str(error), failed=True))
+        self.gaps += self.skips[-1:] if isinstance(error, DamagedError | MissingError) else []
+
+    def note_unread(self, done: Rebuild) -> None:
+        unread = [
+            Skip(done.file.path, f"{cause}; all else of the file is back", failed=True)
+            for cause in done.unread
+        ]
+        self.skips += unread
+        self.gaps += unread
+
+
+def path_filter(
+    workspace: Workspace, patterns: Sequence[str], paths: Collection[str]
+) -> Callable[[str], bool]:
+    """A pattern is relative to the source, unless it only makes sense as a path to a place in it.
+
+    A file's own name is not a pattern, whatever characters it has.
+    """
+
+    def in_source(pattern: str) -> str:
+        if pattern in paths or any(map(matcher((pattern,)), paths)):
+            return pattern
+        return below(
+            workspace.source.url, pattern if workspace.policy.source.is_s3 else os.path.abspath(pattern)
+        )
+
+    relative = list(map(in_source, patterns))
+    named = {pattern.removeprefix("./") for pattern in relative}.intersection(paths)
+    matches = matcher(tuple(pattern for pattern in relative if pattern.removeprefix("./") not in named))
+    return lambda path: not patterns or path in named or matches(path)
+
+
+def find_work(
+    workspace: Workspace, state: LedgerState, inventory: Inventory, request: RestoreRequest
+) -> RestoreWork:
+    runs = (take.run for file in state.files.values() for take in file.takes)
+    if (
+        request.run
+        and request.run not in runs
+        and all(m.run != request.run for m in workspace.journal.newest_first())
+    ):
+        raise UsageError(f"the ledger has no run {request.run}; `report` lists the runs")
+    work = RestoreWork(gaps=list(_ledger_gaps(workspace, state)))
+    work.skips += [gap for gap in work.gaps if gap.failed]
+    present = {file.lineage.id for file in inventory.files}
+    found = [Rebuild(file.lineage, (), file.entry, file.layout) for file in inventory.files]
+    found += [Rebuild(file, ()) for file in state.files.values() if file.id not in present]
+    chosen = path_filter(workspace, request.files, {rebuild.file.path for rebuild in found})
+    found = [replace(r, takes=takes_to_restore(r.file, request.run)) for r in found if chosen(r.file.path)]
+    for rebuild in _matching(workspace, inventory, found, request, work) if request.where else found:
+        file = rebuild.file
+        work.gaps += _gaps(file, request.run)
+        if takes := tuple(t for t in file.archived if t.overwritten and request.run in (None, t.run)):
+            aside = replace(file, takes=takes, content=None, dismissed=True)
+            work.detached += [] if request.where else [Rebuild(aside, takes)]
+        if not rebuild.takes:
+            work.untouched += [rebuild] if rebuild.entry else []
+        elif file.id in inventory.unreadable:
+            work.fail(file.path, FileError(inventory.unreadable[file.id]))
+        else:
+            in_place = rebuild.entry or (not file.dismissed and (rebuild.whole or file.orphaned))
+            (work.rebuilds if in_place else work.detached).append(rebuild)
+    return work
+
+
+def _matching(
+    workspace: Workspace,
+    inventory: Inventory,
+    found: list[Rebuild],
+    request: RestoreRequest,
+    work: RestoreWork,
+) -> Iterator[Rebuild]:
+    """Those with rows that meet `--where`. A hot row can, if some of its values are archived."""
+    sql, hot = (
+        parse_where(request.where or "", inventory),
+        {file.lineage.id: file for file in inventory.files},
+    )
+    found = [rebuild for rebuild in found if rebuild.takes and is_table(rebuild.file)]
+    wanted = (Matches(r.file, hot.get(r.file.id) if r.file.blanks else None) for r in found)
+    searched = search(workspace, sql, wanted, thaw=not request.dry_run)
+    require_sense(sql, searched)
+    for rebuild, matches in zip(found, searched, strict=True):
+        for error in matches.errors[:1]:
+            work.fail(rebuild.file.path, error)
+        rebuild = replace(rebuild, only=matches.hot | matches.archived if rebuild.entry else matches.rows)
+        if any(take.rows.intersect(matches.rows) for take in rebuild.takes) and rebuild.returning:
+            yield rebuild
+
+
+def _ledger_gaps(workspace: Workspace, state: LedgerState) -> Iterator[Skip]:
+    """An unreadable manifest is no failure while the snapshot has what it recorded."""
+    for problem in ledger_problems(workspace.journal, workspace.tiers, state):
+        matters = problem.kind == "unlisted"
+        yield Skip(
+            problem.path, f"{problem.cause}; run `repair`" + " to take it in" * matters, failed=matters
+        )
+
+
+def _gaps(file: Lineage, run: str | None) -> Iterator[Skip]:
+    for take in file.takes:
+        if take.part is None and run in (None, take.run):
+            fate = "lost with a damaged or missing part" if take.lost else "deleted or expired"
+            yield Skip(file.path, f"{take.description} of run {take.run}: {fate}")
+
+
+def set_aside(rebuild: Rebuild) -> Skip:
+    """The gap that a dismissed lineage leaves in the source."""
+    what = " and ".join(
+        f"{take.description}{f' in {len(take.rows):,} rows' * bool(take.columns)}"
+        for take in rebuild.takes[:3]
+    )
+    return Skip(
+        rebuild.file.path,
+        f"{what}: those rows were changed, deleted or dismissed since; `restore --to DIR` writes them",
+    )
+
+
+def summary(rebuild: Rebuild, size: int | None = None) -> Restored:
+    parts = sum(take.part.content.size for take in rebuild.returning.values() if take.part)
+    rows = rebuild.rows if rebuild.only is None else rebuild.rows & rebuild.only
+    return Restored(rebuild.file.path, len(rows), rebuild.columns, parts if size is None else size)
+
+
+def conclude(result: RestoreResult, work: RestoreWork, files: list[Restored]) -> RestoreResult:
+    result = replace(result, files=tuple(files), gaps=tuple(work.gaps), skipped=listed(work.skips))
+    if work.thawing:
+        return replace(result, status="thawing")
+    if files:
+        return result
+    reason = (
+        "no file could be restored"
+        if work.skips
+        else "no archived data matches; see `--run`, `--file` and `--where`"
+    )
+    return replace(result, status="nothing_to_do", reason=result.reason or reason)

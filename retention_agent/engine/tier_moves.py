@@ -1,0 +1,171 @@
+"""Moving parts down the tiers. A copy is read back before the ledger names it, and only then turns cold."""
+
+import re
+import tarfile
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from retention_agent.catalog.workspace import TaskContext
+from retention_agent.engine.batches import in_batches
+from retention_agent.engine.part_writer import work_folder
+from retention_agent.engine.transaction import Transaction
+from retention_agent.errors import FileError
+from retention_agent.ledger.due_moves import due_moves, loose_parts, require_present
+from retention_agent.ledger.lineage import Part
+from retention_agent.ledger.results import Skip
+from retention_agent.ledger.tiers import DamagedError, new_key
+from retention_agent.policy.model import Tier
+from retention_agent.stores.base import ColdError, MissingError
+
+_SMALL = 4_000_000
+"""Below this size a part is packed with others, where the storage class bills a minimum for each object."""
+_THAWING = "its part is thawing; a later run moves it"
+
+
+@dataclass(frozen=True)
+class _Member:
+    path: str
+    lineage: str
+    take: str
+    kind: str
+    part: Part
+
+    @property
+    def suffix(self) -> str:
+        if self.kind != "file":
+            return f"{self.kind}.parquet"
+        # Short and ASCII, so that it fits a tar header.
+        endings = re.search(r"(\.\w{1,11}){1,2}\Z", self.path, re.ASCII)
+        return "file" + (endings[0] if endings else "")
+
+
+_Load = tuple[Tier, list[_Member]]
+_Moved = dict[str, Part | FileError]
+"""By take: where its part is now, or why it stays."""
+
+
+def _pack(job: TaskContext, members: list[_Member], draft: Path, work: Path) -> dict[str, int | FileError]:
+    """By take, its part's offset. A bad part does not hold the others back."""
+    offsets: dict[str, int | FileError] = {}
+    with tarfile.open(draft, "w", format=tarfile.USTAR_FORMAT) as pack:
+        for member in members:
+            try:
+                job.tiers.copy(member.part, work / "member")
+            except (DamagedError, MissingError) as error:
+                offsets[member.take] = error.with_traceback(None)
+                continue
+            info = tarfile.TarInfo(f"{member.lineage}.{member.take[:8]}.{member.suffix}")
+            info.size = member.part.content.size
+            offsets[member.take] = pack.offset + tarfile.BLOCKSIZE
+            with (work / "member").open("rb") as stream:
+                pack.addfile(info, stream)
+    return offsets
+
+
+def _move_packed(job: TaskContext, run: str, tier: str, members: list[_Member]) -> _Moved:
+    key = new_key(run, "pack", "tar")
+    with work_folder(job) as work:
+        draft = job.tiers.stores[tier].staging_path(key, run, work)
+        offsets = _pack(job, members, draft, work)
+        if count := sum(isinstance(offset, int) for offset in offsets.values()):
+            job.tiers.put(tier, key, draft)
+    moved: _Moved = {}
+    for member in members:
+        if isinstance(offset := offsets[member.take], FileError):
+            moved[member.take] = offset
+        else:
+            moved[member.take] = part = Part(tier, key, member.part.content, None, offset, count)
+            job.tiers.check(part)
+    return moved
+
+
+def _move_alone(job: TaskContext, run: str, tier: str, member: _Member) -> Part:
+    if member.part.tier == tier and member.part.offset is None:
+        job.tiers.check(member.part)
+        return member.part
+    key = new_key(run, member.lineage, member.suffix)
+    with work_folder(job) as work:
+        draft = job.tiers.stores[tier].staging_path(key, run, work)
+        job.tiers.copy(member.part, draft)
+        return job.tiers.put(tier, key, draft)
+
+
+def _move(job: TaskContext, run: str, load: _Load) -> _Moved:
+    tier, members = load
+    try:
+        if len(members) > 1:
+            moved = _move_packed(job, run, tier.path, members)
+        else:
+            moved = {members[0].take: _move_alone(job, run, tier.path, members[0])}
+    except ColdError:
+        job.tiers.warm([member.part for member in members])
+        raise
+    parts = {take: part for take, part in moved.items() if isinstance(part, Part)}
+    if tier.storage_class:
+        for key in {part.key for part in parts.values()}:
+            job.tiers.stores[tier.path].set_class(key, tier.storage_class)
+    return moved | {take: replace(part, storage_class=tier.storage_class) for take, part in parts.items()}
+
+
+def _loads(transaction: Transaction, moves: dict[str, int]) -> list[_Load]:
+    """What goes into each object. Where parts expire, only those of one run share a pack and so its end."""
+    policy = transaction.workspace.policy
+    loads: list[_Load] = []
+    small: dict[tuple[int, str], list[_Member]] = defaultdict(list)
+    for file, take, part in transaction.state.archived():
+        if (position := moves.get(take.id)) is not None:
+            member, tier = _Member(file.path, file.id, take.id, take.kind, part), policy.tiers[position]
+            if part.content.size < _SMALL and tier.storage_class not in (None, "STANDARD"):
+                small[position, "" if policy.delete_after is None else take.run].append(member)
+            else:
+                loads.append((tier, [member]))
+    for (position, _), members in small.items():
+        batches = in_batches(members, lambda member: member.part.content.size)
+        loads += [(policy.tiers[position], batch) for batch in batches]
+    return loads
+
+
+def _stays(member: _Member, error: FileError) -> Skip:
+    if isinstance(error, ColdError):
+        return Skip(member.path, _THAWING)
+    return Skip(member.path, f"its part was not moved: {error}", failed=True)
+
+
+def repack(transaction: Transaction, keys: Collection[str] | None = None) -> list[Skip]:
+    """Write anew the packs, or those of these keys, that have lost a part. Gives those that stay."""
+    state, skips = transaction.state, list[Skip]()
+    loose = {take for take, key in loose_parts(state).items() if keys is None or key in keys}
+    due = due_moves(transaction.workspace.policy, state, datetime.now(UTC)) if loose else {}
+    move_parts(transaction, {take: tier for take, tier in due.items() if take in loose}, skips)
+    return skips
+
+
+def move_parts(transaction: Transaction, moves: dict[str, int], skips: list[Skip]) -> list[int]:
+    """Gives the size of each part that moved."""
+    workspace, loads = transaction.workspace, _loads(transaction, moves)
+    goals = {tier.path for tier, _ in loads}
+    there = [part for _, _, part in transaction.state.archived() if part.tier in goals]
+    require_present(workspace.tiers, there)
+    for path in goals - {part.tier for part in there}:
+        workspace.tiers.stores[path].check(create=True)
+    if loads:
+        transaction.write("commit", copying=tuple(member.take for _, members in loads for member in members))
+    answers = workspace.pool.map("Moving parts", partial(_move, workspace.job, transaction.run), loads)
+    sizes = []
+    for batch in in_batches(answers, lambda answer: sum(member.part.content.size for member in answer[0][1])):
+        moved: dict[str, Part] = {}
+        for (_, members), answer in batch:
+            for member in members:
+                part = answer if isinstance(answer, FileError) else answer[member.take]
+                if isinstance(part, FileError):
+                    skips.append(_stays(member, part))
+                else:
+                    moved[member.take] = part
+        if moved:
+            transaction.write("commit", moved=moved)
+            sizes += [part.content.size for part in moved.values()]
+    return sizes

@@ -1,0 +1,87 @@
+"""All of a file but its rows: schema, key-value metadata and writer settings."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from retention_agent.formats.parquet.footer import Metadata
+from retention_agent.formats.parquet.schema import Schema, reshape
+from retention_agent.formats.parquet.settings import WriterSettings
+
+ARROW, PANDAS, GEO = b"ARROW:schema", b"pandas", b"geo"
+
+# Spark and Avro believe their own copy of the schema over the footer's.
+_FIELD_LISTS = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema", b"avro.schema")
+
+
+@dataclass(frozen=True)
+class FileTemplate:
+    schema: Schema
+    metadata: Metadata
+    version: int
+    settings: WriterSettings
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.schema.columns)
+
+    def get(self, key: bytes) -> bytes | None:
+        return next((value for name, value in self.metadata if name == key), None)
+
+    def document(self, key: bytes) -> dict[str, Any]:
+        """The JSON object under a key. Readers pass over anything else there, and so does this."""
+        try:
+            found = json.loads(self.get(key) or b"{}")
+        except ValueError:
+            return {}
+        return found if isinstance(found, dict) else {}
+
+    def put(self, key: bytes, value: bytes | None) -> FileTemplate:
+        """Set a key in its place, or with None remove it."""
+        pairs = self.metadata if self.get(key) is not None else (*self.metadata, (key, None))
+        kept = (pair for pair in pairs if value is not None or pair[0] != key)
+        return replace(self, metadata=tuple((name, value if name == key else old) for name, old in kept))
+
+    def arrow_schema(self) -> pa.Schema | None:
+        """The Arrow schema that the writer stored, if any."""
+        stored = self.get(ARROW)
+        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored))) if stored else None
+
+    def edit_arrow_schema(self, edit: Callable[[pa.Schema], pa.Schema]) -> FileTemplate:
+        stored = self.arrow_schema()
+        return self if stored is None else self.put(ARROW, base64.b64encode(edit(stored).serialize()))
+
+    def put_document(self, key: bytes, document: dict[str, Any]) -> FileTemplate:
+        """Set a key, and its copy inside the Arrow schema, which pyarrow prefers."""
+        value = json.dumps(document).encode()
+
+        def edit(schema: pa.Schema) -> pa.Schema:
+            return schema.with_metadata((schema.metadata or {}) | {key: value})
+
+        return self.put(key, value).edit_arrow_schema(edit)
+
+    def with_columns(self, keep: Collection[str], add: str | None = None) -> FileTemplate:
+        """Only these columns, and then an int64 column `add`, also in the schemas that metadata holds."""
+        form = replace(self, schema=reshape(self.schema, tuple(n for n in self.names if n in keep), add))
+        gone = set(self.names).difference(keep)
+        added = [] if add is None else [pa.field(add, pa.int64(), nullable=False)]
+        form = form.edit_arrow_schema(
+            lambda schema: pa.schema([*(f for f in schema if f.name not in gone), *added], schema.metadata)
+        )
+        for key, member in ((PANDAS, "columns"), *((key, "fields") for key in _FIELD_LISTS)):
+            document = form.document(key)
+            if gone and member in document:
+                kept = [one for one in document[member] if one.get("field_name", one["name"]) not in gone]
+                form = form.put_document(key, document | {member: kept})
+        return form
+
+    def anchored(self) -> set[str]:
+        """Columns that readers can't do without: a pandas index, a GeoParquet geometry."""
+        index = {name for name in self.document(PANDAS).get("index_columns", ()) if isinstance(name, str)}
+        return index | set(self.document(GEO).get("columns", ()))

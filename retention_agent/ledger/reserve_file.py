@@ -1,0 +1,93 @@
+"""The stored reserve: one Parquet file of row ids and, unless the policy deletes, the rows' values."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyroaring import BitMap
+
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.formats.base import ROW_ID
+from retention_agent.formats.unify import conform, unified_schema
+from retention_agent.ledger.lineage import Part
+from retention_agent.ledger.tiers import Tiers
+
+LINEAGE = "__lineage"
+COPIED = "__copied"
+UNREAD = pa.list_(pa.bool_())
+"""The type of a column whose values are left out. As plain NULLs it would pass for an empty input."""
+_LONGEST_TEXT = 256
+
+
+def model_view(table: pa.Table) -> pa.Table:
+    """Without what no model reads and what could fill memory: nested values, bytes, the tail of long text."""
+    for index in reversed(range(table.num_columns)):
+        column = table.column(index)
+        if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
+            column = column.cast(getattr(column.type, "value_type", pa.string()))
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            if (pc.max(pc.binary_length(column)).as_py() or 0) > _LONGEST_TEXT:
+                column = pc.utf8_slice_codeunits(column, 0, _LONGEST_TEXT)
+        elif (
+            pa.types.is_nested(column.type) or "binary" in str(column.type) or "extension" in str(column.type)
+        ):
+            column = pa.nulls(len(table), UNREAD)
+        table = table.set_column(index, table.field(index).name, column)
+    return table
+
+
+def reserve_rows(lineage: str, ids: np.ndarray, values: pa.Table | None) -> pa.Table:
+    columns = {
+        LINEAGE: pa.repeat(lineage, len(ids)),
+        ROW_ID: ids,
+        COPIED: pa.repeat(values is not None, len(ids)),
+    }
+    return pa.table(columns | dict(zip(values.column_names, values.columns, strict=True) if values else ()))
+
+
+def read_guard_file(tiers: Tiers, part: Part) -> bytes:
+    """The reserve or the baseline, checked."""
+    try:
+        data = b"".join(tiers.chunks(part))
+        tiers.check(part, [data])
+        return data
+    except FileError as error:
+        raise type(error)(f"the guard's record can't be read: {error}; `repair` starts it afresh") from None
+
+
+def load_reserve(tiers: Tiers, part: Part | None) -> pa.Table:
+    if part is None:
+        return reserve_rows("", np.empty(0, np.int64), None)
+    return pq.ParquetFile(pa.BufferReader(read_guard_file(tiers, part))).read()
+
+
+def dump_reserve(tables: Iterable[pa.Table]) -> bytes:
+    tables = list(tables)
+    schema = unified_schema(table.schema for table in tables)
+    whole = pa.concat_tables(conform(table, schema) for table in tables)
+    # A column's name may be a key that only deleted lines of JSON had.
+    empty = (name for name in whole.column_names if whole[name].null_count == len(whole))
+    whole = whole.drop_columns([name for name in empty if name not in (LINEAGE, ROW_ID, COPIED)])
+    sink = pa.BufferOutputStream()
+    pq.write_table(whole.sort_by([(LINEAGE, "ascending"), (ROW_ID, "ascending")]), sink, compression="zstd")
+    return bytes(sink.getvalue())
+
+
+def by_lineage(reserve: pa.Table) -> dict[str, pa.Table]:
+    runs = pc.run_end_encode(reserve[LINEAGE].combine_chunks())
+    ends = runs.run_ends.to_pylist()
+    return {
+        lineage: reserve.slice(start, end - start)
+        for lineage, start, end in zip(runs.values.to_pylist(), [0, *ends], ends, strict=False)
+    }
+
+
+def only(reserve: pa.Table, rows: Mapping[str, BitMap]) -> pa.Table:
+    wanted = [
+        rowset.member(table[ROW_ID].to_numpy(), rows.get(lineage, BitMap()))
+        for lineage, table in by_lineage(reserve).items()
+    ]
+    return reserve.filter(np.concatenate(wanted)) if wanted else reserve

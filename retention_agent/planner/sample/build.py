@@ -1,0 +1,71 @@
+"""Gathered rows as the one table, with its flags, that selectors and the guard work on."""
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.catalog.hot_rows import Ids
+from retention_agent.formats import rowset
+from retention_agent.formats.unify import conform, unified_schema
+from retention_agent.guard.interface import KEPT, Sample, Steps
+from retention_agent.ledger.reserve_file import UNREAD
+from retention_agent.planner.apply_rules import ordered_columns
+from retention_agent.planner.sample.read import SampledRows, Segment
+from retention_agent.planner.validation import named_columns
+from retention_agent.policy.model import Policy
+
+
+def steps_of(taken: dict[int, BitMap], ids: Ids) -> Steps:
+    taken_by = np.full(len(ids), KEPT, np.int16)
+    for step, rows in taken.items():
+        taken_by[rowset.member(ids, rows)] = step
+    return taken_by
+
+
+def build_sample(policy: Policy, gathered: SampledRows) -> Sample:
+    named, stretches = list(named_columns(policy)), gathered.stretches
+    spelling = {name.lower(): name for _, name in reversed(named)}
+    schemas = dict.fromkeys(table.schema for table in gathered.tables)
+    schema = unified_schema(schemas)
+    # Columns go by the policy's spelling, and one that no sampled row has is all NULL.
+    schema = unified_schema([schema, pa.schema([(name, pa.null()) for name in spelling.values()])])
+    schema = pa.schema([field.with_name(spelling.get(field.name.lower(), field.name)) for field in schema])
+    drafts = list({id(stretch.draft): stretch.draft for stretch in stretches}.values())
+    numbers = {id(draft): number for number, draft in enumerate(drafts)}
+
+    def among(names: set[str]) -> frozenset[str]:
+        return frozenset(name for name in schema.names if name.lower() in {other.lower() for other in names})
+
+    def flags(stretch: Segment) -> tuple[np.ndarray, ...]:
+        draft, ids = stretch.draft, stretch.ids
+        taken = draft.taken if draft.whole is None else {draft.whole: draft.file.lineage.ids}
+        return (
+            np.full(len(ids), numbers[id(draft)], np.int32),
+            rowset.member(ids, draft.file.lineage.ids),
+            rowset.member(ids, draft.eligible),
+            ids < draft.file.lineage.seen,
+            np.full(len(ids), stretch.reserve),
+            steps_of(taken, ids),
+        )
+
+    file, hot, eligible, seen, reserve, taken_by = map(
+        np.concatenate, zip(*map(flags, stretches), strict=True)
+    )
+    layouts = {draft.file.layout for draft in drafts if draft.file.layout}
+    required = {column.name for layout in layouts for column in layout.columns if not column.blankable}
+    fixed = {name for key, name in named if not key.startswith("ignore")}
+    fixed |= {field.name for own in schemas for field in own if field.type == UNREAD}
+    return Sample(
+        table=pa.concat_tables(conform(table, schema) for table in gathered.tables),
+        share=gathered.share,
+        file=file,
+        hot=hot,
+        eligible=eligible,
+        seen=seen,
+        reserve=reserve,
+        taken_by=taken_by,
+        partitions=among({name for draft in drafts for name in draft.file.partitions}),
+        fixed=among(fixed | (required if policy.forgotten_columns == "blank" else set())),
+        blanked=among({name for draft in drafts for name in draft.file.lineage.blanks}),
+        ordered_columns=among(set(ordered_columns(policy))),
+    )

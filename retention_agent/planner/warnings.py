@@ -1,0 +1,38 @@
+"""Where a policy may not do what its author expects."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from retention_agent.planner.draft import Draft
+from retention_agent.policy.globs import protects
+from retention_agent.policy.model import Policy
+from retention_agent.rules.steps import Where
+
+
+def _takes_by_rule(policy: Policy, draft: Draft) -> bool:
+    steps = (draft.whole, *(step for step, rows in draft.taken.items() if rows), *draft.columns.values())
+    return bool(draft.file.rows) and any(step is not None and policy.forget[step].is_rule for step in steps)
+
+
+def cautions(policy: Policy, drafts: list[Draft], passed_over: pa.Table) -> list[str]:
+    def paths() -> Iterator[str]:
+        yield from (draft.file.path for draft in drafts)
+        yield from (key for keys in passed_over["key"].chunks for key in keys.to_pylist())
+
+    notes = [
+        f"`protect.files` has the pattern {pattern}, which matches no file in the source."
+        for pattern in policy.protect.files
+        if not any(protects(policy, path, (pattern,)) for path in paths())
+    ]
+    blanked = {name for draft in drafts for name in draft.file.lineage.blanks}
+    rules = (step for step in policy.forget if isinstance(step, Where))
+    notes += [
+        f"Earlier runs took values of `{name}`, and a rule can't match a row by a value that is gone."
+        for name in sorted({name.lower() for rule in rules for name in rule.named_columns()} & blanked)
+    ]
+    if policy.target and any(_takes_by_rule(policy, draft) for draft in drafts):
+        notes.append("What rules take shows in the scores before and after, but not in the loss bound.")
+    if policy.when and policy.source.is_s3:
+        notes.append("`when` has no effect here: a bucket never fills.")
+    return notes

@@ -1,0 +1,122 @@
+"""Exact repeats of rows across all the files of a source."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, groupby
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.catalog.inventory import SourceFile
+from retention_agent.catalog.sql import connect
+from retention_agent.catalog.workspace import Workspace
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.rules.fingerprints import BYTES_A_ROW, Fingerprinter, RowFingerprints
+from retention_agent.runtime.pool import Pool
+from retention_agent.runtime.process_tuning import release_memory
+
+# A row's place is the rank of its group, and then its id. A group is a file's judged or its other rows.
+_RANK, _ID_MASK = 32, 2**32 - 1
+
+
+@dataclass(frozen=True)
+class DuplicateInput:
+    """A file in which to look for repeats."""
+
+    file: SourceFile
+    rows: BitMap
+    seconds_left: float
+    """Until a rule takes the file."""
+
+
+@dataclass
+class DuplicateRows:
+    rows: BitMap = field(default_factory=BitMap)
+    outlived: BitMap = field(default_factory=BitMap)
+    """Those of the rows whose kept copy is in a file that lives longer."""
+    firsts: set[str] = field(default_factory=set)
+    """The files that hold the copies which stay."""
+
+
+def _add(
+    connection: duckdb.DuckDBPyConnection, file: SourceFile, ranks: tuple[int, int], found: Path | pa.Buffer
+) -> None:
+    """`ranks` are those of the file's judged rows and of its others."""
+    with pa.input_stream(found, compression=None) as stream:
+        for batch in pa.ipc.open_stream(stream):
+            ids = batch["id"].to_numpy().astype(np.int64)
+            place = np.where(rowset.member(ids, file.lineage.judged), *ranks) << _RANK | ids
+            connection.register("batch", batch.set_column(2, "place", pa.array(place)))
+            connection.execute("INSERT INTO seen FROM batch")
+    if isinstance(found, Path):
+        found.unlink()
+
+
+def _fingerprinted(
+    workspace: Workspace, fingerprinter: Fingerprinter, tasks: list[RowFingerprints]
+) -> Iterator[tuple[RowFingerprints, Path | pa.Buffer | FileError]]:
+    """A cluster's answers arrive in memory, so it gets only as many rows at a time as that can hold."""
+    limits, activity = workspace.policy.limits, "Finding duplicates"
+    most = limits.memory // 8 // BYTES_A_ROW if limits.scheduler else 0
+    far = [task for task in tasks if len(task.rows) < most]
+    waves = zip(accumulate(len(task.rows) for task in far), far, strict=True)
+    for _, wave in groupby(waves, lambda pair: pair[0] // most):
+        yield from workspace.pool.map(activity, fingerprinter, [task for _, task in wave])
+    near = replace(fingerprinter, job=replace(workspace.job, local_scratch=workspace.scratch))
+    workspace.pool.close()
+    with closing(Pool(limits.model_copy(update={"scheduler": None}), workspace.progress)) as pool:
+        yield from pool.map(activity, near, [task for task in tasks if len(task.rows) >= most])
+
+
+def find_duplicates(
+    workspace: Workspace, candidates: Sequence[DuplicateInput], keys: Sequence[str]
+) -> dict[str, DuplicateRows | FileError]:
+    """By path, the rows that repeat another.
+
+    The copy that stays is in the file that lives longest. Among those it is one already judged, or the first.
+    """
+    files, lives = [c.file for c in candidates], np.array([c.seconds_left for c in candidates])
+    groups = sorted((-life, new, number) for number, life in enumerate(lives) for new in (False, True))
+    rank = {(number, new): at for at, (_, new, number) in enumerate(groups)}
+    file_of = np.array([number for _, _, number in groups], np.int64)
+    failed: dict[str, FileError] = {}
+    found: dict[str, DuplicateRows] = {}
+    every = (
+        name for file in files for name in (*(file.layout.names if file.layout else ()), *file.partitions)
+    )
+    numbers = {name: number for number, name in enumerate(sorted({name.lower() for name in keys or every}))}
+    fingerprinter = Fingerprinter(workspace.job, numbers, bool(keys))
+    tasks = [
+        RowFingerprints(number, candidate.file, candidate.rows) for number, candidate in enumerate(candidates)
+    ]
+    with closing(connect(workspace.policy.limits.memory // 4, workspace.scratch)) as connection:
+        connection.execute("SET preserve_insertion_order = false")
+        connection.execute("CREATE TABLE seen (high UBIGINT, low UBIGINT, place BIGINT)")
+        for task, digests in _fingerprinted(workspace, fingerprinter, tasks):
+            if isinstance(digests, FileError):
+                failed[task.file.path] = digests
+            else:
+                _add(connection, task.file, (rank[task.number, False], rank[task.number, True]), digests)
+        # The workers are done, so DuckDB can have their share.
+        release_memory()
+        connection.execute(f"SET memory_limit = '{workspace.policy.limits.memory // 2}B'")
+        repeats = connection.sql(
+            f"""SELECT place, first >> {_RANK} FROM seen JOIN (
+                SELECT high, low, min(place) AS first FROM seen GROUP BY ALL HAVING count(*) > 1
+            ) USING (high, low) WHERE place > first ORDER BY place"""
+        )
+        for batch in repeats.to_arrow_reader():
+            places, firsts = (column.to_numpy() for column in batch.columns)
+            ends = np.flatnonzero(np.diff(places >> _RANK)) + 1
+            for run, holders in zip(np.split(places, ends), np.split(file_of[firsts], ends), strict=True):
+                number, ids = file_of[run[0] >> _RANK], run & _ID_MASK
+                of_file = found.setdefault(files[number].path, DuplicateRows())
+                of_file.rows.update(rowset.from_ids(ids))
+                of_file.outlived.update(rowset.from_ids(ids[lives[holders] > lives[number]]))
+                of_file.firsts.update(files[holder].path for holder in np.unique(holders))
+    return {**found, **failed}

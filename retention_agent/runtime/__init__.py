@@ -1,0 +1,1 @@
+"""Workers, threads, resource budgets, numba and progress reporting."""

@@ -1,0 +1,180 @@
+"""Per-file work on local threads, local processes or a Dask cluster, through one executor interface."""
+
+import os
+import pickle
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from retention_agent.errors import FileError, RetentionError, UsageError
+from retention_agent.policy.model import Limits
+from retention_agent.runtime.process_tuning import keep_pandas_from_arrow, tune_process
+from retention_agent.runtime.progress import Progress
+from retention_agent.runtime.resources import ResourceBudget, cpu_count, set_budget
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+_MEMORY_PER_WORKER = 400_000_000
+_COORDINATOR_SHARE, _COORDINATOR_BYTES = 0.3, 300_000_000
+"""For the libraries, the ledger and the plan: this share of the memory, and at least this much."""
+_PROCESS_BYTES = 130_000_000
+_LARGEST_GROUP = 32
+_MANY_FILES = 400
+"""From here on the work is mostly Python's own, which threads can't share out, and processes pay off."""
+
+
+def _attempt(
+    task: Callable[[Item], Answer], share: ResourceBudget, items: Sequence[Item]
+) -> list[Answer | FileError]:
+    answers: list[Answer | FileError] = []
+    set_budget(share)
+    for item in items:
+        try:
+            answers.append(task(item))
+        except FileError as error:
+            answers.append(error.with_traceback(None))
+        except (FileNotFoundError, PermissionError) as error:
+            answers.append(FileError(str(error.strerror).lower()))
+        except (RetentionError, OSError, MemoryError):
+            raise
+        except Exception as error:
+            # One odd file must not stop an unattended run. The message could quote a value.
+            answers.append(FileError(f"could not be handled ({type(error).__name__}); please report this"))
+    return answers
+
+
+def _start_worker(parent: int) -> None:
+    """A worker that outlived a killed run would stage files behind the back of its recovery."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.05)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    tune_process()
+    keep_pandas_from_arrow()
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    """A task that is pickled once, and unpickled once in each process that gets it."""
+
+    packed: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, (self.packed,)
+
+
+def _packed(task: object) -> bytes:
+    """A plug-in's scorer may be a closure, which plain pickle refuses."""
+    import cloudpickle
+
+    return cloudpickle.dumps(task)
+
+
+@lru_cache(maxsize=1)
+def _unpack(packed: bytes) -> Any:
+    return pickle.loads(packed)
+
+
+@dataclass(frozen=True)
+class _Workers:
+    executor: Executor
+    slots: int
+    ship: Callable[[Any], Any]
+    """Makes a task, which may hold fitted models, cheap to send with every group of files."""
+    overhead: int = 0
+    """The memory that each slot takes before it has any work."""
+
+
+class Pool:
+    """Starts on first use. Tasks may run twice on a cluster, so none of them commits anything."""
+
+    def __init__(self, limits: Limits, progress: Progress) -> None:
+        affordable = max(1, limits.memory // _MEMORY_PER_WORKER - 1)
+        self.size = limits.workers or min(cpu_count(), affordable)
+        self._memory = limits.memory - max(_COORDINATOR_BYTES, int(_COORDINATOR_SHARE * limits.memory))
+        self._scheduler = limits.scheduler
+        self._progress = progress
+        self._started: dict[str, _Workers] = {}
+        self._open = ExitStack()
+
+    def _threads(self) -> _Workers:
+        return _Workers(self._open.enter_context(ThreadPoolExecutor(self.size)), self.size, lambda task: task)
+
+    def _processes(self) -> _Workers:
+        # Unlike the standard library's, loky's workers don't run the caller's script again.
+        from loky import ProcessPoolExecutor
+
+        one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        executor = ProcessPoolExecutor(
+            self.size, initializer=_start_worker, initargs=(os.getpid(),), env=one_thread
+        )
+        self._open.enter_context(executor)
+        return _Workers(executor, self.size, lambda task: _Parcel(_packed(task)), _PROCESS_BYTES)
+
+    def _cluster(self) -> _Workers:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise UsageError("`limits.scheduler` needs Dask: install the extra `cluster`") from None
+        try:
+            client = self._open.enter_context(Client(self._scheduler, set_as_default=False, timeout=20))
+        except (OSError, ValueError) as error:
+            raise RetentionError(f"can't reach the Dask scheduler at {self._scheduler}: {error}") from None
+        return _Workers(
+            self._open.enter_context(client.get_executor(pure=False)),
+            max(self.size, sum(client.nthreads().values())),
+            # As the result of a task, and unlike scattered data, it outlives the worker that holds it.
+            lambda task: client.submit(pickle.loads, _packed(task), pure=False),
+        )
+
+    def _workers(self, count: int, heavy: bool) -> _Workers:
+        many = count >= _MANY_FILES and self.size > 1 and not heavy
+        start = self._cluster if self._scheduler else self._processes if many else self._threads
+        if start.__name__ not in self._started:
+            self._started[start.__name__] = start()
+        return self._started[start.__name__]
+
+    def map(
+        self, activity: str, task: Callable[[Item], Answer], items: Sequence[Item], *, heavy: bool = False
+    ) -> Iterator[tuple[Item, Answer | FileError]]:
+        """Each item with its answer or its own failure, in order, working only a little ahead.
+
+        A `heavy` task holds models, of which this machine has no room for a copy in each process.
+        """
+        if not items:
+            return
+        workers, at_once = self._workers(len(items), heavy), min(self.size, len(items))
+        share = ResourceBudget(max(0, self._memory // at_once - workers.overhead), at_once)
+        shipped = workers.ship(task)
+        step = max(1, min(_LARGEST_GROUP, len(items) // (32 * workers.slots)))
+        groups = deque(items[start : start + step] for start in range(0, len(items), step))
+        running: deque[tuple[Sequence[Item], Future[list[Answer | FileError]]]] = deque()
+        done = 0
+        self._progress(activity, done, len(items))
+        try:
+            while groups or running:
+                while groups and len(running) < 2 * workers.slots:
+                    group = groups.popleft()
+                    running.append((group, workers.executor.submit(_attempt, shipped, share, group)))
+                group, future = running.popleft()
+                yield from zip(group, future.result(), strict=True)
+                done += len(group)
+                self._progress(activity, done, len(items))
+        except BrokenExecutor:
+            raise RetentionError(
+                "a worker process was killed, perhaps for lack of memory; run again"
+            ) from None
+
+    def close(self) -> None:
+        """Wait for the tasks under way, so that nothing is written after this."""
+        self._open.close()
+        self._started.clear()
