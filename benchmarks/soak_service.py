@@ -1,4 +1,4 @@
-"""Whether the service grows over many runs, and what it costs when idle.
+"""Measures the service's memory over many runs, and its CPU time when idle.
 
 python -m benchmarks.soak_service [--runs 200] [--idle 60]
 """
@@ -17,6 +17,7 @@ _GROWTH_MB = 2
 
 
 def soak(served: Served, runs: int, idle: int) -> bool:
+    """Print the measurements, and return whether memory stayed within its limits."""
     site = served.site("soak")
     site.hot.write("first.log", b"line\n")
     rule = [{"selector": "files", "include": "*.log"}]
@@ -37,7 +38,7 @@ def soak(served: Served, runs: int, idle: int) -> bool:
     site.policy(rule, schedule="0 3 29 2 *", when={"disk_above": "100%"})
     served.wait_for("policy_loaded", count=2)
     served.wait_for("indexed", count=indexes + 1)
-    until(lambda: not served.children(), "the service to rest")
+    until(lambda: not served.children(), "the service to be idle")
     before = sum(process.cpu_times()[:2])
     time.sleep(idle)
     used, size = sum(process.cpu_times()[:2]) - before, process.memory_info().rss / 1e6

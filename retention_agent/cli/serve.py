@@ -1,4 +1,4 @@
-"""The command that runs as a system service."""
+"""The `serve` command."""
 
 import os
 import sys
@@ -11,14 +11,14 @@ from retention_agent.cli.shell import PATH, state_option
 from retention_agent.errors import RetentionError
 
 
-def _address(context: click.Context, parameter: click.Parameter, value: str) -> tuple[str, int]:
+def _parse_address(context: click.Context, parameter: click.Parameter, value: str) -> tuple[str, int]:
     host, colon, port = value.rpartition(":")
     if not (colon and port.isascii() and port.isdecimal() and int(port) < 2**16):
         raise click.BadParameter("write HOST:PORT, as in 127.0.0.1:9847")
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-def _period(context: click.Context, parameter: click.Parameter, value: str) -> timedelta:
+def _parse_poll_interval(context: click.Context, parameter: click.Parameter, value: str) -> timedelta:
     from retention_agent.policy.units import parse_duration
 
     try:
@@ -30,20 +30,24 @@ def _period(context: click.Context, parameter: click.Parameter, value: str) -> t
 @click.command(context_settings={"show_default": True, "auto_envvar_prefix": "RETENTION_AGENT"})
 @click.argument("folder", metavar="POLICY_DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option(
-    "--listen", metavar="HOST:PORT", default="127.0.0.1:9847", callback=_address, help="Where HTTP answers."
+    "--listen",
+    metavar="HOST:PORT",
+    default="127.0.0.1:9847",
+    callback=_parse_address,
+    help="The address of the HTTP server.",
 )
 @click.option("--jobs", type=click.IntRange(1), default=2, help="How many policies may work at once.")
-@click.option("--nice", type=click.IntRange(0, 19), default=10, help="How far runs give way to other work.")
+@click.option("--nice", type=click.IntRange(0, 19), default=10, help="The niceness of runs and indexing.")
 @click.option(
     "--poll",
     metavar="DURATION",
     default="15min",
-    callback=_period,
+    callback=_parse_poll_interval,
     help="How often sources that can't be watched are indexed.",
 )
-@click.option("--notify", metavar="URL", multiple=True, help="An apprise URL that hears of trouble.")
+@click.option("--notify", metavar="URL", multiple=True, help="An apprise URL to notify of problems.")
 @click.option("--notify-file", type=PATH, metavar="FILE", help="A file of such URLs, one a line.")
-@click.option("--notify-runs", is_flag=True, help="Also tell of every run that changed something.")
+@click.option("--notify-runs", is_flag=True, help="Also notify of every run that changed something.")
 @state_option
 def serve(
     folder: Path,
@@ -61,9 +65,9 @@ def serve(
     Each option can also be set in the environment, as in RETENTION_AGENT_NOTIFY.
     """
     from retention_agent.catalog.state_folder import state_root
-    from retention_agent.service.alerts import Alerts, read_urls
     from retention_agent.service.daemon import Service
-    from retention_agent.service.logs import start_logging
+    from retention_agent.service.logs import configure_logging
+    from retention_agent.service.notifications import Notifier, read_notification_urls
     from retention_agent.service.settings import ServiceSettings
 
     root = state_root(click.get_current_context().find_root().params.get("state") or state)
@@ -71,12 +75,12 @@ def serve(
     os.environ.setdefault("NUMBA_CACHE_DIR", str(root / "compiled"))
     settings = ServiceSettings(Path(os.path.abspath(folder)), root, *listen, jobs, nice, poll, notify_runs)
     try:
-        urls = [*notify, *(read_urls(notify_file) if notify_file else ())]
-        start_logging(urls)
-        service = Service(settings, Alerts(urls))
+        urls = [*notify, *(read_notification_urls(notify_file) if notify_file else ())]
+        configure_logging(urls)
+        service = Service(settings, Notifier(urls))
     except RetentionError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(error.exit_code)
     service.serve()
-    # A thread may be stuck on a dead mount or a slow receiver, and the children end with this process.
+    # A thread may be stuck on a dead mount or a slow receiver, and the workers end with this process.
     os._exit(0)

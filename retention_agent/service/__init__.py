@@ -1,1 +1,1 @@
-"""The long-running service: schedule, watch, metrics."""
+"""The `serve` daemon: runs a folder of policies on schedule, and reports on them over HTTP."""

@@ -1,4 +1,4 @@
-"""Work in a child process, so that its memory is returned and its crash is contained."""
+"""Runs a task in a worker process, so that its memory is returned and its crash is contained."""
 
 import os
 import pickle
@@ -9,65 +9,65 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from retention_agent.service.messages import Answer, Order
+from retention_agent.service.messages import Order, WorkerResponse
 
-NOTIFY_VARIABLE = "RETENTION_AGENT_NOTIFY"
-_WITHHELD = (NOTIFY_VARIABLE, "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
-_LINES_KEPT = 12
+_PRIVATE_VARIABLES = ("RETENTION_AGENT_NOTIFY", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+_STDERR_LINES_KEPT = 12
 
 
 class Child:
-    """Starts one process for each order. Killing one is safe at any instant."""
+    """Starts one worker process for each request. Killing one is safe at any instant."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
-        self._dismissed = False
+        self._stopped = False
 
-    def dismiss(self) -> None:
-        """Kill the process, and any that is started later. A signal handler may call this."""
-        self._dismissed = True
+    def stop(self) -> None:
+        """Kill the current worker, and refuse later requests. A signal handler may call this."""
+        self._stopped = True
         self._kill()
 
     def _kill(self) -> None:
         if process := self._process:
             process.kill()
 
-    def ask(self, order: Order, timeout: float | None = None) -> Answer:
-        if self._dismissed:
-            return Answer(1, "the service stopped it before it began")
+    def ask(self, request: Order, timeout: float | None = None) -> WorkerResponse:
+        """Start a worker and wait for its response. A crash or a timeout gives a response with an error."""
+        if self._stopped:
+            return WorkerResponse(1, "the service stopped it before it began")
         try:
-            process = self._process = _start()
+            process = self._process = _spawn_worker()
         except OSError as error:
-            return Answer(1, f"no process could be started: {error.strerror}")
+            return WorkerResponse(1, f"no process could be started: {error.strerror}")
         assert process.stdin and process.stdout and process.stderr
-        said: deque[bytes] = deque(maxlen=_LINES_KEPT)
-        listener = threading.Thread(target=said.extend, args=(process.stderr,), daemon=True)
-        listener.start()
+        stderr: deque[bytes] = deque(maxlen=_STDERR_LINES_KEPT)
+        stderr_reader = threading.Thread(target=stderr.extend, args=(process.stderr,), daemon=True)
+        stderr_reader.start()
         timer = threading.Timer(timeout, self._kill) if timeout else None
         if timer:
             timer.start()
-        if self._dismissed:
+        if self._stopped:
             self._kill()
-        # Standard input stays open: its end tells the child that the service has died.
+        # Standard input stays open: its end tells the worker that the service has died.
         with suppress(BrokenPipeError), process:
             with suppress(BrokenPipeError):
-                process.stdin.write(pickle.dumps(order))
+                process.stdin.write(pickle.dumps(request))
                 process.stdin.flush()
             data = process.stdout.read()
             process.wait()
-            listener.join()
+            stderr_reader.join()
         if timer:
             timer.cancel()
         try:
-            answer: Answer = pickle.loads(data)
+            response: WorkerResponse = pickle.loads(data)
         except (EOFError, pickle.UnpicklingError):
-            return Answer(1, _cause(process.returncode, b"".join(said)), crashed=True)
-        return answer
+            return WorkerResponse(1, _describe_exit(process.returncode, b"".join(stderr)), crashed=True)
+        return response
 
 
-def _start() -> subprocess.Popen[bytes]:
-    environment = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
-    # The child imports from where the service does, and never from the working folder besides.
+def _spawn_worker() -> subprocess.Popen[bytes]:
+    environment = {name: value for name, value in os.environ.items() if name not in _PRIVATE_VARIABLES}
+    # The worker gets the service's import path. `-P` keeps the working folder from being added to it.
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "retention_agent.service.worker"],
@@ -79,8 +79,8 @@ def _start() -> subprocess.Popen[bytes]:
     )
 
 
-def _cause(code: int, said: bytes) -> str:
+def _describe_exit(code: int, stderr: bytes) -> str:
     if code == -signal.SIGKILL:
         return "its process was killed; if memory ran out, lower `limits.memory`"
     how = f"signal {-code}" if code < 0 else f"status {code}"
-    return f"its process ended with {how}: {said.decode(errors='replace').strip()[-2000:]}"
+    return f"its process ended with {how}: {stderr.decode(errors='replace').strip()[-2000:]}"

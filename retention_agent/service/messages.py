@@ -1,4 +1,4 @@
-"""What the service and its child processes say to each other."""
+"""The requests and responses that pass, pickled, between the service and its worker processes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,25 +7,27 @@ from typing import Literal
 from retention_agent.policy.model import Policy
 from retention_agent.report.status import PolicyStatus
 
-Task = Literal["read", "index", "run", "recover", "page"]
+WorkerTask = Literal["read", "index", "run", "recover", "report"]
 
 
 @dataclass(frozen=True)
-class DiskReading:
-    """A policy file as a child read it."""
+class PolicyFile:
+    """A policy file as a worker loaded it: its policy, or the problem that pauses it."""
 
-    file: Path
+    path: Path
     problem: str | None = None
     policy: Policy | None = None
-    """Without its steps, whose classes would bring NumPy and DuckDB into the service."""
-    pickled: bytes = b""
-    """The whole policy. Children get this, so what runs is what was checked, whatever the file says now."""
+    """The policy without its steps, whose classes would bring NumPy and DuckDB into the service."""
+    pickled_policy: bytes = b""
+    """The whole policy. Workers get this, so what runs is what was checked, whatever the file says now."""
 
 
 @dataclass(frozen=True)
 class Order:
-    task: Task
-    pickled: bytes = b""
+    """A task for a worker. `read` takes `files`, and the others take the policy and the state folder."""
+
+    task: WorkerTask
+    pickled_policy: bytes = b""
     state: Path | None = None
     files: tuple[Path, ...] = ()
     max_bytes: int | None = None
@@ -33,8 +35,8 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """The few facts of a run that the service keeps."""
+class RunOutcome:
+    """The part of a run's result that the service uses."""
 
     run: str
     status: str
@@ -43,19 +45,21 @@ class Outcome:
     archived: int
     failed_files: int
     backlog: bool
-    """`limits.max_bytes` left files for later."""
+    """Whether `limits.max_bytes` may have left files for later."""
 
 
 @dataclass(frozen=True)
-class Answer:
+class WorkerResponse:
+    """A task's result or error. Each task fills in only its own fields."""
+
     exit_code: int = 0
     error: str | None = None
     crashed: bool = False
-    """The child ended without answering."""
-    readings: tuple[DiskReading, ...] = ()
-    outcome: Outcome | None = None
+    """The worker ended without responding."""
+    policy_files: tuple[PolicyFile, ...] = ()
+    outcome: RunOutcome | None = None
     status: PolicyStatus | None = None
     indexed_at: float | None = None
     """The catalog knows every change made before this time."""
-    files: int | None = None
-    page: str = ""
+    file_count: int | None = None
+    html: str = ""

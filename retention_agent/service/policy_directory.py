@@ -1,4 +1,4 @@
-"""The policies in a folder: which may run, and why the others are paused."""
+"""Loads the policy files of a folder, and finds the conflicts between them."""
 
 import os
 import time
@@ -9,63 +9,69 @@ from pathlib import Path
 from retention_agent.policy.checks import contains
 from retention_agent.policy.model import Policy
 from retention_agent.service.child import Child
-from retention_agent.service.messages import DiskReading, Order
+from retention_agent.service.messages import Order, PolicyFile
 
-Stamps = dict[Path, tuple[int, ...]]
+FileSignatures = dict[Path, tuple[int, ...]]
 _SUFFIXES = (".yaml", ".yml")
 _READ_TIMEOUT_S = 120
 _RETRY_S = 60
 
 
-def stamps_in(folder: Path) -> Stamps:
-    """Links are followed, as a Kubernetes ConfigMap needs. Editors' hidden files are left out."""
-    stamps: Stamps = {}
+def policy_file_signatures(folder: Path) -> FileSignatures:
+    """The inode, size and times of each policy file, which change when the file does.
+
+    Links are followed, as a Kubernetes ConfigMap needs. Editors' hidden files are left out.
+    """
+    signatures: FileSignatures = {}
     for file in sorted(folder.iterdir()):
         if file.suffix.lower() in _SUFFIXES and not file.name.startswith("."):
             try:
                 status = os.stat(file)
-                stamps[file] = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                signatures[file] = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             except OSError:
-                stamps[file] = ()
-    return stamps
+                signatures[file] = ()
+    return signatures
 
 
-class Roster:
+class PolicyDirectory:
+    """A cache of loaded policy files."""
+
     def __init__(self) -> None:
-        self.child = Child()
-        self._stamps: Stamps = {}
-        self._readings: dict[Path, DiskReading] = {}
-        self._retry_at = float("inf")
+        self.worker = Child()
+        self._signatures: FileSignatures = {}
+        self._files: dict[Path, PolicyFile] = {}
+        self._reread_at = float("inf")
 
-    def forget(self) -> None:
-        """Have every file read again."""
-        self._retry_at = 0
+    def invalidate(self) -> None:
+        """Make the next `load` read every file again."""
+        self._reread_at = 0
 
-    def is_current(self, stamps: Stamps) -> bool:
-        return stamps == self._stamps and time.monotonic() < self._retry_at
+    def is_current(self, signatures: FileSignatures) -> bool:
+        return signatures == self._signatures and time.monotonic() < self._reread_at
 
-    def update(self, stamps: Stamps) -> list[DiskReading]:
-        if time.monotonic() >= self._retry_at:
-            self._stamps, self._retry_at = {}, float("inf")
-        changed = tuple(file for file in stamps if stamps[file] != self._stamps.get(file))
-        self._stamps = stamps
+    def load(self, signatures: FileSignatures) -> list[PolicyFile]:
+        """Every policy file, with conflicts as problems. Only changed files are read, by a worker."""
+        if time.monotonic() >= self._reread_at:
+            self._signatures, self._reread_at = {}, float("inf")
+        changed = tuple(path for path in signatures if signatures[path] != self._signatures.get(path))
+        self._signatures = signatures
         if changed:
-            answer = self.child.ask(Order("read", files=changed), _READ_TIMEOUT_S)
-            unread = [DiskReading(file, f"{file} could not be read: {answer.error}") for file in changed]
-            self._readings |= {reading.file: reading for reading in answer.readings or unread}
-            if answer.error:
-                self._retry_at = time.monotonic() + _RETRY_S
-        self._readings = {file: self._readings[file] for file in stamps}
-        policies = [reading.policy for reading in self._readings.values() if reading.policy]
-        return [_with_conflicts(reading, policies) for reading in self._readings.values()]
+            response = self.worker.ask(Order("read", files=changed), _READ_TIMEOUT_S)
+            unread = [PolicyFile(path, f"{path} could not be read: {response.error}") for path in changed]
+            self._files |= {file.path: file for file in response.policy_files or unread}
+            if response.error:
+                self._reread_at = time.monotonic() + _RETRY_S
+        self._files = {path: self._files[path] for path in signatures}
+        policies = [file.policy for file in self._files.values() if file.policy]
+        return [_with_conflicts(file, policies) for file in self._files.values()]
 
 
-def _with_conflicts(reading: DiskReading, policies: list[Policy]) -> DiskReading:
-    """Both sides of a conflict are refused, so that the outcome does not depend on which came first."""
-    if (policy := reading.policy) is None:
-        return reading
-    found = [cause for other in policies if other is not policy for cause in _conflicts(policy, other)]
-    return replace(reading, problem="\n".join(found)) if found else reading
+def _with_conflicts(file: PolicyFile, policies: list[Policy]) -> PolicyFile:
+    """The file with its conflicts as its problem. Both sides get one, so load order does not matter."""
+    if (policy := file.policy) is None:
+        return file
+    conflicts = [text for other in policies if other is not policy for text in _conflicts(policy, other)]
+    return replace(file, problem="\n".join(conflicts)) if conflicts else file
 
 
 def _conflicts(policy: Policy, other: Policy) -> Iterator[str]:
@@ -77,7 +83,7 @@ def _conflicts(policy: Policy, other: Policy) -> Iterator[str]:
             "each other's files; give each its own folder, or merge their steps into one policy"
         )
     for place in (*other.tiers, other.ledger_place):
-        own_folder = place.model_copy(update={"path": f"{place.path.rstrip('/')}/{other.name}"})
-        if contains(policy.source, own_folder) or contains(own_folder, policy.source):
-            yield f"{policy.where('source')}: overlaps {own_folder.path}, the archive of {other.file}"
+        archive = place.model_copy(update={"path": f"{place.path.rstrip('/')}/{other.name}"})
+        if contains(policy.source, archive) or contains(archive, policy.source):
+            yield f"{policy.where('source')}: overlaps {archive.path}, the archive of {other.file}"
             return

@@ -1,145 +1,129 @@
-"""When one policy runs and is indexed. It has one thread, so it never overlaps itself."""
+"""One policy's jobs: recovery, scheduled runs, disk checks and indexing, and when each is due."""
 
 import threading
 import time
 from datetime import UTC, datetime, timedelta
 
-from retention_agent.report.status import next_run
-from retention_agent.service import pressure
-from retention_agent.service.messages import Outcome
-from retention_agent.service.runner import Runner, outcome_of
-from retention_agent.service.settings import ServiceSettings
-from retention_agent.service.watching import SourceWatch
+from retention_agent.policy.schedule import next_scheduled_time
+from retention_agent.service.disk_pressure import DiskMonitor
+from retention_agent.service.file_watcher import SourceWatcher
+from retention_agent.service.job_scheduler import JobScheduler, PeriodicTrigger, ScheduleTrigger
+from retention_agent.service.policy_runner import PolicyRunner, outcome_label
 
-_TICK_S = 5.0
-_SETTLE_S = 1.0
-_RETRY_S = 60.0
-_CLOCK_WAS_WRONG = timedelta(hours=3)
-"""As in cron: after a smaller step back, no run is repeated."""
-_INDEX_REST = 5
-"""While files keep arriving, indexing rests this many times as long as it took."""
+_DISK_CHECK_PERIOD = timedelta(seconds=5)
+_INDEX_DEBOUNCE = timedelta(seconds=1)
+_RETRY_DELAY = timedelta(minutes=1)
+_MAX_CLOCK_SETBACK = timedelta(hours=3)
+"""As in cron: after a smaller step back, no run is repeated. A larger one is a correction."""
+_INDEX_PAUSE_FACTOR = 5
+"""While files keep arriving, indexing pauses this many times as long as it took."""
 
 
-class Duty:
-    def __init__(self, runner: Runner, settings: ServiceSettings, predecessor: "Duty | None") -> None:
-        self.runner, self.policy = runner, runner.policy
-        self.fullness: float | None = None
-        self._poll_s, self._predecessor = settings.poll.total_seconds(), predecessor
-        self._wake = threading.Event()
-        self._watch = SourceWatch(self.policy.source, settings.state, self._wake.set)
-        self._admitted = datetime.now(UTC)
-        self._schedule = f"{self.policy.schedule} {self.policy.timezone}"
-        self._recovered = False
-        self._heard = 0.0
-        self._recover_at = self._run_at = self._poll_at = self._index_at = 0.0
-        self.thread = threading.Thread(target=self._serve, name=self.policy.name, daemon=True)
+class PolicyScheduler:
+    """Schedules the work of one version of a policy. All versions share `lock`, so they never overlap."""
+
+    def __init__(self, runner: PolicyRunner, lock: threading.Lock) -> None:
+        self.runner, self.policy, self._lock = runner, runner.policy, lock
+        self.jobs = JobScheduler(self.policy.name, lock)
+        self.disk = DiskMonitor(runner)
+        self._watcher = SourceWatcher(
+            self.policy.source,
+            runner.settings.state,
+            on_change=lambda: self.jobs.run_once(self._index_changes, _INDEX_DEBOUNCE),
+        )
+        self._loaded_at = datetime.now(UTC)
+        self._schedule_key = f"{self.policy.schedule} {self.policy.timezone}"
+        self._polled_at = self._last_change_handled = self._index_paused_until = 0.0
 
     @property
-    def owed(self) -> datetime | None:
-        """The first scheduled time that has not had its run."""
+    def next_run(self) -> datetime | None:
+        """The first scheduled time that has not had its run. In the past, the run is under way or late."""
         record = self.runner.record
-        known = record.served if record.schedule == self._schedule else None
-        return next_run(self.policy, known or self._admitted)
+        served = record.served if record.schedule == self._schedule_key else None
+        return next_scheduled_time(self.policy, served or self._loaded_at)
 
-    def wake(self) -> None:
-        self._wake.set()
+    def start(self) -> None:
+        self.jobs.run_once(self._add_jobs)
+        self.jobs.start()
 
-    def retire(self) -> None:
-        """A run under way is killed: it follows a policy that no longer holds."""
-        self.runner.dismiss()
-        self._wake.set()
+    def stop(self) -> None:
+        """Cancel all jobs and kill a run under way, without waiting for its recovery."""
+        self.jobs.stop()
+        self.runner.stop()
+        threading.Thread(target=self._close_watcher, daemon=True).start()
 
-    def _serve(self) -> None:
-        if self._predecessor:
-            self._predecessor.thread.join()
-            self._predecessor = None
-        while not self.runner.dismissed:
-            self._wake.clear()
-            try:
-                self._attend()
-            except Exception:
-                self.runner.log.exception("internal_error")
-                time.sleep(_TICK_S)
-            if self._watch.changed_at > self._heard:
-                # More files are likely on their way, and each would wake the thread.
-                time.sleep(_SETTLE_S)
-            else:
-                self._wake.wait(min(_TICK_S, self._poll_s))
-        self._watch.close()
+    def _close_watcher(self) -> None:
+        with self._lock:
+            self._watcher.close()
 
-    def _attend(self) -> None:
-        if not self._recovered and time.monotonic() >= self._recover_at:
-            self._take_up()
-        unheard = time.monotonic() >= self._poll_at
-        if unheard:
-            self._poll_at, polled = time.monotonic() + self._poll_s, time.time()
-            unheard = not self._watch.renew() or self.runner.index_error is not None
-        self._keep_schedule()
-        self._mind_the_disk()
-        if unheard and self.runner.indexed_at < polled:
-            self.runner.index()
-        self._follow_changes()
+    def _add_jobs(self) -> None:
+        """Queue a missed run, the disk check and the first index, in that order: a run indexes too."""
+        self._recover()
+        if self.policy.when:
+            self.jobs.repeat(self._check_disk, PeriodicTrigger(_DISK_CHECK_PERIOD), datetime.now(UTC))
+        self.jobs.repeat(self._poll_source, PeriodicTrigger(self.runner.settings.poll))
+        self._poll_source()
 
-    def _take_up(self) -> None:
-        """Find out from when runs are owed. The ledger knows, should the state folder have been lost."""
-        runner = self.runner
-        status = runner.recover().status
-        self._recovered, self._recover_at = status is not None, time.monotonic() + _RETRY_S
-        if runner.record.served is None and status:
+    def _recover(self) -> None:
+        """Clean up after a killed run, find the first scheduled time that is due, and schedule the runs."""
+        status, record = self.runner.recover().status, self.runner.record
+        if status is None:
+            self.jobs.run_once(self._recover, _RETRY_DELAY)
+        if record.served is None and status:
+            # The policy is new or the state folder was lost, so go by the ledger's last run.
             last = status.last_run
-            served = min(last.time, self._admitted) if last else self._admitted
+            served = min(last.time, self._loaded_at) if last else self._loaded_at
             if last and last.status == "recovered":
-                # It was cut short, so the time that started it is still owed.
+                # It was interrupted, so the time that started it is still due.
                 served = datetime.fromtimestamp(0, UTC)
-            runner.note(schedule=self._schedule, served=served)
-        elif runner.record.served and runner.record.schedule != self._schedule:
-            runner.note(schedule=self._schedule, served=self._admitted)
+            self.runner.update_record(schedule=self._schedule_key, served=served)
+        elif record.served and record.schedule != self._schedule_key:
+            self.runner.update_record(schedule=self._schedule_key, served=self._loaded_at)
+        self._discard_future_times()
+        if first := self.next_run:
+            self.jobs.repeat(self._run_if_due, ScheduleTrigger(self.policy), first)
 
-    def _keep_schedule(self) -> None:
+    def _discard_future_times(self) -> None:
+        """Reset recorded times that came from a clock that was far ahead."""
         now, served = datetime.now(UTC), self.runner.record.served
-        if served and served > now + _CLOCK_WAS_WRONG:
-            self.runner.note(served=now, relieved=None)
-        owed = self.owed
-        if owed is None or owed > now or time.monotonic() < self._run_at:
+        if served and served > now + _MAX_CLOCK_SETBACK:
+            self.runner.update_record(served=now, relieved=None)
+
+    def _run_if_due(self) -> None:
+        """Make one run for all the scheduled times so far, unless a retry is already pending."""
+        self._discard_future_times()
+        now, due = datetime.now(UTC), self.next_run
+        if due is None or due > now or self.jobs.is_pending(self._run_if_due):
             return
-        answer = self.runner.run("catch_up" if owed < self._admitted else "schedule")
-        if answer and outcome_of(answer) == "locked":
-            self._run_at = time.monotonic() + _RETRY_S
-        elif answer:
-            self.runner.note(schedule=self._schedule, served=now)
+        response = self.runner.run("catch_up" if due < self._loaded_at else "schedule")
+        if response and outcome_label(response) == "locked":
+            self.jobs.run_once(self._run_if_due, _RETRY_DELAY)
+        elif response:
+            self.runner.update_record(schedule=self._schedule_key, served=now)
 
-    def _mind_the_disk(self) -> None:
-        runner, when = self.runner, self.policy.when
-        if when is None or not self._too_full(when.disk_above):
-            return
-        if runner.record.relieved and datetime.now(UTC) < runner.record.relieved + when.cooldown:
-            return
-        try:
-            pressure.relieve(self.policy, when, self._instalment)
-        finally:
-            if not runner.dismissed:
-                runner.note(relieved=datetime.now(UTC))
-        if not runner.dismissed and self._too_full(when.disk_above):
-            said = f"The disk is {self.fullness:.0%} full, and this policy can free no more for now."
-            runner.log.error("disk_still_full", used=self.fullness)
-            runner.alerts.trouble(self.policy.name, "disk", "disk still full", said)
+    def _check_disk(self) -> None:
+        self._discard_future_times()
+        self.disk.check()
 
-    def _too_full(self, limit: float) -> bool:
-        self.fullness = used = pressure.fullness(self.policy)
-        if used is not None and used <= limit:
-            self.runner.alerts.all_clear(self.policy.name, "disk", "disk has room", f"It is {used:.0%} full.")
-        return used is not None and used > limit
+    def _poll_source(self) -> None:
+        """Queue an index if the watcher may have missed a change, or the last index failed."""
+        self._polled_at = time.time()
+        if not self._watcher.ensure_watching() or self.runner.index_error is not None:
+            self.jobs.run_once(self._index_after_poll)
 
-    def _instalment(self, max_bytes: int) -> Outcome | None:
-        answer = self.runner.run("disk", max_bytes)
-        return answer.outcome if answer else None
-
-    def _follow_changes(self) -> None:
-        changed, started = self._watch.changed_at, time.monotonic()
-        if changed <= max(self._heard, self.runner.indexed_at):
-            self._heard = changed
-        elif started >= self._index_at:
-            time.sleep(_SETTLE_S)
-            self._heard, started = self._watch.changed_at, time.monotonic()
+    def _index_after_poll(self) -> None:
+        if self.runner.indexed_at < self._polled_at:
             self.runner.index()
-            self._index_at = time.monotonic() + _INDEX_REST * (time.monotonic() - started)
+
+    def _index_changes(self) -> None:
+        """Index the source if the watcher saw a change that is newer than the catalog."""
+        self._check_disk()
+        changed_at, started = self._watcher.changed_at, time.monotonic()
+        if changed_at <= max(self._last_change_handled, self.runner.indexed_at):
+            return
+        if started < self._index_paused_until:
+            self.jobs.run_once(self._index_changes, timedelta(seconds=self._index_paused_until - started))
+            return
+        self._last_change_handled = changed_at
+        self.runner.index()
+        self._index_paused_until = time.monotonic() + _INDEX_PAUSE_FACTOR * (time.monotonic() - started)

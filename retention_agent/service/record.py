@@ -1,4 +1,4 @@
-"""What the service remembers of a policy across restarts. Like all of the state folder, it can be lost."""
+"""`service.json`: a policy's run counts and times, kept across restarts. Like all state, it can be lost."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,25 +14,26 @@ OUTCOMES = ("applied", "nothing_to_do", "partial", "refused", "failed", "locked"
 @dataclass(frozen=True)
 class ServiceRecord:
     schedule: str = ""
-    """The cron expression and time zone that `served` is about."""
+    """The cron expression and time zone that `served` refers to."""
     served: datetime | None = None
-    """No scheduled time up to this one is still owed a run."""
+    """Every scheduled time up to this one has had its run."""
     relieved: datetime | None = None
-    """When disk pressure last caused runs."""
+    """When the last runs for disk pressure ended. `cooldown` counts from here."""
     last_success: datetime | None = None
     last_outcome: str | None = None
     runs: dict[str, int] = field(default_factory=dict)
-    """By outcome."""
+    """The number of runs, by outcome."""
 
 
 def load_record(file: Path) -> ServiceRecord:
+    """The stored record, or an empty one if the file is missing or damaged."""
     with suppress(OSError, ValueError):
         return decode(ServiceRecord, file.read_bytes())
     return ServiceRecord()
 
 
 def save_record(file: Path, record: ServiceRecord) -> None:
-    """A full disk must not stop the run that would relieve it."""
+    """Write the record, ignoring errors: a full disk must not stop the run that would free space."""
     with suppress(OSError):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(file, encode(record))

@@ -1,4 +1,4 @@
-"""How the service was started."""
+"""The options of `serve`."""
 
 from dataclasses import dataclass
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""Which policies are on duty and which are paused, as HTTP shows it."""
+"""Which policies are active and which are paused, as HTTP shows it."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,12 +7,14 @@ from typing import Literal
 
 from retention_agent.report.status import PolicyStatus
 from retention_agent.report.wording import printable
-from retention_agent.service.logs import redact
-from retention_agent.service.policy_scheduler import Duty
+from retention_agent.service.logs import sanitize
+from retention_agent.service.policy_scheduler import PolicyScheduler
 
 
 @dataclass(frozen=True)
 class PolicyView:
+    """One entry of `/status`, and one row of the index page."""
+
     file: str
     state: Literal["waiting", "running", "paused"]
     policy: str | None = None
@@ -24,33 +26,30 @@ class PolicyView:
 
 
 @dataclass(frozen=True)
-class Board:
-    """Replaced whole at each reload, so that other threads need no lock."""
+class LoadedPolicies:
+    """The active and the paused policies. Replaced whole at each reload, so that readers need no lock."""
 
-    duties: dict[str, Duty] = field(default_factory=dict)
+    schedulers: dict[str, PolicyScheduler] = field(default_factory=dict)
     """By the policy's name."""
     problems: dict[Path, str] = field(default_factory=dict)
+    """Why each paused file is paused."""
 
-    def entries(self) -> list[PolicyView]:
+    def views(self) -> list[PolicyView]:
         paused = [
-            PolicyView(printable(file.name), "paused", problem=_shown(problem))
+            PolicyView(printable(file.name), "paused", problem=sanitize(problem))
             for file, problem in self.problems.items()
         ]
-        return sorted([*paused, *map(_entry, self.duties.values())], key=lambda entry: entry.file)
+        return sorted([*paused, *map(_active_view, self.schedulers.values())], key=lambda view: view.file)
 
 
-def _shown(problem: str | None) -> str | None:
-    return problem and printable(redact(problem), keep="\n")
-
-
-def _entry(duty: Duty) -> PolicyView:
-    runner = duty.runner
+def _active_view(scheduler: PolicyScheduler) -> PolicyView:
+    runner = scheduler.runner
     return PolicyView(
-        file=printable(duty.policy.file.name),
+        file=printable(scheduler.policy.file.name),
         state="running" if runner.running else "waiting",
-        policy=duty.policy.name,
-        problem=_shown(runner.index_error),
-        next_run=duty.owed,
+        policy=scheduler.policy.name,
+        problem=runner.index_error and sanitize(runner.index_error),
+        next_run=scheduler.next_run,
         last_outcome=runner.record.last_outcome,
         last_success=runner.record.last_success,
         status=runner.status,

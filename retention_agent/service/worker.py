@@ -1,4 +1,4 @@
-"""A child of the service: takes one order on standard input, and answers on standard output."""
+"""A worker process: reads one request from standard input, and writes the response to standard output."""
 
 import os
 import pickle
@@ -16,57 +16,59 @@ from retention_agent.planner.validation import load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.report.wording import plural, verdict
 from retention_agent.runtime.process_tuning import keep_pandas_from_arrow, tune_process
-from retention_agent.service.messages import Answer, DiskReading, Order, Outcome
+from retention_agent.service.messages import Order, PolicyFile, RunOutcome, WorkerResponse
 
 
-def _read(file: Path) -> DiskReading:
+def _load_policy_file(file: Path) -> PolicyFile:
     try:
         policy = load_policy(file)
-        return DiskReading(file, None, policy.model_copy(update={"forget": ()}), pickle.dumps(policy))
+        return PolicyFile(file, None, policy.model_copy(update={"forget": ()}), pickle.dumps(policy))
     except RetentionError as error:
-        return DiskReading(file, str(error))
+        return PolicyFile(file, str(error))
     except Exception as error:
         # A faulty plug-in pauses only the policies that name it.
-        return DiskReading(file, f"{file}: {type(error).__name__}: {error}")
+        return PolicyFile(file, f"{file}: {type(error).__name__}: {error}")
 
 
-def _index(policy: Policy, order: Order) -> Answer:
+def _index(policy: Policy, request: Order) -> WorkerResponse:
     started = time.time()
-    return Answer(indexed_at=started, files=api.index(policy, state=order.state).files)
+    return WorkerResponse(indexed_at=started, file_count=api.index(policy, state=request.state).files)
 
 
-def _recover(policy: Policy, order: Order) -> Answer:
+def _recover(policy: Policy, request: Order) -> WorkerResponse:
     with suppress(LockedError):
-        if api.status(policy, state=order.state).unfinished_run:
-            api.recover(policy, state=order.state)
-    return Answer()
+        if api.status(policy, state=request.state).unfinished_run:
+            api.recover(policy, state=request.state)
+    return WorkerResponse()
 
 
-def _run(policy: Policy, order: Order) -> Answer:
-    if order.max_bytes is not None:
-        limits = policy.limits.model_copy(update={"max_bytes": order.max_bytes})
+def _run(policy: Policy, request: Order) -> WorkerResponse:
+    if request.max_bytes is not None:
+        limits = policy.limits.model_copy(update={"max_bytes": request.max_bytes})
         policy = policy.model_copy(update={"limits": limits})
-    answer = Answer(indexed_at=time.time())
-    result = api.run(policy, state=order.state)
+    response = WorkerResponse(indexed_at=time.time())
+    result = api.run(policy, state=request.state)
     if result.files_changed and not policy.source.is_s3:
-        # Looking once more puts the run's own writes in the past, so that they trigger nothing.
+        # Index again, so that the run's own writes are older than the catalog and trigger no indexing.
         with suppress(RetentionError):
-            answer = _index(policy, order)
-    return replace(answer, exit_code=result.exit_code, outcome=_outcome(result))
+            response = _index(policy, request)
+    return replace(response, exit_code=result.exit_code, outcome=_summarize(result))
 
 
-def _outcome(result: RunResult) -> Outcome:
+def _summarize(result: RunResult) -> RunOutcome:
     from retention_agent.planner.file_plans import DEFERRED
 
     failed = [skip for skip in result.skipped if skip.failed]
-    said = [verdict(result), result.reason or ""]
+    sentences = [verdict(result), result.reason or ""]
     if failed:
-        said.append(f"{plural(len(failed), 'file')} failed, such as {failed[0].path}: {failed[0].reason}")
+        sentences.append(
+            f"{plural(len(failed), 'file')} failed, such as {failed[0].path}: {failed[0].reason}"
+        )
     unlisted = result.skipped_total > len(result.skipped)
-    return Outcome(
+    return RunOutcome(
         run=result.run,
         status=result.status,
-        summary=" ".join(filter(None, said)),
+        summary=" ".join(filter(None, sentences)),
         reclaimed=int(result.bytes.reclaimed),
         archived=int(result.bytes.archived),
         failed_files=len(failed),
@@ -74,53 +76,55 @@ def _outcome(result: RunResult) -> Outcome:
     )
 
 
-def _page(policy: Policy, order: Order) -> Answer:
+def _render_report(policy: Policy, request: Order) -> WorkerResponse:
     from retention_agent.report.html import render_html
 
-    return Answer(page=render_html(api.report(policy, state=order.state)))
+    return WorkerResponse(html=render_html(api.report(policy, state=request.state)))
 
 
-def obey(order: Order) -> Answer:
-    if order.task == "read":
-        return Answer(readings=tuple(map(_read, order.files)))
-    policy = pickle.loads(order.pickled)
-    task = {"index": _index, "recover": _recover, "run": _run, "page": _page}[order.task]
+def handle_request(request: Order) -> WorkerResponse:
+    """Carry out the task, and add the policy's current status to the response where it can be read."""
+    if request.task == "read":
+        return WorkerResponse(policy_files=tuple(map(_load_policy_file, request.files)))
+    policy = pickle.loads(request.pickled_policy)
+    handler = {"index": _index, "recover": _recover, "run": _run, "report": _render_report}[request.task]
     try:
-        answer = task(policy, order)
+        response = handler(policy, request)
     except (RetentionError, OSError) as error:
-        answer = Answer(getattr(error, "exit_code", 1), str(error))
+        response = WorkerResponse(getattr(error, "exit_code", 1), str(error))
     with suppress(RetentionError, OSError):
-        answer = replace(answer, status=api.status(policy, state=order.state))
-    return answer
+        response = replace(response, status=api.status(policy, state=request.state))
+    return response
 
 
-def _give_way(nice: int) -> None:
-    """Threads inherit both priorities, so this comes before any is started."""
+def _lower_priority(nice: int) -> None:
+    """Lower the CPU and I/O priorities. Call it before any thread starts, as threads inherit them."""
     import psutil
 
     os.nice(nice)
     if sys.platform == "linux":
-        # Not the idle class: a disk that is never idle would never be relieved.
+        # Not the idle class: a disk that is never idle would never get its run.
         psutil.Process().ionice(psutil.IOPRIO_CLASS_BE, 7)
 
 
-def _die_with_the_service() -> None:
+def _exit_when_stdin_closes() -> None:
+    """Block until the service dies, which closes standard input, and then end this process."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 
 
 def main() -> None:
-    # What a library prints must not mix with the answer.
-    answers = os.fdopen(os.dup(1), "wb")
+    # What a library prints must not mix with the response.
+    responses = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    order = pickle.load(sys.stdin.buffer)
-    if order.nice:
-        _give_way(order.nice)
-    threading.Thread(target=_die_with_the_service, daemon=True).start()
+    request = pickle.load(sys.stdin.buffer)
+    if request.nice:
+        _lower_priority(request.nice)
+    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
     tune_process()
     keep_pandas_from_arrow()
-    with answers:
-        pickle.dump(obey(order), answers)
+    with responses:
+        pickle.dump(handle_request(request), responses)
 
 
 if __name__ == "__main__":

@@ -13,10 +13,15 @@ from contextlib import suppress
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from retention_agent.policy.model import Policy
 from tests.site import Site
 
 EVERY_SECOND = "* * * * * *"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def make_policy(**keys):
+    return Policy.model_validate({"version": 1, "name": "p", "source": "/", "forget": ()} | keys)
 
 
 def until(condition, what, seconds=120, pause=0.05):
@@ -50,18 +55,18 @@ class Served:
         self.port = self.wait_for("ready")["port"]
         return self
 
-    def events(self, event, **facts):
+    def events(self, event, **fields):
         lines = self.log.read_text().split("\n")[:-1]
         assert all(line.startswith("{") for line in lines), "\n".join(lines)
-        wanted = (facts | {"event": event}).items()
+        wanted = (fields | {"event": event}).items()
         return [entry for entry in map(json.loads, lines) if wanted <= entry.items()]
 
-    def wait_for(self, event, count=1, **facts):
+    def wait_for(self, event, count=1, **fields):
         def found():
             assert self.process.poll() is None, self.log.read_text()
-            return self.events(event, **facts)[count - 1 :]
+            return self.events(event, **fields)[count - 1 :]
 
-        return until(found, lambda: f"{event} {facts} in:\n{self.log.read_text()}")[0]
+        return until(found, lambda: f"{event} {fields} in:\n{self.log.read_text()}")[0]
 
     def get(self, path, method="GET", **headers):
         request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", None, headers, method=method)
@@ -77,7 +82,7 @@ class Served:
         name = f"retention_agent_{name}"
         return next((s.value for s in samples if s.name == name and labels.items() <= s.labels.items()), None)
 
-    def standing(self):
+    def status_by_file(self):
         return {entry["file"]: entry for entry in json.loads(self.get("/status")[1])["policies"]}
 
     def children(self):

@@ -1,8 +1,9 @@
-"""The service as an operator meets it."""
+"""End-to-end tests of the real `serve` process."""
 
 import os
 import re
 import shutil
+import signal
 import socket
 import time
 from contextlib import suppress
@@ -12,20 +13,22 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from retention_agent import api
+from retention_agent import api, load_policy
+from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.cli.main import cli
+from retention_agent.service.record import ServiceRecord, save_record
 from tests.service.served import EVERY_SECOND, until
 from tests.site import REPOSITORY, Prefix, orders
 
 YEARLY = "0 0 29 2 *"
 
 
-def once(moment):
+def cron_at(moment):
     """A schedule that fires at that second, and then not for a year."""
     return f"{moment:%S %M %H %d %m} *"
 
 
-def test_a_policy_is_added_broken_mended_and_run(served, receiver):
+def test_a_policy_is_added_broken_fixed_and_run(served, receiver):
     token = "s3cr3t-hook-token"
     hook = f"json://user:{token}@127.0.0.1:{receiver.server_port}"
     (served.root / "urls").write_text(f"# The second never accepts.\n{hook}/refusing/{token}\n")
@@ -58,7 +61,7 @@ def test_a_policy_is_added_broken_mended_and_run(served, receiver):
     assert served.metric("last_success_timestamp_seconds", policy="sales") == pytest.approx(
         time.time(), abs=300
     )
-    assert served.standing()["sales.yaml"]["status"]["archived_rows"] == 50
+    assert served.status_by_file()["sales.yaml"]["status"]["archived_rows"] == 50
     served.wait_for("run_finished", outcome="nothing_to_do")
     steps = [line for line in served.log.read_text().splitlines() if '"run_' in line]
     assert all(("run_started" in line) == (i % 2 == 0) for i, line in enumerate(steps))
@@ -68,9 +71,9 @@ def test_a_policy_is_added_broken_mended_and_run(served, receiver):
     assert served.metric("refusals_total", policy="sales") >= 2
     site.policy("id < 50", name="sales")
     served.wait_for("policy_loaded", policy="sales", schedule=None)
-    told = ["sales.yaml: policy paused", "sales.yaml: policy resumed", "sales: run refused"]
+    titles = ["sales.yaml: policy paused", "sales.yaml: policy resumed", "sales: run refused"]
     served.wait_for("notification_failed", count=3)
-    assert receiver.titles() == [title for title in told for _ in range(2)]
+    assert receiver.titles() == [title for title in titles for _ in range(2)]
 
     code, page = served.get("/reports/sales")
     assert code == 200 and finished["run"] in page
@@ -140,11 +143,11 @@ def test_s3_and_sources_beyond_inotify_are_polled(served, s3):
     assert served.events("polling", path=str(disk.hot.path))
 
 
-def _staging(site):
+def _is_staging(site):
     return any(name.startswith(".retention-agent") for name in os.listdir(site.hot.path))
 
 
-def _backlog(served, **keys):
+def _site_with_many_files(served, **keys):
     site = served.site("sales")
     for i in range(120):
         site.hot.write(f"{i}.csv", orders(60, start=100 * i))
@@ -152,13 +155,13 @@ def _backlog(served, **keys):
 
 
 def test_sigterm_in_mid_apply_loses_nothing_and_the_run_is_caught_up(served):
-    site, originals = _backlog(served, schedule=EVERY_SECOND)
+    site, originals = _site_with_many_files(served, schedule=EVERY_SECOND)
     served.start()
-    until(lambda: _staging(site), "the apply", pause=0.005)
+    until(lambda: _is_staging(site), "the apply", pause=0.005)
     [run] = served.children()
     run.suspend()
     assert site("status")["unfinished_run"]
-    assert served.standing()["sales.yaml"]["state"] == "running"
+    assert served.status_by_file()["sales.yaml"]["state"] == "running"
     assert site.command("run").code == 5
     served.stop()
     assert not run.is_running() and not served.events("run_finished")
@@ -173,10 +176,10 @@ def test_sigterm_in_mid_apply_loses_nothing_and_the_run_is_caught_up(served):
     site.assert_holds(originals)
 
 
-def test_a_crashed_run_is_contained_and_tidied_up(served, receiver):
-    site, originals = _backlog(served, when={"disk_above": 0})
+def test_a_crashed_run_is_contained_and_recovered(served, receiver):
+    site, originals = _site_with_many_files(served, when={"disk_above": 0})
     served.start("--notify", f"json://127.0.0.1:{receiver.server_port}")
-    until(lambda: _staging(site), "the apply", pause=0.005)
+    until(lambda: _is_staging(site), "the apply", pause=0.005)
     served.children()[0].kill()
     assert "killed" in served.wait_for("run_finished", outcome="failed")["summary"]
     assert served.metric("failures_total", policy="test") == 1
@@ -190,7 +193,7 @@ def test_downtime_is_caught_up_once_even_without_the_state_folder(served):
     site.hot.write("a.csv", orders())
     site.policy("id < 50")("run")
     missed = datetime.now(UTC) + timedelta(seconds=1)
-    site.policy("id < 100", schedule=once(missed))
+    site.policy("id < 100", schedule=cron_at(missed))
     until(lambda: datetime.now(UTC) > missed, "the scheduled time")
     shutil.rmtree(served.state)
     served.start().wait_for("run_finished", outcome="applied", cause="catch_up")
@@ -214,7 +217,7 @@ def test_disk_pressure_takes_the_oldest_and_stops_at_until(served):
         "    used = sum(map(os.path.getsize, glob.glob(f'{path}/*.log')))\n"
         "    return types.SimpleNamespace(used=used, free=100_000 - used)\n"
         "shutil.disk_usage = usage\n"
-        "import retention_agent.service.pressure as p; p._archives_on_the_same_disk = lambda _: False"
+        "import retention_agent.service.disk_pressure as p; p._archives_on_the_same_disk = lambda _: False"
     )
     served.start(prelude=a_disk_of_100_kb)
     until(lambda: served.metric("disk_used_ratio") == 0.54, served.log.read_text)
@@ -232,11 +235,11 @@ def test_conflicting_policies_are_refused_until_one_goes(served):
     (served.root / "link").symlink_to(sites["outer"].hot.path)
     sites["inner"].policy("id < 0", name="inner", source={"path": str(served.root / "link" / "sub")})
     sites["thief"].policy("id < 0", name="thief", source=sites["fine"].cold.place)
-    standing = served.start().standing()
-    assert [file for file in standing if standing[file]["state"] != "paused"] == ["fine.yaml"]
-    assert "overlaps the source of" in standing["outer.yaml"]["problem"]
-    assert "has the same name" in standing["twin.yaml"]["problem"]
-    assert "the archive of" in standing["thief.yaml"]["problem"]
+    views = served.start().status_by_file()
+    assert [file for file in views if views[file]["state"] != "paused"] == ["fine.yaml"]
+    assert "overlaps the source of" in views["outer.yaml"]["problem"]
+    assert "has the same name" in views["twin.yaml"]["problem"]
+    assert "the archive of" in views["thief.yaml"]["problem"]
     sites["inner"].policy_file.unlink()
     served.wait_for("policy_loaded", policy="outer")
 
@@ -247,9 +250,56 @@ def test_a_run_waits_for_a_lock_that_someone_else_holds(served):
         served.start().wait_for("run_finished", outcome="locked")
         assert served.metric("failures_total") == 0
         assert served.metric("next_run_timestamp_seconds") < time.time()
+        served.wait_for("indexed")
+        time.sleep(2)
+        assert len(served.events("run_started")) == 1
 
 
-def test_systemd_hears_of_readiness_life_and_the_stop(served, tmp_path_factory):
+def test_a_locked_run_is_retried_before_the_next_scheduled_time(served):
+    site = served.site("sales")
+    site.hot.write("a.csv", orders())
+    site.policy("id < 50")("run")
+    missed = datetime.now(UTC) + timedelta(seconds=1)
+    site.policy("id < 100", schedule=cron_at(missed))
+    until(lambda: datetime.now(UTC) > missed, "the scheduled time")
+    quick_retry = "import retention_agent.service.policy_scheduler as s; s._RETRY_DELAY /= 60"
+    with api.open_workspace(site.policy_file, site.state) as workspace, workspace.journal.lock():
+        served.start(prelude=quick_retry).wait_for("run_finished", outcome="locked")
+    served.wait_for("run_finished", outcome="applied")
+    served.stop()
+
+
+def test_a_time_recorded_by_a_clock_far_ahead_does_not_block_runs(served):
+    site = served.site("sales").policy("id < 50", schedule=EVERY_SECOND)
+    site.hot.write("a.csv", orders())
+    record = ServiceRecord(f"{EVERY_SECOND} UTC", served=datetime.now(UTC) + timedelta(days=365))
+    save_record(StateFolder(load_policy(site.policy_file), site.state).path / "service.json", record)
+    served.start().wait_for("run_finished", outcome="applied")
+
+
+_CLOCK_GOES_BACK_A_DAY_AT_SIGUSR1 = """
+import datetime as dt, signal, time
+import apscheduler.schedulers.base
+from retention_agent.service import job_scheduler, policy_scheduler
+offset, real_time = [0], time.time
+time.time = lambda: real_time() + offset[-1]
+class Clock(dt.datetime):
+    now = staticmethod(lambda zone: dt.datetime.fromtimestamp(time.time(), zone))
+apscheduler.schedulers.base.datetime = job_scheduler.datetime = policy_scheduler.datetime = Clock
+signal.signal(signal.SIGUSR1, lambda *_: offset.append(-86400))
+"""
+
+
+def test_runs_go_on_after_the_clock_is_set_back_a_day(served):
+    served.site("sales").policy("id < 0", schedule=EVERY_SECOND).hot.write("a.csv", orders())
+    served.start(prelude=_CLOCK_GOES_BACK_A_DAY_AT_SIGUSR1).wait_for("run_finished")
+    served.process.send_signal(signal.SIGUSR1)
+    # The run under way and the queued one would finish in any case.
+    served.wait_for("run_finished", count=len(served.events("run_finished")) + 4)
+    served.stop()
+
+
+def test_systemd_is_notified_of_readiness_liveness_and_the_stop(served, tmp_path_factory):
     address = str(tmp_path_factory.mktemp("sd") / "s")
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(address)

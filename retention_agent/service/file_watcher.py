@@ -1,4 +1,4 @@
-"""Hearing of changed files from the kernel, where it can tell."""
+"""Watches folders for changed files through inotify."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ from retention_agent.service.logs import log
 from retention_agent.stores.layout import HIDDEN
 
 # Reads, and each write to a file that is still open, are left out: on a busy disk they never end.
-_CHANGES: list[type[events.FileSystemEvent]] = [
+_CHANGE_EVENTS: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
     events.FileClosedEvent,
     events.FileMovedEvent,
@@ -26,36 +26,39 @@ _CHANGES: list[type[events.FileSystemEvent]] = [
     events.DirMovedEvent,
     events.DirDeletedEvent,
 ]
-_REMOTE = ("nfs", "cifs", "smb", "ceph", "fuse", "lustre", "gpfs", "9p", "virtiofs", "afs", "beegfs")
+_REMOTE_TYPES = ("nfs", "cifs", "smb", "ceph", "fuse", "lustre", "gpfs", "9p", "virtiofs", "afs", "beegfs")
+ChangeCallback = Callable[[str, bool], None]
 
 
-class _Handler(events.FileSystemEventHandler):
-    def __init__(self, hear: Callable[[str, bool], None]) -> None:
-        self._hear = hear
+class _EventHandler(events.FileSystemEventHandler):
+    def __init__(self, callback: ChangeCallback) -> None:
+        self._callback = callback
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         for path in filter(None, (event.src_path, event.dest_path)):
-            self._hear(os.fsdecode(path), event.is_directory)
+            self._callback(os.fsdecode(path), event.is_directory)
 
 
-class _Shortage(logging.Handler):
-    """Once a watch is running, watchdog only logs that inotify had no room for a new folder."""
+class _WatchLimitDetector(logging.Handler):
+    """Detects that inotify had no watch left for a new folder, which a running watchdog only logs."""
 
-    seen = False
+    reached = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.seen = True
+        self.reached = True
 
 
-_shortage = _Shortage(logging.WARNING)
-logging.getLogger("watchdog.observers.inotify").addHandler(_shortage)
+_watch_limit = _WatchLimitDetector(logging.WARNING)
+logging.getLogger("watchdog.observers.inotify").addHandler(_watch_limit)
 
 
-def watch(folder: Path, hear: Callable[[str, bool], None], recursive: bool = False) -> BaseObserver | None:
-    """`hear` gets each changed path, and whether it is a folder. None means: poll."""
+def watch_folder(folder: Path, callback: ChangeCallback, recursive: bool = False) -> BaseObserver | None:
+    """Call `callback` with each changed path and whether it is a folder. None if it can't be watched."""
     observer = Observer()
     try:
-        observer.schedule(_Handler(hear), str(folder), recursive=recursive, event_filter=_CHANGES)
+        observer.schedule(
+            _EventHandler(callback), str(folder), recursive=recursive, event_filter=_CHANGE_EVENTS
+        )
         observer.start()
     except OSError as error:
         observer.stop()
@@ -65,25 +68,25 @@ def watch(folder: Path, hear: Callable[[str, bool], None], recursive: bool = Fal
 
 
 def is_remote(path: Path) -> bool:
-    """The kernel does not hear of what other machines write."""
+    """Whether the path is on a network or FUSE filesystem, where inotify misses other machines' writes."""
     mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
     # Of mounts on one point, as with an automounter, the last is on top.
     top = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-    return top is not None and top.fstype.startswith(_REMOTE)
+    return top is not None and top.fstype.startswith(_REMOTE_TYPES)
 
 
-class SourceWatch:
-    """Knows when a file that a policy is about last changed."""
+class SourceWatcher:
+    """Calls `on_change` when a file of the source changes, and keeps the latest such time in `changed_at`."""
 
-    def __init__(self, source: Source, state: Path, wake: Callable[[], None]) -> None:
+    def __init__(self, source: Source, state: Path, on_change: Callable[[], None]) -> None:
         self.changed_at = 0.0
-        self._source, self._state, self._wake = source, state.resolve(), wake
+        self._source, self._state, self._on_change = source, state.resolve(), on_change
         self._root = Path(source.path)
         self._observer: BaseObserver | None = None
         self._identity: tuple[int, int] | None = None
 
-    def renew(self) -> bool:
-        """Watch the source, anew if it was replaced or mounted. True if no change can have gone unheard."""
+    def ensure_watching(self) -> bool:
+        """Watch the source, anew if it was replaced or mounted. True if no change can have been missed."""
         if self._source.is_s3:
             return False
         self._root = Path(self._source.path).resolve()
@@ -93,11 +96,11 @@ class SourceWatch:
         except OSError:
             return False
         if self._observer and self._identity == (status.st_dev, status.st_ino):
-            return not _shortage.seen
+            return not _watch_limit.reached
         self.close()
         if not is_remote(folder):
             self._identity = (status.st_dev, status.st_ino)
-            self._observer = watch(folder, self._hear, recursive=folder == self._root)
+            self._observer = watch_folder(folder, self._on_event, recursive=folder == self._root)
         return False
 
     def close(self) -> None:
@@ -105,18 +108,17 @@ class SourceWatch:
             self._observer.stop()
         self._observer = None
 
-    def _hear(self, name: str, is_folder: bool) -> None:
+    def _on_event(self, name: str, is_folder: bool) -> None:
         path = Path(name)
         if HIDDEN in name or not path.is_relative_to(self._root) or path.is_relative_to(self._state):
             return
-        if not (is_folder or path == self._root or is_selected(self._source, self._key(path))):
+        key = path.relative_to(self._root).as_posix()
+        if not (is_folder or path == self._root or is_selected(self._source, key)):
             return
         # Events come late, so only the file's own time tells whether the last index saw the change.
-        for witness in (path, *path.parents):
+        # For a deleted file, that is the time of the nearest folder that still exists.
+        for candidate in (path, *path.parents):
             with suppress(OSError):
-                self.changed_at = max(self.changed_at, witness.lstat().st_ctime)
+                self.changed_at = max(self.changed_at, candidate.lstat().st_ctime)
                 break
-        self._wake()
-
-    def _key(self, path: Path) -> str:
-        return path.relative_to(self._root).as_posix()
+        self._on_change()
