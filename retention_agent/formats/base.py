@@ -28,6 +28,8 @@ ROW_ID = "__row_id"
 BATCH_BYTES = 16_000_000
 """About how much decoded data a format holds in one batch."""
 
+MISMATCH = "what was written did not read back the same, so the file was left as it is; check the disk"
+
 NUMBER_DOUBT = "its numbers fit both a decimal point and a decimal comma: set source.csv.decimal"
 DATE_DOUBT = "its dates fit both day first and month first: set source.csv.date_order"
 YEAR_DOUBT = "its years have two digits: set source.csv.date_order to read them as 1969 to 2068"

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from retention_agent.formats.arrays import Ints, Mask, from_bytes, from_numpy, to_mask, to_numpy
 from retention_agent.formats.hash_numbers import (
     GOLDEN,
     Hashes,
@@ -19,7 +20,6 @@ from retention_agent.formats.hash_numbers import (
     magnitude_hashes,
     mix,
 )
-from retention_agent.formats.text.arrays import Ints, Mask, from_bytes, from_numpy, to_mask, to_numpy
 
 _WORDS = (
     dict.fromkeys(["true", "True", "TRUE"], 1.0)
@@ -142,7 +142,7 @@ def _replaced(array: pa.Array, pattern: str, replacement: str) -> pa.Array:
 
 def _numbers(array: pa.Array) -> tuple[Hashes, Mask]:
     """The hashes of numerals, and which of them are in a double's range."""
-    values = to_numpy(array.cast(pa.float64()), np.float64)
+    values = to_numpy(array.cast(pa.float64()))
     hashes, valid = float_hashes(values), np.isfinite(values)
     if len(zeros := np.flatnonzero(values == 0)):
         valid[zeros] = _matches(array.take(from_numpy(zeros)), _ZERO)
@@ -160,7 +160,7 @@ def _long_integers(array: pa.Array, nearest: NDArray[np.float64]) -> Hashes:
         fits[rows] = to_mask(pc.less(digits.take(rows), encoded([str(2**64)])[0]))
     magnitudes = digits.byte_hashes()
     if len(rows := np.flatnonzero(fits)):
-        magnitudes[rows] = to_numpy(digits.take(rows).cast(pa.uint64()), np.uint64)
+        magnitudes[rows] = to_numpy(digits.take(rows).cast(pa.uint64()))
     as_double = ~fits & _matches(digits.array, _ROUND_INTEGER)
     return np.where(as_double, float_hashes(nearest), magnitude_hashes(magnitudes, nearest < 0))
 

@@ -14,6 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from retention_agent.formats.arrays import Ints, from_numpy, to_mask, to_numpy
+from retention_agent.formats.arrow_types import is_string
 from retention_agent.formats.hash_numbers import (
     GOLDEN,
     Hashes,
@@ -24,7 +26,6 @@ from retention_agent.formats.hash_numbers import (
     shortest_decimals,
 )
 from retention_agent.formats.hash_text import Strings, encoded, places, segment_sums, spelled_hashes, trimmed
-from retention_agent.formats.text.arrays import Ints, from_numpy, to_mask, to_numpy
 
 _LIST, _OBJECT = np.array([0x510E527FADE682D1, 0x9B05688C2B3E6C1F], np.uint64)
 _NANOSECONDS = {"day": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -79,7 +80,7 @@ def _hashes(array: pa.Array) -> Hashes:
     if isinstance(kind, pa.BaseExtensionType):
         return value_hashes(array.storage)
     if types.is_dictionary(kind):
-        codes = to_numpy(array.indices, _dtype(kind.index_type))
+        codes = to_numpy(array.indices)
         return value_hashes(array.dictionary).take(codes, mode="clip")
     if types.is_struct(kind):
         return _struct_hashes(array)
@@ -88,7 +89,7 @@ def _hashes(array: pa.Array) -> Hashes:
     if types.is_nested(kind):
         sizes = _sizes(array)
         return _list_hashes(value_hashes(array.flatten()), sizes)
-    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+    if is_string(kind):
         return _sliced(_text_hashes, array.cast(pa.large_binary()))
     if types.is_decimal(kind):
         return _sliced(_decimal_hashes, array)
@@ -104,16 +105,11 @@ def _sliced(hash_slice: Callable[[pa.Array], Hashes], array: pa.Array, rows: int
     return hashes
 
 
-def _dtype(kind: pa.DataType) -> str:
-    letter = "f" if types.is_floating(kind) else "u" if types.is_unsigned_integer(kind) else "i"
-    return f"{letter}{kind.byte_width}"
-
-
 def _primitive_hashes(array: pa.Array) -> Hashes:
     kind = array.type
     if types.is_boolean(kind):
         return integer_hashes(to_mask(array).view(np.uint8))
-    values = to_numpy(array, _dtype(kind))
+    values = to_numpy(array)
     if types.is_integer(kind):
         return integer_hashes(values)
     if types.is_float64(kind):
@@ -142,7 +138,7 @@ def _uuid_hashes(array: pa.Array) -> Hashes:
 
 
 def _sizes(lists: pa.Array) -> Ints:
-    return to_numpy(pc.list_value_length(lists).cast(pa.int64()), np.int64) * to_mask(lists.is_valid())
+    return to_numpy(pc.list_value_length(lists).cast(pa.int64())) * to_mask(lists.is_valid())
 
 
 def _list_hashes(items: Hashes, sizes: Ints) -> Hashes:

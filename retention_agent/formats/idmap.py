@@ -57,9 +57,8 @@ class IdMap:
         ids = ids[known]
         start = self.source.rank(int(ids[0])) - 1
         count = self.source.rank(int(ids[-1])) - start
-        return known, self._window(start, count)[
-            np.searchsorted(rowset.window(self.source, start, count), ids)
-        ]
+        places = np.searchsorted(rowset.window(self.source, start, count), ids)
+        return known, self._window(start, count)[places]
 
     def image(self, rows: BitMap) -> BitMap:
         """The targets of those of `rows` that are mapped."""

@@ -9,6 +9,14 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from retention_agent.errors import FileError
+from retention_agent.formats.arrow_types import (
+    child_fields,
+    is_moment,
+    is_number,
+    is_string,
+    plain_type,
+    promote,
+)
 
 
 def require_distinct(names: Iterable[str]) -> None:
@@ -22,8 +30,9 @@ def require_distinct(names: Iterable[str]) -> None:
 def require_distinct_fields(fields: Sequence[pa.Field]) -> None:
     """The same at every depth."""
     require_distinct(field.name for field in fields)
-    for kind in (field.type for field in fields if field.type.num_fields):
-        require_distinct_fields([kind.field(i) for i in range(kind.num_fields)])
+    for field in fields:
+        if field.type.num_fields:
+            require_distinct_fields(child_fields(field.type))
 
 
 def unified_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
@@ -55,21 +64,8 @@ def conform(data: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
 
 def _plain(kind: pa.DataType) -> pa.DataType:
     """The type of the values, whatever their representation."""
-    if types.is_dictionary(kind):
-        return _plain(kind.value_type)
-    if types.is_large_string(kind) or types.is_string_view(kind):
-        return pa.string()
-    if types.is_large_binary(kind) or types.is_binary_view(kind):
-        return pa.binary()
-    return kind
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
-
-
-def _is_moment(kind: pa.DataType) -> bool:
-    return bool(types.is_date(kind) or types.is_timestamp(kind))
+    kind = plain_type(kind)
+    return pa.string() if is_string(kind) else pa.binary() if types.is_large_binary(kind) else kind
 
 
 def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:
@@ -78,17 +74,13 @@ def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         return one
     if types.is_null(one):
         return other
-    if all(map(_is_number, pair)):
+    if all(map(is_number, pair)):
         return _common_number(one, other)
-    if all(map(_is_moment, pair)):
+    if all(map(is_moment, pair)):
         # Microseconds hold every date; nanoseconds end in 2262.
         zones = {getattr(kind, "tz", None) for kind in pair} - {None}
         return pa.timestamp("us", "UTC" if len(zones) > 1 else next(iter(zones), None))
-    try:
-        both = [pa.schema([("value", kind)]) for kind in pair]
-        return pa.unify_schemas(both, promote_options="permissive").types[0]
-    except (pa.ArrowTypeError, pa.ArrowInvalid):
-        return pa.string()
+    return pa.string() if (promoted := promote(one, other)) is None else promoted
 
 
 def _common_number(*pair: pa.DataType) -> pa.DataType:
@@ -110,7 +102,7 @@ def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | pa.Ar
         return pa.nulls(len(column), kind)
     if types.is_dictionary(column.type):
         return _cast(column.cast(column.type.value_type), kind)
-    if types.is_timestamp(kind) and _is_moment(column.type):
+    if types.is_timestamp(kind) and is_moment(column.type):
         return pc.cast(column, options=pc.CastOptions(kind, allow_time_truncate=True))
     if types.is_floating(kind):
         return column.cast(kind, safe=False)

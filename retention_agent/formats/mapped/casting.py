@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from retention_agent.formats.arrow_types import is_moment, is_number, is_string, promote
 from retention_agent.formats.mapped.spelling import spell
-
-_FAILURES = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
 class LossyCastError(Exception):
@@ -17,19 +16,6 @@ class LossyCastError(Exception):
 
     def __init__(self, field: pa.Field, kind: pa.DataType | None) -> None:
         self.field, self.kind = field, kind
-
-
-def is_string(kind: pa.DataType) -> bool:
-    return bool(types.is_string(kind) or types.is_large_string(kind))
-
-
-def is_moment(kind: pa.DataType) -> bool:
-    return bool(types.is_date(kind) or types.is_timestamp(kind))
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    tests = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
-    return any(test(kind) for test in tests)
 
 
 def same(one: pa.Array, other: pa.Array) -> bool:
@@ -49,7 +35,9 @@ def cast_exactly(values: pa.Array, kind: pa.DataType, name: str) -> pa.Array | N
         return values
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
-    if is_string(kind) and (_is_number(values.type) or types.is_temporal(values.type)):
+    if is_string(kind) and any(
+        test(values.type) for test in (is_number, types.is_boolean, types.is_temporal)
+    ):
         return spell(values, name).cast(kind)
     try:
         if is_string(values.type) and (kind.num_fields or types.is_temporal(kind) or types.is_decimal(kind)):
@@ -58,7 +46,7 @@ def cast_exactly(values: pa.Array, kind: pa.DataType, name: str) -> pa.Array | N
             return None
         result = _cast(values, kind)
         return result if same(values, _cast(result, values.type)) else None
-    except _FAILURES:
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
         return None
 
 
@@ -87,11 +75,8 @@ def _parse(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return text.cast(kind)
     objects = [None if value is None else json.loads(value) for value in text.to_pylist()]
     result = pa.array(objects, kind)
-    return (
-        result
-        if _without_nulls(result.to_pylist(maps_as_pydicts="strict")) == _without_nulls(objects)
-        else None
-    )
+    kept = result.to_pylist(maps_as_pydicts="strict")
+    return result if _without_nulls(kept) == _without_nulls(objects) else None
 
 
 def _without_nulls(value: Any) -> Any:
@@ -104,10 +89,7 @@ def promoted(kind: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     """A type that is meant to hold the values of both, if there is one."""
     if types.is_date(kind) and types.is_timestamp(other):
         return other
-    try:
-        both = [pa.schema([("value", one)]) for one in (kind, other)]
-        return pa.unify_schemas(both, promote_options="permissive").types[0]
-    except _FAILURES:
-        if types.is_timestamp(kind) and types.is_timestamp(other):
-            return pa.timestamp(other.unit, kind.tz)
-        return None
+    wider = promote(kind, other)
+    if wider is None and types.is_timestamp(kind) and types.is_timestamp(other):
+        return pa.timestamp(other.unit, kind.tz)
+    return wider

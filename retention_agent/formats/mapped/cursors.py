@@ -1,7 +1,7 @@
 """Stepping through a hot file and many pieces together, in order of row id and in bounded memory."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import SEEK_END
 from pathlib import Path
@@ -10,16 +10,12 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-from pyroaring import BitMap
 
-from retention_agent.errors import FileError
+from retention_agent.formats.arrays import Mask, from_numpy
 from retention_agent.formats.base import BATCH_BYTES, ROW_ID
 from retention_agent.formats.idmap import IdMap, Ids
-from retention_agent.formats.mapped.reading import Batch, Read, remap, rows_in, split_ids
-from retention_agent.formats.parquet.merge import Cursor
-from retention_agent.formats.rowset import window
-from retention_agent.formats.text.arrays import Mask, from_numpy
-from retention_agent.formats.text.merge import MISCOUNT
+from retention_agent.formats.mapped.reading import Read, remap, rows_in
+from retention_agent.formats.row_batches import Batch, Cursor, split_ids
 from retention_agent.runtime.resources import current_budget
 
 _BYTES_AN_OPEN_PART = 8 * BATCH_BYTES
@@ -37,7 +33,7 @@ class RowStream:
 
 class _Cursor(Cursor):
     def __init__(self, batches: Iterator[Batch], spilled: bool) -> None:
-        super().__init__(batches, has_rows=True)
+        super().__init__(batches)
         self._spilled = spilled
         self.fill()
 
@@ -45,18 +41,6 @@ class _Cursor(Cursor):
     def reading(self) -> bool:
         """Whether it holds a part open."""
         return not (self._spilled or self.spent)
-
-
-def numbered(tables: Iterable[pa.Table], ids: BitMap) -> Iterator[Batch]:
-    """The hot file's rows with their ids, of which there must be just enough."""
-    seen = 0
-    for table in filter(len, tables):
-        if seen + len(table) > len(ids):
-            raise FileError(MISCOUNT)
-        yield window(ids, seen, len(table)), table
-        seen += len(table)
-    if seen < len(ids):
-        raise FileError(MISCOUNT)
 
 
 def steps(hot: Iterator[Batch], streams: Sequence[RowStream], folder: Path) -> Iterator[dict[int, Batch]]:
@@ -103,16 +87,6 @@ def _spilled(batches: Iterator[Batch], file: IO[bytes], size: int) -> Iterator[B
         batch = pa.ipc.open_stream(file).read_next_batch()
         if len(batch):
             yield split_ids(batch)
-
-
-def ascending(ids: Sequence[Ids]) -> tuple[Ids, Ids]:
-    """The ids of several streams of rows in order, and where each is in their concatenation."""
-    joined = np.concatenate([np.empty(0, np.int64), *ids])
-    order = np.argsort(joined, kind="stable")
-    joined = joined[order]
-    if (joined[1:] == joined[:-1]).any():
-        raise FileError("a row is both in the file and in a part, or in two parts; run `verify`")
-    return joined, order
 
 
 def locate(ids: Ids, wanted: Ids) -> tuple[Mask, Ids]:

@@ -49,7 +49,6 @@ class MergedCategories:
         labels, orders = list(self._found.get(key, ())), self._orders.get(key, [])
         if len(labels) > _MAX_LABELS:
             return []
-        if not orders or len(labels) == self._first_count[key]:
-            return labels
-        order = max((one for one in orders if one is not None), key=len, default=None)
-        return sorted(labels) if order is None else categories._arrange(labels, order)
+        return (
+            labels if len(labels) == self._first_count.get(key) else categories.restore_order(labels, orders)
+        )

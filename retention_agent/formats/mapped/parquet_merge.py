@@ -9,19 +9,19 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import MappedPart
+from retention_agent.formats.arrays import Mask, from_numpy, single, to_mask
+from retention_agent.formats.arrow_types import is_moment, plain_type
+from retention_agent.formats.base import MISMATCH, MappedPart
 from retention_agent.formats.idmap import Ids
 from retention_agent.formats.mapped import parquet_values
-from retention_agent.formats.mapped.casting import LossyCastError, cast_exactly, is_moment, promoted, same
+from retention_agent.formats.mapped.casting import LossyCastError, cast_exactly, promoted, same
 from retention_agent.formats.mapped.columns import folded
-from retention_agent.formats.mapped.cursors import RowStream, ascending, locate, numbered, orphans, steps
+from retention_agent.formats.mapped.cursors import RowStream, locate, orphans, steps
 from retention_agent.formats.mapped.parquet_plan import ParquetMergePlan, plan_parquet
-from retention_agent.formats.mapped.parquet_values import plain_type
 from retention_agent.formats.mapped.parquet_writing import row_groups, write
-from retention_agent.formats.mapped.reading import Batch
-from retention_agent.formats.parquet.assembly import MISMATCH
+from retention_agent.formats.parquet import typed
 from retention_agent.formats.parquet.reader import open_parquet
-from retention_agent.formats.text.arrays import Mask, from_numpy, to_mask
+from retention_agent.formats.row_batches import Batch, ascending, numbered
 
 
 def merge_parquet(hot: Path | None, ids: BitMap, pieces: Sequence[MappedPart], out: Path) -> None:
@@ -96,7 +96,7 @@ def _assemble(
     result = []
     for key, field in fields.items():
         arrays = [
-            _fitted(_single(columns[key]) if key in columns else pa.nulls(len(own)), field)
+            _fitted(single(columns[key]) if key in columns else pa.nulls(len(own)), field)
             for own, columns in rows
         ]
         values = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays).take(from_numpy(order))
@@ -114,7 +114,7 @@ def _filled(values: pa.Array, field: pa.Field, offers: list[tuple[Mask, Ids, pa.
     arrays, size = [values], len(values)
     picks, empty = np.arange(size), to_mask(values.is_null()).copy()
     for present, places, column in offers:
-        cells = _single(column)
+        cells = single(column)
         used = empty[places] & to_mask(cells.is_valid())[present]
         arrays.append(_fitted(cells.take(from_numpy(np.flatnonzero(present)[used])), field))
         picks[places[used]], empty[places[used]] = size + np.arange(len(arrays[-1])), False
@@ -122,20 +122,16 @@ def _filled(values: pa.Array, field: pa.Field, offers: list[tuple[Mask, Ids, pa.
     return pa.concat_arrays(arrays).take(from_numpy(picks))
 
 
-def _single(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
 def _verify(path: Path, groups: Iterator[pa.Table]) -> None:
     """Compare the file with the row groups that it was written from, a column at a time."""
     with open_parquet(path) as source:
-        reader = parquet_values.open_reader(source, source.outline, parquet_values.int96_unit(source))
+        reader = typed.open_file(source, source.outline, parquet_values.int96_unit(source))
         for number, table in zip_longest(range(len(source.group_rows)), groups):
             if number is None or table is None or len(table) != source.group_rows[number]:
                 raise FileError(MISMATCH)
             for name, meant in zip(table.column_names, table.columns, strict=True):
                 leaves = source.schema.leaf_numbers([name])
-                found = _single(reader.read_row_group(number, leaves, use_threads=False).column(0))
+                found = single(reader.read_row_group(number, leaves, use_threads=False).column(0))
                 found = cast_exactly(found.cast(plain_type(found.type)), meant.type, name)
-                if found is None or not same(_single(meant), found):
+                if found is None or not same(single(meant), found):
                     raise FileError(f"column {name!r} did not read back as it was written")

@@ -6,24 +6,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from retention_agent.formats.arrow_types import is_string, plain_type
 from retention_agent.formats.base import Column, Layout, MappedPart
 from retention_agent.formats.mapped import parquet_values
 from retention_agent.formats.mapped.columns import folded, with_returning
 from retention_agent.formats.mapped.parquet_labels import MergedCategories
-from retention_agent.formats.mapped.parquet_values import plain_type
-from retention_agent.formats.mapped.reading import Batch, Read, constants_of, with_constants
+from retention_agent.formats.mapped.reading import Read, constants_of, with_constants
 from retention_agent.formats.mapped.text_values import read_columns
 from retention_agent.formats.parquet import range_index, typed
 from retention_agent.formats.parquet.file_template import PANDAS, FileTemplate
 from retention_agent.formats.parquet.part import read_origin
 from retention_agent.formats.parquet.reader import open_parquet
+from retention_agent.formats.row_batches import Batch
 from retention_agent.formats.text import numerals
-from retention_agent.formats.text.arrays import from_numpy
 from retention_agent.formats.text.parts import about_part
-from retention_agent.formats.text.values import _type
+from retention_agent.formats.text.values import arrow_type
 from retention_agent.formats.unify import require_distinct
 
 
@@ -45,11 +44,13 @@ class Base:
         with open_parquet(self.path) as source:
             seen, names = 0, source.outline.names
             for batch in parquet_values.read(source, source.outline, self.unit, names):
-                if self.labels is not None:
-                    labels = self.labels.start + self.labels.step * np.arange(seen, seen + len(batch))
-                    batch = batch.append_column(self.form.names[-1], from_numpy(labels))
-                seen += len(batch)
-                yield pa.Table.from_batches([batch])
+                table = pa.Table.from_batches([batch])
+                yield (
+                    table
+                    if self.labels is None
+                    else range_index.append_labels(table, self.form, self.labels, seen)
+                )
+                seen += len(table)
 
     def has_values(self, name: str) -> bool:
         present = self.path is not None and name in self.schema.names
@@ -82,7 +83,7 @@ def plan_parquet(hot: Path | None, pieces: Sequence[MappedPart]) -> ParquetMerge
             with open_parquet(piece.path) as part:
                 origin = read_origin(part)[1]
                 renames = parquet_values.part_names(part, origin.form, names, _lone_index(base.form))
-                reader = parquet_values.open_reader(part, origin.form, parquet_values.int96_unit(part))
+                reader = typed.open_file(part, origin.form, parquet_values.int96_unit(part))
                 labels.add(part, origin.form, origin.orders)
             old = [field.with_name(renames.get(field.name, field.name)) for field in reader.schema_arrow]
             taken, read = list(renames.values()), partial(parquet_values.read_part, piece, renames)
@@ -90,7 +91,7 @@ def plan_parquet(hot: Path | None, pieces: Sequence[MappedPart]) -> ParquetMerge
                 entries.setdefault(entry.get("field_name"), entry)
         else:
             about = about_part(piece.path)
-            old = [pa.field(column.name, _type(column)) for column in about.layout.columns]
+            old = [pa.field(column.name, arrow_type(column)) for column in about.layout.columns]
             taken = list(about.columns if piece.kind == "cells" else about.layout.names)
             read = partial(_read_text, piece, about.layout, taken, known)
         require_distinct(taken)
@@ -108,12 +109,8 @@ def _base(hot: Path | None, pieces: Sequence[MappedPart]) -> Base:
     with open_parquet(hot or (whole or pieces)[0].path) as source:
         form = typed.writable_form(source) if hot else read_origin(source)[1].form
         unit = parquet_values.int96_unit(source)
-        labels = range_index.labels(form) if hot and whole else None
-        if labels is not None and len(labels) == source.rows:
-            form = range_index.as_column(form)
-        else:
-            labels = None
-        return Base(hot, form, parquet_values.open_reader(source, form, unit).schema_arrow, unit, labels)
+        form, labels = range_index.materialize(form, source.rows) if hot and whole else (form, None)
+        return Base(hot, form, typed.open_file(source, form, unit).schema_arrow, unit, labels)
 
 
 def _lone_index(form: FileTemplate) -> str | None:
@@ -140,5 +137,5 @@ def _choose(column: Column, kind: pa.DataType, values: pa.Array, text: pa.Array)
     """The text of a column where that says more than its typed values, for a Parquet column of `kind`."""
     if pa.types.is_decimal(kind) and column.kind == "number":
         return numerals.plain(text, "comma" if column.spelling == "comma" else "point")
-    as_text = column.kind == "text" or pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    as_text = column.kind == "text" or is_string(kind)
     return text if as_text and column.kind != "other" else values

@@ -4,36 +4,21 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyarrow import types
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import BATCH_BYTES, ROW_ID, MappedPart
-from retention_agent.formats.mapped.reading import Batch, split_ids
+from retention_agent.formats.arrays import to_numpy
+from retention_agent.formats.arrow_types import plain_type
+from retention_agent.formats.base import ROW_ID, MappedPart
 from retention_agent.formats.parquet import range_index, typed
 from retention_agent.formats.parquet.file_template import PANDAS, FileTemplate
 from retention_agent.formats.parquet.part import read_origin
 from retention_agent.formats.parquet.reader import BatchReader, open_parquet
-from retention_agent.formats.parquet.spec import FileMetaData, Physical
+from retention_agent.formats.parquet.spec import Physical
+from retention_agent.formats.row_batches import Batch, split_ids
 
 _INT96 = np.dtype([("nanoseconds", "<i8"), ("day", "<i4")])
 _JULIAN_EPOCH, _DAYS_IN_NANOSECOND_RANGE = 2_440_588, 106_750
-_READ_BUFFER = 1 << 16
-_READ_AS_BYTES = ("Interval", "Geometry", "Geography")
-
-
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type without dictionary or view encoding, which not every Arrow function takes."""
-    if types.is_dictionary(kind):
-        return plain_type(kind.value_type)
-    if types.is_string_view(kind):
-        return pa.large_string()
-    return pa.large_binary() if types.is_binary_view(kind) else kind
-
-
-def plain(batch: pa.RecordBatch) -> pa.RecordBatch:
-    columns = [column.cast(plain_type(column.type)) for column in batch.columns]
-    return pa.RecordBatch.from_arrays(columns, batch.schema.names)
 
 
 def int96_unit(source: BatchReader) -> str:
@@ -44,7 +29,7 @@ def int96_unit(source: BatchReader) -> str:
         for name in names:
             for leaf in _leaves(table[name].combine_chunks()):
                 if leaf.type == pa.binary(_INT96.itemsize) and len(leaf := leaf.drop_null()):
-                    times = np.frombuffer(leaf.buffers()[1], _INT96, leaf.offset + len(leaf))[leaf.offset :]
+                    times = to_numpy(leaf, _INT96)
                     fine |= bool((times["nanoseconds"] % 1000).any())
                     if (abs(times["day"] - _JULIAN_EPOCH) > _DAYS_IN_NANOSECOND_RANGE).any():
                         distant.add(name)
@@ -60,32 +45,13 @@ def _leaves(array: pa.Array) -> list[pa.Array]:
     return [leaf for child in children for leaf in _leaves(child)]
 
 
-def open_reader(source: BatchReader, form: FileTemplate, unit: str) -> pq.ParquetReader:
-    """Arrow's reader for `source`, typed by `form`, with INT96 timestamps in `unit`."""
-    view = typed._open(
-        source.file, form, source.encoded_groups, source.footer.get(FileMetaData.CREATED_BY, b"")
-    )
-    reader = pq.ParquetReader()
-    reader.open(
-        source.file,
-        metadata=view.metadata,
-        buffer_size=_READ_BUFFER,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit=unit,
-        page_checksum_verification=True,
-        arrow_extensions_enabled=True,
-    )
-    return reader
-
-
 def read(
     source: BatchReader, form: FileTemplate, unit: str, names: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
-    """These columns of every row, in plain types."""
-    reader, leaves = open_reader(source, form, unit), source.schema.leaf_numbers(names)
-    for number in range(len(source.group_rows)):
-        for batch in source.batches(reader, number, number, leaves, BATCH_BYTES):
-            yield plain(batch.select(names))
+    """These columns of every row, in plain types, with INT96 timestamps in `unit`."""
+    for batch in typed.read_unconverted(source, form, names, unit):
+        columns = [column.cast(plain_type(column.type)) for column in batch.select(names).columns]
+        yield pa.RecordBatch.from_arrays(columns, list(names))
 
 
 def part_names(
@@ -112,10 +78,8 @@ def read_part(piece: MappedPart, names: dict[str, str]) -> Iterator[Batch]:
     """The columns of a part that are keys of `names`, each under its value."""
     with open_parquet(piece.path) as part:
         form = read_origin(part)[1].form.with_columns(part.schema.columns, ROW_ID)
-        for leaf, stored in zip(
-            part.schema.leaves, open_reader(part, form, "us").metadata.schema, strict=True
-        ):
-            if str(stored.logical_type).startswith(_READ_AS_BYTES):
+        for leaf in form.schema.leaves:
+            if leaf.opaque:
                 raise FileError(f"its archived column {leaf.path[0]!r} has a type that pyarrow can't convert")
         for batch in read(part, form, int96_unit(part), [ROW_ID, *names]):
             yield split_ids(batch.rename_columns([ROW_ID, *names.values()]))

@@ -11,19 +11,20 @@ import pyarrow.parquet as pq
 from retention_agent.errors import FileError
 from retention_agent.formats.mapped.parquet_plan import Base, ParquetMergePlan
 from retention_agent.formats.parquet import range_index, typed
-from retention_agent.formats.parquet.file_template import _FIELD_LISTS, ARROW, PANDAS, FileTemplate
+from retention_agent.formats.parquet.file_template import ARROW, PANDAS, SCHEMA_COPIES, FileTemplate
 from retention_agent.formats.parquet.reader import BatchReader
+from retention_agent.formats.parquet.writer import GROUP_BYTES, GROUP_ROWS
 from retention_agent.runtime.resources import current_budget
 
-_GROUP_ROWS, _GROUP_BYTES, _GROUPS_IN_MEMORY = 1 << 20, 24_000_000, 10
+_GROUPS_IN_MEMORY = 10
 Leaf = tuple[str, pq.ColumnSchema]
 """A stored column, with the name of the top-level column that it belongs to."""
 
 
 def row_groups(tables: Iterator[pa.Table], base: Base) -> Iterator[pa.Table]:
     """The same rows, in tables of about the size of the hot file's row groups."""
-    most = base.form.settings.group_rows or _GROUP_ROWS
-    budget = min(_GROUP_BYTES, current_budget().memory // _GROUPS_IN_MEMORY)
+    most = base.form.settings.group_rows or GROUP_ROWS
+    budget = min(GROUP_BYTES, current_budget().memory // _GROUPS_IN_MEMORY)
     held: list[pa.Table] = []
     rows = size = 0
     for table in tables:
@@ -60,7 +61,7 @@ def _metadata(plan: ParquetMergePlan, schema: pa.Schema) -> dict[bytes, bytes]:
     metadata = {key: value or b"" for key, value in base.form.metadata if key != ARROW}
     metadata |= base.schema.metadata or {}
     if base.labels is not None or not schema.equals(base.schema):
-        for key in (range_index._KEY, *_FIELD_LISTS):
+        for key in (range_index.KEY, *SCHEMA_COPIES):
             metadata.pop(key, None)
     pandas = base.form.document(PANDAS)
     if "columns" in pandas and not schema.equals(base.schema):
@@ -81,7 +82,7 @@ def _entry(field: pa.Field, plan: ParquetMergePlan, old: dict[str, Any] | None) 
 
 
 def _leaves(form: FileTemplate) -> list[Leaf]:
-    described = typed._open(pa.BufferReader(b""), form, []).metadata.schema
+    described = typed.open_schema(form).metadata.schema
     return [(leaf.path[0], one) for leaf, one in zip(form.schema.leaves, described, strict=True)]
 
 
@@ -101,19 +102,19 @@ def _options(base: Base, schema: pa.Schema) -> dict[str, Any]:
     empty = pa.BufferOutputStream()
     pq.ParquetWriter(empty, schema, **options).close()
     after = _leaves(BatchReader(pa.BufferReader(empty.getvalue())).outline)
-    _require_same_meaning(before, after)
+    _require_same_meaning(form, before, after)
     codecs = {leaf.path[0]: settings.leaf(leaf.path).codec for leaf in form.schema.leaves}
     usual = next(iter(codecs.values()))
     return options | {"compression": {leaf.path: codecs.get(name, usual) for name, leaf in after}}
 
 
-def _require_same_meaning(before: list[Leaf], after: list[Leaf]) -> None:
+def _require_same_meaning(form: FileTemplate, before: list[Leaf], after: list[Leaf]) -> None:
     """Refuse to write an interval or a geometry as bare bytes, or any other timestamp as INT96."""
 
     def bare(leaves: list[Leaf]) -> set[str]:
         kinds = ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY", "INT96")
         return {n for n, leaf in leaves if leaf.physical_type in kinds and leaf.logical_type.type == "NONE"}
 
-    annotated = {name for name, leaf in before if str(leaf.logical_type) not in ("None", "Null")}
+    annotated = {leaf.path[0] for leaf in form.schema.leaves if leaf.annotated}
     if lost := (bare(after) & annotated) - bare(before):
         raise FileError(f"its column {min(lost)!r} has a type that pyarrow can't write back as it is")

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from retention_agent.formats.arrays import from_numpy
 from retention_agent.formats.base import BATCH_BYTES, ROW_ID, MappedPart
-from retention_agent.formats.idmap import IdMap, Ids
+from retention_agent.formats.idmap import IdMap
 from retention_agent.formats.registry import get_format
-from retention_agent.formats.text.arrays import from_numpy, to_numpy
+from retention_agent.formats.row_batches import Batch, split_ids
 from retention_agent.runtime.resources import current_budget
 
-Batch = tuple[Ids, pa.Table]
-"""Ascending row ids, and the rows that have them."""
 Read = Callable[[], Iterator[Batch]]
 
 _WINDOWS_IN_MEMORY = 8
@@ -28,10 +27,6 @@ def read_mapped(piece: MappedPart) -> Iterator[pa.RecordBatch]:
 
     for ids, table in remap(read, piece.ids):
         yield from with_constants(table, piece).add_column(0, ROW_ID, from_numpy(ids)).to_batches()
-
-
-def split_ids(batch: pa.RecordBatch) -> Batch:
-    return to_numpy(batch[ROW_ID], np.int64), pa.Table.from_batches([batch]).drop_columns(ROW_ID)
 
 
 def constants_of(piece: MappedPart, names: list[str]) -> dict[str, pa.Scalar]:

@@ -7,11 +7,8 @@ from retention_agent.formats.mapped import fields
 from retention_agent.formats.mapped.fields import JsonRecord
 from retention_agent.formats.mapped.text_plan import TextMergePlan
 from retention_agent.formats.mapped.text_streams import RecordConverter
-from retention_agent.formats.text.cell_classes import MISSING_WORDS
+from retention_agent.formats.text.cell_classes import MISSING_WORDS, NULL_WORDS
 from retention_agent.formats.text.records import dialect_of
-
-_NULLS = frozenset(("", "NULL", "\\N", "#N/A", "<NA>"))
-"""What means NULL in a column of text. In any other column, so do the missing words."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Editor:
 
 def _is_null(field: str, typed: bool) -> bool:
     text = fields.content(field)
-    return text in _NULLS or (typed and text.lower() in MISSING_WORDS)
+    return not text or text in NULL_WORDS or (typed and text.lower() in MISSING_WORDS)
 
 
 def _replaces(old: str, now: str, typed: bool, raw: bool) -> bool:

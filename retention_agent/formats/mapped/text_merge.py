@@ -12,20 +12,19 @@ from numpy.typing import NDArray
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Layout, MappedPart
+from retention_agent.formats.arrays import Ints, from_bytes, from_numpy, joined
+from retention_agent.formats.base import MISMATCH, Layout, MappedPart
 from retention_agent.formats.mapped.columns import folded
-from retention_agent.formats.mapped.cursors import RowStream, ascending, locate, numbered, orphans, steps
-from retention_agent.formats.mapped.reading import Batch
+from retention_agent.formats.mapped.cursors import RowStream, locate, orphans, steps
 from retention_agent.formats.mapped.text_cells import Donor, Editor
 from retention_agent.formats.mapped.text_plan import TextMergePlan, line_end, plan_text
 from retention_agent.formats.mapped.text_streams import CUT, RecordConverter
-from retention_agent.formats.text.arrays import from_bytes, from_numpy, joined
-from retention_agent.formats.text.merge import _lines
+from retention_agent.formats.row_batches import Batch, ascending, numbered
+from retention_agent.formats.text.merge import split_at_missing_line_ends
 from retention_agent.formats.text.parts import RECORD, RecordChunk
 from retention_agent.formats.text.records import dialect_of, reading
 from retention_agent.formats.text.streams import create_text
 
-_UNFAITHFUL = "what was written did not read back as it should, so the file is left as it is"
 _PLANNED = 0
 """The number of the field order that the result has."""
 
@@ -71,9 +70,8 @@ class _Assembler:
             return None
         records = pa.concat_arrays([chunk for _, table in rows.values() for chunk in table[RECORD].chunks])
         records = records.take(from_numpy(picks)) if len(rows) > 1 else records
-        orders = np.repeat([self._order[number] for number in rows], [len(i) for i, _ in rows.values()])[
-            picks
-        ]
+        sizes = [len(own) for own, _ in rows.values()]
+        orders = np.repeat([self._order[number] for number in rows], sizes)[picks]
         if not cells and (orders == _PLANNED).all():
             return RecordChunk(ids, records)
         texts = _objects(records)
@@ -85,12 +83,7 @@ class _Assembler:
         return RecordChunk(ids, from_bytes(texts.tolist()))
 
     def _fill(
-        self,
-        texts: NDArray[np.object_],
-        orders: NDArray[np.int64],
-        rows: NDArray[np.int64],
-        cells: pa.Table,
-        number: int,
+        self, texts: NDArray[np.object_], orders: Ints, rows: Ints, cells: pa.Table, number: int
     ) -> None:
         """Put the cells of stream `number` into these rows."""
         old = _objects(cells[RECORD])
@@ -127,7 +120,7 @@ def merge_text(
         for found in steps(numbered(tables, ids), streams, out.parent):
             if chunk := assembler.assemble(found):
                 rows += len(chunk)
-                yield from _lines(chunk)
+                yield from split_at_missing_line_ends(chunk)
         yield from ((data, False) for data in (reader.rest() if reader else ()))
 
     try:
@@ -154,4 +147,4 @@ def _verify(path: Path, layout: Layout, rows: int, written: blake3) -> None:
         for data in reader.rest():
             found.update(data)
     if rows or found.digest() != written.digest():
-        raise FileError(_UNFAITHFUL)
+        raise FileError(MISMATCH)

@@ -55,7 +55,7 @@ class TextMergePlan:
 
 def typed_column(name: str, kind: pa.DataType) -> Column:
     """The column that values of this type make when they are spelled out. Only nested ones are `other`."""
-    found = typed._kind(parquet_values.plain_type(kind))
+    found = typed.column_kind(kind)
     if found == "other" and not kind.num_fields:
         found = "boolean" if isinstance(kind, pa.Bool8Type) else "text"
     return Column(name, found, spelling={"number": "plain", "date": "ymd", "timestamp": "ymd"}.get(found))
@@ -104,7 +104,7 @@ def _describe(piece: MappedPart, hot: Layout, whole: bool) -> TextPart:
     with open_parquet(piece.path) as part:
         form = read_origin(part)[1].form
         renames = parquet_values.part_names(part, form, hot.names)
-        schema = typed._open(part.file, form, []).schema_arrow
+        schema = typed.open_schema(form).schema_arrow
     require_distinct(renames.values())
     shown = {*typed.visible(form), *renames}
     columns = tuple(typed_column(renames.get(f.name, f.name), f.type) for f in schema if f.name in shown)
@@ -171,10 +171,8 @@ def _preamble(preamble: bytes, hot: Layout, merged: Layout, parts: Sequence[Text
     written: dict[str, str] = {}
     for part in reversed(parts):
         if part.about and same_syntax(part.layout, hot) and not set(part.names) <= set(hot.names):
-            written |= dict(
-                zip(part.layout.names, _header(part.about.preamble, part.layout)[1], strict=False)
-            )
+            written |= zip(part.layout.names, _header(part.about.preamble, part.layout)[1], strict=False)
     above, names, end = _header(preamble, hot)
-    written |= dict(zip(hot.names, names, strict=False))
+    written |= zip(hot.names, names, strict=False)
     row = [written.get(name, fields.quote(name, delimiter)) for name in merged.names]
     return fields.encode(above + delimiter.join([*row, *names[len(hot.names) :]]) + end)

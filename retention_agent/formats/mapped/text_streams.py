@@ -4,16 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyroaring import BitMap
 
-from retention_agent.formats.base import Column, Removal
+from retention_agent.formats.arrays import from_bytes, from_numpy
+from retention_agent.formats.base import Column
 from retention_agent.formats.idmap import Ids
 from retention_agent.formats.mapped import fields, parquet_values
 from retention_agent.formats.mapped.columns import folded
-from retention_agent.formats.mapped.reading import Batch
 from retention_agent.formats.mapped.spelling import MOMENTS, as_fields, conflicts, spell
 from retention_agent.formats.mapped.text_plan import (
     TextMergePlan,
@@ -22,12 +20,12 @@ from retention_agent.formats.mapped.text_plan import (
     same_syntax,
     typed_column,
 )
-from retention_agent.formats.mapped.text_values import SYNTAX, block_of, mapped_chunks, read_columns
+from retention_agent.formats.mapped.text_values import SYNTAX, mapped_chunks, read_columns
+from retention_agent.formats.row_batches import Batch
 from retention_agent.formats.rowset import member
-from retention_agent.formats.text.arrays import from_bytes, from_numpy
-from retention_agent.formats.text.parts import RECORD, TextPartMetadata
+from retention_agent.formats.text.parts import RECORD, TextPartMetadata, block_of
 from retention_agent.formats.text.records import dialect_of
-from retention_agent.formats.text.rewrite import _edited
+from retention_agent.formats.text.rewrite import remove_cells
 
 CUT = "cut"
 """Beside a cells part's own record: that record as the cut left it in the hot file."""
@@ -61,15 +59,14 @@ class RecordConverter:
 
     def _raw(self, about: TextPartMetadata) -> Iterator[Batch]:
         layout, adapt = about.layout, part_line_end(self.part) not in (None, self.plan.newline)
-        cut = Removal(BitMap(), BitMap(), about.columns, drop=about.drop)
         for chunk in mapped_chunks(self.part.piece):
             records = chunk.records
             if adapt:
                 records = pc.replace_substring_regex(records, _OUTER_LINE_ENDS, self.plan.newline)
             columns = {RECORD: records}
             if self.part.piece.kind == "cells":
-                block, every = block_of(records, layout), np.ones(len(chunk), bool)
-                columns[CUT] = _edited(SYNTAX[layout.format], block, layout, cut, every)
+                block = block_of(records, layout)
+                columns[CUT] = remove_cells(SYNTAX[layout.format], block, layout, about.columns, about.drop)
             yield chunk.ids, pa.table(columns)
 
     def _converted(self) -> Iterator[Batch]:

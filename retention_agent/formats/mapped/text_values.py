@@ -6,15 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.errors import FileError
+from retention_agent.formats.arrays import from_numpy, gather, to_mask
 from retention_agent.formats.base import Column, Layout, MappedPart
 from retention_agent.formats.idmap import Ids
 from retention_agent.formats.rowset import member
 from retention_agent.formats.text import delimited, json_lines, parts, scan
-from retention_agent.formats.text.arrays import from_numpy, gather, joined
 from retention_agent.formats.text.cells import Cells, Syntax
-from retention_agent.formats.text.parts import RecordChunk
-from retention_agent.formats.text.records import RecordBlock, find_rows
+from retention_agent.formats.text.parts import RecordChunk, block_of
 from retention_agent.formats.text.values import read_block
 
 SYNTAX: dict[str, Syntax] = {"csv": delimited.FORMAT.syntax, "jsonl": json_lines.FORMAT.syntax}
@@ -24,13 +22,6 @@ def mapped_chunks(piece: MappedPart) -> Iterator[RecordChunk]:
     """The records of a part that the piece maps, under the part's own ids."""
     chunks = (chunk.where(member(chunk.ids, piece.ids.source)) for chunk in parts.chunks_of(piece.path))
     return filter(None, chunks)
-
-
-def block_of(records: pa.BinaryArray, layout: Layout) -> RecordBlock:
-    block, _ = find_rows(bytes(joined(records)), layout, final=True)
-    if len(block) != len(records):
-        raise FileError(parts.DAMAGED)
-    return block
 
 
 def read_columns(
@@ -54,8 +45,8 @@ def read_columns(
 def _text(cells: Cells, layout: Layout, column: Column, values: pa.Array) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), pa.string())
-    slot, valid = cells.slots[column.name], values.is_valid().to_numpy(zero_copy_only=False)
-    spans, quoted = cells.spans[:, slot], cells.tags[:, slot] & scan.QUOTED != 0
+    (spans, tags), valid = cells.column(column.name), to_mask(values.is_valid())
+    quoted = tags & scan.QUOTED != 0
     if layout.format == "jsonl":
         if column.kind != "other":
             return SYNTAX["jsonl"].text(cells, column.name, valid)

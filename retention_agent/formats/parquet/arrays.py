@@ -3,42 +3,25 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-Ids = NDArray[np.int64]
+from retention_agent.formats.arrays import Mask, from_numpy, single, to_numpy
 
 _FLOAT_BITS = {pa.float16(): pa.int16(), pa.float32(): pa.int32(), pa.float64(): pa.int64()}
 
 
-def to_arrow(values: NDArray[np.integer], valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
-
-
-def to_numpy(values: pa.Array) -> NDArray[np.int64]:
-    """A view of signed integers without NULLs."""
-    width = values.type.byte_width
-    return np.frombuffer(values.buffers()[1] or b"", f"i{width}", len(values), values.offset * width)
-
-
-def single(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def pick(table: pa.Table, mask: NDArray[np.bool_]) -> pa.Table:
+def pick(table: pa.Table, mask: Mask) -> pa.Table:
     """The rows where `mask` holds."""
     if mask.all():
         return table
-    return pc.take(table, to_arrow(np.flatnonzero(mask)), boundscheck=False)
+    return pc.take(table, from_numpy(np.flatnonzero(mask)), boundscheck=False)
 
 
-def blank(column: pa.ChunkedArray, mask: NDArray[np.bool_]) -> pa.ChunkedArray:
+def blank(column: pa.ChunkedArray, mask: Mask) -> pa.ChunkedArray:
     """The column with NULL where `mask` holds."""
-    return column.take(to_arrow(np.arange(len(mask)), ~mask))
+    return column.take(from_numpy(np.arange(len(mask)), ~mask))
 
 
-def used_codes(coded: pa.DictionaryArray) -> NDArray[np.bool_]:
+def used_codes(coded: pa.DictionaryArray) -> Mask:
     """Which entries of its dictionary an array refers to."""
     used = np.zeros(len(coded.dictionary), bool)
     used[to_numpy(coded.indices.drop_null())] = True
@@ -50,8 +33,8 @@ def prune(coded: pa.DictionaryArray) -> pa.DictionaryArray:
     used = used_codes(coded)
     if used.all():
         return coded
-    codes = to_arrow(np.cumsum(used, dtype=np.int32) - np.int32(1)).take(coded.indices)
-    entries = coded.dictionary.take(to_arrow(np.flatnonzero(used)))
+    codes = from_numpy(np.cumsum(used, dtype=np.int32) - np.int32(1)).take(coded.indices)
+    entries = coded.dictionary.take(from_numpy(np.flatnonzero(used)))
     return pa.DictionaryArray.from_arrays(codes, entries, safe=False)
 
 
@@ -82,8 +65,7 @@ def _same_leaves(one: pa.Array, other: pa.Array) -> bool:
         fields = zip(one.flatten(), other.flatten(), strict=True)
         return one.is_null().equals(other.is_null()) and all(_same_leaves(*pair) for pair in fields)
     if pa.types.is_list(one.type):
-        return one.value_lengths().equals(other.value_lengths()) and _same_leaves(
-            one.flatten(), other.flatten()
-        )
+        same_lengths = one.value_lengths().equals(other.value_lengths())
+        return same_lengths and _same_leaves(one.flatten(), other.flatten())
     bits = _FLOAT_BITS.get(one.type)
     return bool(one.equals(other) if bits is None else one.view(bits).equals(other.view(bits)))

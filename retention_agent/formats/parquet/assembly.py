@@ -8,6 +8,7 @@ import pyarrow as pa
 from zlib_ng import zlib_ng
 
 from retention_agent.errors import FileError
+from retention_agent.formats.base import MISMATCH
 from retention_agent.formats.parquet import encoder, footer, thrift
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.spec import (
@@ -19,8 +20,6 @@ from retention_agent.formats.parquet.spec import (
     RowGroup,
 )
 from retention_agent.formats.parquet.thrift import Struct
-
-MISMATCH = "what was written did not read back the same, so the file was left as it is; check the disk"
 
 _BLOCK, _SMALL_CHUNK = 1 << 20, 1 << 16
 _INDEXES = (

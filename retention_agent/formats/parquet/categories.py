@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pyroaring import BitMap
 
 from retention_agent.formats import rowset
+from retention_agent.formats.arrays import from_bytes, from_numpy, single
 from retention_agent.formats.parquet import arrays
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.reader import BatchReader
@@ -49,7 +50,7 @@ class Census:
         return self._without(self.others - self.taken)
 
     def _without(self, gone: set[bytes]) -> pa.Array:
-        return _to_arrow([label for label in self.labels if label not in gone])
+        return from_bytes([label for label in self.labels if label not in gone])
 
     def order(self, ordered: bool) -> Order:
         if self.labels == sorted(self.labels):
@@ -79,7 +80,7 @@ def census(source: BatchReader, name: str, ids: BitMap, taken: BitMap) -> Census
             mask = rowset.member(rowset.window(ids, start, len(coded)), taken)
             start += len(coded)
             for found, rows in ((going, mask), (staying, ~mask)):
-                used = arrays.used_codes(pc.take(coded, arrays.to_arrow(np.flatnonzero(rows))))
+                used = arrays.used_codes(pc.take(coded, from_numpy(np.flatnonzero(rows))))
                 found.update(entries[code] for code in np.flatnonzero(used))
     return Census(list(labels), going, staying)
 
@@ -98,13 +99,11 @@ def reunite(
         lists = [counted.labels for counted in counts if counted]
         labels = list(dict.fromkeys(label for one in lists for label in one))
         orders = [one[name] for one in recorded if name in one]
-        # Labels only leave, so the longest record is the oldest.
-        order = max((one for one in orders if one is not None), key=len, default=None)
         if name not in sources[0].schema.columns or len(labels) > len(lists[0]):
-            labels = sorted(labels) if order is None and orders else _arrange(labels, order or [])
-        if ordered and order and set(order).difference(map(zlib.crc32, labels)):
+            labels = restore_order(labels, orders)
+        if ordered and (order := _oldest(orders)) and set(order).difference(map(zlib.crc32, labels)):
             carried[name] = order
-        found[name] = _to_arrow(labels)
+        found[name] = from_bytes(labels)
     return _carrying(form, carried), found
 
 
@@ -134,9 +133,17 @@ def forget(order: Order, labels: set[bytes]) -> Order:
     return order and [mark for mark in order if mark not in gone]
 
 
-def _arrange(labels: list[bytes], order: list[int]) -> list[bytes]:
-    """Sort by the recorded order. A label that it lacks stays behind the label before it."""
-    ranks = {mark: rank for rank, mark in enumerate(order)}
+def _oldest(orders: Sequence[Order]) -> Order:
+    """The longest of the recorded orders, which is the oldest because labels only leave."""
+    return max((one for one in orders if one is not None), key=len, default=None)
+
+
+def restore_order(labels: list[bytes], orders: Sequence[Order]) -> list[bytes]:
+    """The labels in the oldest recorded order. A label that it lacks stays behind the label before it."""
+    order = _oldest(orders)
+    if order is None and orders:
+        return sorted(labels)
+    ranks = {mark: rank for rank, mark in enumerate(order or ())}
     keys, rank = {}, -1
     for label in labels:
         keys[label] = rank = ranks.get(zlib.crc32(label), rank)
@@ -145,11 +152,5 @@ def _arrange(labels: list[bytes], order: list[int]) -> list[bytes]:
 
 def _dictionaries(source: BatchReader, name: str) -> Iterator[tuple[pa.DictionaryArray, list[bytes]]]:
     for table in source.stored([name], [name]):
-        coded = arrays.single(table.column(0))
+        coded = single(table.column(0))
         yield coded, coded.dictionary.to_pylist()
-
-
-def _to_arrow(labels: list[bytes]) -> pa.Array:
-    offsets = np.cumsum([0, *map(len, labels)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(labels))]
-    return pa.Array.from_buffers(pa.binary(), len(labels), buffers)

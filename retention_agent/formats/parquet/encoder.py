@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from retention_agent.errors import FileError
+from retention_agent.formats.arrays import single
 from retention_agent.formats.parquet import arrays, footer
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.schema import Schema
@@ -37,7 +38,7 @@ def prepare(table: pa.Table, categories: Mapping[str, pa.Array]) -> pa.Table:
     """Give each dictionary column one dictionary: its categories, or else just the values in use."""
     for number, field in enumerate(table.schema):
         if pa.types.is_dictionary(field.type):
-            coded = arrays.single(table.column(number))
+            coded = single(table.column(number))
             fixed = categories.get(field.name)
             coded = arrays.prune(coded) if fixed is None else arrays.recode(coded, fixed)
             table = table.set_column(number, field, coded)

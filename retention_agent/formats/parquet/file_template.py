@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ from retention_agent.formats.parquet.settings import WriterSettings
 ARROW, PANDAS, GEO = b"ARROW:schema", b"pandas", b"geo"
 
 # Spark and Avro believe their own copy of the schema over the footer's.
-_FIELD_LISTS = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema", b"avro.schema")
+SCHEMA_COPIES = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema", b"avro.schema")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class FileTemplate:
     schema: Schema
     metadata: Metadata
     version: int
-    settings: WriterSettings
+    settings: WriterSettings = field(default_factory=WriterSettings)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -74,7 +74,7 @@ class FileTemplate:
         form = form.edit_arrow_schema(
             lambda schema: pa.schema([*(f for f in schema if f.name not in gone), *added], schema.metadata)
         )
-        for key, member in ((PANDAS, "columns"), *((key, "fields") for key in _FIELD_LISTS)):
+        for key, member in ((PANDAS, "columns"), *((key, "fields") for key in SCHEMA_COPIES)):
             document = form.document(key)
             if gone and member in document:
                 kept = [one for one in document[member] if one.get("field_name", one["name"]) not in gone]

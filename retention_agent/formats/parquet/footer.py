@@ -65,13 +65,13 @@ def metadata_field(metadata: Metadata) -> Struct:
 
 def first_page(meta: Struct) -> int:
     """Where a column chunk starts. Some writers say 0 for a page that is not there."""
-    return min(
-        (at for key in (ColumnMetaData.DICTIONARY_PAGE, ColumnMetaData.DATA_PAGE) if (at := meta.get(key))),
-        default=0,
-    )
+    offsets = meta.get(ColumnMetaData.DICTIONARY_PAGE), meta.get(ColumnMetaData.DATA_PAGE)
+    return min(filter(None, offsets), default=0)
 
 
-def open_as(file: pa.NativeFile, footer: Struct, coded: Collection[int] = ()) -> pq.ParquetReader:
+def open_as(
+    file: pa.NativeFile, footer: Struct, coded: Collection[int] = (), int96_unit: str = "us"
+) -> pq.ParquetReader:
     """Arrow's reader for `file` as `footer` describes it. The leaves in `coded` come as dictionaries."""
     head = pq.ParquetReader()
     head.open(pa.BufferReader(MAGIC + frame(footer)))
@@ -82,7 +82,7 @@ def open_as(file: pa.NativeFile, footer: Struct, coded: Collection[int] = ()) ->
         read_dictionary=list(coded),
         buffer_size=_READ_BUFFER,
         pre_buffer=False,
-        coerce_int96_timestamp_unit="us",
+        coerce_int96_timestamp_unit=int96_unit,
         page_checksum_verification=True,
         arrow_extensions_enabled=True,
     )
@@ -94,9 +94,14 @@ def stored_view(schema: Schema, groups: Sequence[bytes], created_by: bytes = b""
     int96 = [number for number, leaf in enumerate(schema.leaves) if leaf.physical == Physical.INT96]
     if int96:
         groups = [_as_fixed(group, int96) for group in groups]
+    return describe_groups(2, schema.stored, groups, created_by)
+
+
+def describe_groups(version: int, schema: bytes, groups: Sequence[bytes], created_by: bytes) -> Struct:
+    """The least footer under which Arrow reads these encoded row groups."""
     return {
-        FileMetaData.VERSION: 2,
-        FileMetaData.SCHEMA: schema.stored,
+        FileMetaData.VERSION: version,
+        FileMetaData.SCHEMA: schema,
         FileMetaData.ROWS: 0,
         FileMetaData.GROUPS: list(groups),
         FileMetaData.CREATED_BY: created_by,

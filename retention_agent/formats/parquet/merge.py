@@ -7,41 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.errors import FileError
-from retention_agent.formats.parquet import arrays
-from retention_agent.formats.parquet.arrays import Ids
-
-Batch = tuple[Ids, pa.Table]
-
-
-class Cursor:
-    """The next rows of one stream. Without `has_rows` it only has cells for the rows of others."""
-
-    def __init__(self, batches: Iterator[Batch], has_rows: bool) -> None:
-        self._batches, self.has_rows = batches, has_rows
-        self.ids: Ids = np.empty(0, np.int64)
-        self._table: pa.Table = None
-        self._batch_rows = 1
-        self.spent = False
-
-    def fill(self) -> None:
-        """Topping up early keeps every step of the merge long, however many streams there are."""
-        if self.spent or 2 * len(self.ids) >= self._batch_rows:
-            return
-        batch = next(self._batches, None)
-        if batch is None:
-            self.spent = True
-            return
-        ids, table = batch
-        self._batch_rows = len(ids)
-        if len(self.ids):
-            ids, table = np.concatenate([self.ids, ids]), pa.concat_tables([self._table, table])
-        self.ids, self._table = ids, table
-
-    def take(self, last: int) -> Batch:
-        count = int(np.searchsorted(self.ids, last, "right"))
-        batch = self.ids[:count], self._table.slice(0, count)
-        self.ids, self._table = self.ids[count:], self._table.slice(count)
-        return batch
+from retention_agent.formats.arrays import from_numpy
+from retention_agent.formats.idmap import Ids
+from retention_agent.formats.row_batches import DUPLICATE_ROW, Batch, Cursor
 
 
 def merge(cursors: Sequence[Cursor], schema: pa.Schema) -> Iterator[Batch]:
@@ -62,7 +30,7 @@ def merge(cursors: Sequence[Cursor], schema: pa.Schema) -> Iterator[Batch]:
             continue
         ids = np.sort(np.concatenate(present), kind="stable")
         if ids[0] <= previous or (ids[1:] == ids[:-1]).any():
-            raise FileError("a row is both in the file and in a part, or in two parts; run `verify`")
+            raise FileError(DUPLICATE_ROW)
         previous = int(ids[-1])
         yield ids, _assemble(ids, batches, schema)
 
@@ -79,10 +47,9 @@ def _assemble(ids: Ids, batches: Sequence[Batch], schema: pa.Schema) -> pa.Table
         table = pa.concat_tables(tables or [pa.Table.from_batches([], schema).select(names)])
         picks = _picks(ids, [batches[number][0] for number in holders])
         if picks is not None:
-            required = (
-                [field.name for field in table.schema if not field.nullable] if picks.null_count else []
-            )
-            if required:
+            if picks.null_count and (
+                required := [field.name for field in table.schema if not field.nullable]
+            ):
                 raise FileError(f"its required column {required[0]!r} has no value for some rows")
             table = pc.take(table, picks, boundscheck=False)
         if len(families) == 1:
@@ -101,6 +68,6 @@ def _picks(ids: Ids, offers: Sequence[Ids]) -> pa.Array | None:
     order = np.argsort(joined, kind="stable")
     ranked = joined[order]
     if np.array_equal(ranked, ids):
-        return arrays.to_arrow(order)
+        return from_numpy(order)
     places = np.searchsorted(ranked, ids, "right") - 1
-    return arrays.to_arrow(order[places], ranked[places] == ids)
+    return from_numpy(order[places], ranked[places] == ids)

@@ -13,8 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from retention_agent.errors import FileError
+from retention_agent.formats.arrays import from_numpy
 from retention_agent.formats.base import ROW_ID
-from retention_agent.formats.parquet import arrays, categories, footer, thrift
+from retention_agent.formats.idmap import Ids
+from retention_agent.formats.parquet import categories, footer, thrift
 from retention_agent.formats.parquet.categories import Census, Order
 from retention_agent.formats.parquet.file_template import GEO, FileTemplate
 from retention_agent.formats.parquet.reader import BatchReader
@@ -67,8 +69,8 @@ def part_form(origin: ParquetPartMetadata, kind: str, names: Collection[str]) ->
     return part.put(KEY, json.dumps({"version": VERSION, "kind": kind} | _describe(origin)).encode())
 
 
-def with_ids(table: pa.Table, ids: arrays.Ids) -> pa.Table:
-    return table.append_column(_ID_FIELD, arrays.to_arrow(ids))
+def with_ids(table: pa.Table, ids: Ids) -> pa.Table:
+    return table.append_column(_ID_FIELD, from_numpy(ids))
 
 
 def read_origin(part: BatchReader) -> tuple[str, ParquetPartMetadata]:

@@ -10,10 +10,14 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from retention_agent.formats.arrays import from_numpy
 from retention_agent.formats.parquet.file_template import ARROW, PANDAS, FileTemplate
 from retention_agent.formats.parquet.schema import reshape
 
-_KEY = b"retention_agent.range_index"
+KEY = b"retention_agent.range_index"
 """Holds the index column's name, and the metadata as it was before there was one."""
 
 
@@ -25,9 +29,21 @@ def labels(form: FileTemplate) -> range | None:
     return range(index["start"], index["stop"], index["step"])
 
 
+def materialize(form: FileTemplate, rows: int) -> tuple[FileTemplate, range | None]:
+    """The template with its RangeIndex as a last column, and the labels; or, if none is needed, as it is."""
+    index = labels(form)
+    return (as_column(form), index) if index is not None and len(index) == rows else (form, None)
+
+
+def append_labels(table: pa.Table, form: FileTemplate, index: range, start: int) -> pa.Table:
+    """The table, whose first row is at position `start`, with the column that `materialize` added."""
+    values = index.start + index.step * np.arange(start, start + len(table))
+    return table.append_column(pa.field(form.names[-1], pa.int64(), nullable=False), from_numpy(values))
+
+
 def index_column(form: FileTemplate) -> str | None:
     """The column that `as_column` added."""
-    name: str | None = form.document(_KEY).get("column")
+    name: str | None = form.document(KEY).get("column")
     return name if name in form.schema.columns else None
 
 
@@ -43,7 +59,7 @@ def as_column(form: FileTemplate) -> FileTemplate:
     pandas = form.document(PANDAS)
     pandas |= {"index_columns": [name], "columns": [*pandas["columns"], column | {"metadata": None}]}
     wide = form.with_columns(form.names, name).put_document(PANDAS, pandas)
-    return wide.put(_KEY, json.dumps({"column": name, "before": before}).encode())
+    return wide.put(KEY, json.dumps({"column": name, "before": before}).encode())
 
 
 def as_range(form: FileTemplate) -> FileTemplate:
@@ -51,10 +67,10 @@ def as_range(form: FileTemplate) -> FileTemplate:
     column = index_column(form)
     if column is None:
         return form
-    for key, value in form.document(_KEY)["before"].items():
+    for key, value in form.document(KEY)["before"].items():
         form = form.put(key.encode(), value.encode())
     schema = reshape(form.schema, tuple(name for name in form.names if name != column))
-    return replace(form.put(_KEY, None), schema=schema)
+    return replace(form.put(KEY, None), schema=schema)
 
 
 def _descriptor(form: FileTemplate) -> dict[str, Any] | None:

@@ -16,7 +16,7 @@ from retention_agent.formats.base import BATCH_BYTES
 from retention_agent.formats.parquet import footer, thrift, wide_reader
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.schema import parse
-from retention_agent.formats.parquet.settings import WriterSettings, is_dictionary_encoded, observe
+from retention_agent.formats.parquet.settings import is_dictionary_encoded, observe
 from retention_agent.formats.parquet.spec import (
     ColumnChunk,
     ColumnMetaData,
@@ -26,6 +26,8 @@ from retention_agent.formats.parquet.spec import (
     SizeStatistics,
 )
 from retention_agent.formats.parquet.thrift import Struct
+
+WRONG_ROW_COUNT = "it is damaged: a row group has other rows than its footer says"
 
 _PROBE_ROWS = 256
 _EAGER_FOOTER_BYTES = 4_000_000
@@ -43,10 +45,9 @@ class BatchReader:
         if self.schema.repeats_a_name:
             raise FileError("two of its columns have the same name; rename one")
         metadata = footer.decode_metadata(self.footer.get(FileMetaData.METADATA))
-        self.outline = FileTemplate(
-            self.schema, metadata, self.footer[FileMetaData.VERSION], WriterSettings()
-        )
+        self.outline = FileTemplate(self.schema, metadata, self.footer[FileMetaData.VERSION])
         """Its form without the writer's settings, which only a rewrite needs."""
+        self.created_by: bytes = self.footer.get(FileMetaData.CREATED_BY, b"")
         self._groups: list[Struct | bytes] = self.footer[FileMetaData.GROUPS]
         self.encoded_groups = [one if isinstance(one, bytes) else one[thrift.ENCODED] for one in self._groups]
         self._latest = (-1, Struct())
@@ -102,8 +103,7 @@ class BatchReader:
         """Stored values, with the columns in `coded` as dictionaries. No batch spans row groups."""
         leaves = self.schema.leaf_numbers(self.schema.columns if names is None else names)
         for number in range(len(self.group_rows)) if groups is None else groups:
-            group, writer = self.encoded_groups[number], self.footer.get(FileMetaData.CREATED_BY, b"")
-            view = footer.stored_view(self.schema, [group], writer)
+            view = footer.stored_view(self.schema, [self.encoded_groups[number]], self.created_by)
             reader = footer.open_as(self.file, view, self.schema.leaf_numbers(coded))
             for batch in self.batches(reader, 0, number, leaves, budget, coded):
                 yield pa.Table.from_batches([batch])
@@ -136,7 +136,7 @@ class BatchReader:
                 reader.set_batch_size(max(1, min(most, budget * len(batch) // max(seen, 1))))
             yield batch
         if left:
-            raise FileError("it is damaged: a row group has other rows than its footer says")
+            raise FileError(WRONG_ROW_COUNT)
 
     def _decoded_size(self, number: int, leaves: list[int], coded: Collection[str]) -> tuple[int, bool]:
         """A row group's size in memory, and whether the footer can tell: strings may expand."""

@@ -12,14 +12,15 @@ from pyroaring import BitMap
 
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
-from retention_agent.formats.base import BATCH_BYTES, ROW_ID, Layout
-from retention_agent.formats.parquet import arrays, categories, encoder, range_index, reuse, typed
+from retention_agent.formats.base import BATCH_BYTES, Layout
+from retention_agent.formats.parquet import categories, encoder, range_index, reuse, typed
 from retention_agent.formats.parquet.file_template import FileTemplate
-from retention_agent.formats.parquet.merge import Batch, Cursor, merge
+from retention_agent.formats.parquet.merge import merge
 from retention_agent.formats.parquet.part import ParquetPartMetadata, read_origin
 from retention_agent.formats.parquet.reader import BatchReader
 from retention_agent.formats.parquet.split import group_starts, part_ids
 from retention_agent.formats.parquet.writer import workshop
+from retention_agent.formats.row_batches import Batch, Cursor, part_row_ids
 
 _LEAST_BYTES = 20_000
 _APPENDED = 1 << 40
@@ -54,7 +55,7 @@ def rebuild(hot: BatchReader | None, ids: BitMap, parts: Sequence[BatchReader], 
     # In proportion to their rows, the streams' batches span about the same ids.
     budget, *budgets = (BATCH_BYTES * size // total + _LEAST_BYTES for size in sizes)
     hot_batches = _hot_batches(hot, ids, coded, budget, set(untouched.values())) if hot else iter(())
-    cursors = [Cursor(hot_batches, has_rows=True)]
+    cursors = [Cursor(hot_batches)]
     cursors += [
         Cursor(_part_batches(part, coded, share), has_rows)
         for part, share, has_rows in zip(parts, budgets, whole, strict=True)
@@ -124,4 +125,4 @@ def _hot_batches(
 
 def _part_batches(part: BatchReader, coded: frozenset[str], budget: int) -> Iterator[Batch]:
     for table in part.stored(coded, budget=budget):
-        yield arrays.to_numpy(arrays.single(table[ROW_ID])), table
+        yield part_row_ids(table), table

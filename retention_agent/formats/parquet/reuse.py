@@ -2,8 +2,10 @@
 
 from itertools import accumulate
 
+import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.formats.arrow_types import child_fields
 from retention_agent.formats.parquet import encoder
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.reader import BatchReader
@@ -39,8 +41,13 @@ def _fits(source: BatchReader, form: FileTemplate) -> bool:
 
 def _has_no_spare_entries(source: BatchReader) -> bool:
     """A spare dictionary entry could be the value of a row that is taken from another group."""
-    writer = source.footer.get(FileMetaData.CREATED_BY, b"")
-    arrow = source.outline.arrow_schema()
+    writer, arrow = source.created_by, source.outline.arrow_schema()
     if arrow is None:
         return any(name in writer for name in _FROM_VALUES)
-    return writer.startswith(_FROM_ARROW) and not any("dictionary<" in str(kind) for kind in arrow.types)
+    return writer.startswith(_FROM_ARROW) and not any(map(_has_dictionary, arrow.types))
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _has_dictionary(kind.storage_type)
+    return pa.types.is_dictionary(kind) or any(_has_dictionary(field.type) for field in child_fields(kind))

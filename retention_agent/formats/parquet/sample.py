@@ -10,12 +10,11 @@ from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import BATCH_BYTES
 from retention_agent.formats.parquet import footer, thrift, typed, wide_reader
-from retention_agent.formats.parquet.reader import BatchReader
+from retention_agent.formats.parquet.reader import WRONG_ROW_COUNT, BatchReader
 from retention_agent.formats.parquet.settings import read_header
 from retention_agent.formats.parquet.spec import (
+    DICTIONARY_ENCODINGS,
     MAGIC,
-    PLAIN_DICTIONARY,
-    RLE_DICTIONARY,
     ColumnChunk,
     ColumnMetaData,
     PageHeader,
@@ -35,7 +34,7 @@ _DATA_HEADERS = {
 def read(source: BatchReader, names: Sequence[str], positions: BitMap) -> Iterator[pa.RecordBatch]:
     """These columns of the rows at these positions, typed as `typed.read` types them."""
     typed.require(source.outline, names)
-    reader = typed.open_groups(source, source.file, source.encoded_groups)
+    reader = typed.open_file(source, source.outline)
     leaves = source.schema.leaf_numbers(names)
     # A page of a nested column does not say how many rows it holds.
     flat = all(leaf.flat for leaf in source.schema.leaves)
@@ -45,11 +44,10 @@ def read(source: BatchReader, names: Sequence[str], positions: BitMap) -> Iterat
             continue
         pieces = [run[at : at + _BATCH_ROWS] for run in runs for at in range(0, len(run), _BATCH_ROWS)]
         if flat and leaves and runs[-1].start > _ROWS_WORTH_SKIPPING * len(pieces):
-            found = (_seek(source, number, leaves, piece) for piece in pieces)
-            yield from (typed.usable_batch(batch, names) for batch in found)
+            batches: Iterator[pa.RecordBatch] = (_seek(source, number, leaves, piece) for piece in pieces)
         else:
-            batches = source.batches(reader, number, number, leaves, BATCH_BYTES // 8)
-            yield from (typed.usable_batch(batch, names) for batch in _within(batches, runs))
+            batches = _within(source.batches(reader, number, number, leaves, BATCH_BYTES // 8), runs)
+        yield from (typed.usable_batch(batch, names) for batch in batches)
 
 
 def _within(batches: Iterator[pa.RecordBatch], runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
@@ -59,7 +57,7 @@ def _within(batches: Iterator[pa.RecordBatch], runs: Sequence[range]) -> Iterato
         while run:
             if batch is None or run.start >= end:
                 if (batch := next(batches, None)) is None:
-                    raise FileError("it is damaged: a row group has other rows than its footer says")
+                    raise FileError(WRONG_ROW_COUNT)
                 start, end = end, end + len(batch)
             else:
                 yield batch.slice(run.start - start, len(run))
@@ -85,12 +83,10 @@ def _seek(source: BatchReader, number: int, leaves: list[int], run: range) -> pa
             }
             data += pages
             firsts[leaf] = held.start
-        view = {
-            RowGroup.CHUNKS: chunks,
-            RowGroup.BYTES: group[RowGroup.BYTES],
-            RowGroup.ROWS: group[RowGroup.ROWS],
-        }
-        reader = typed.open_groups(source, pa.BufferReader(data), [thrift.encode(view)])
+        view = {RowGroup.CHUNKS: chunks} | {key: group[key] for key in (RowGroup.BYTES, RowGroup.ROWS)}
+        reader = typed.open_groups(
+            pa.BufferReader(data), source.outline, [thrift.encode(view)], source.created_by
+        )
         for leaf, first in firsts.items():
             batches = reader.iter_batches(_BATCH_ROWS, [0], [leaf], use_threads=False)
             found = pa.concat_batches(_within(batches, [range(run.start - first, run.stop - first)]))
@@ -115,6 +111,6 @@ def _pages(file: pa.NativeFile, meta: Struct, run: range) -> tuple[bytes, range]
                 first = row
             else:
                 pages.append(file.read_at(size, at))
-                coded |= details[encoding] in (PLAIN_DICTIONARY, RLE_DICTIONARY)
+                coded |= details[encoding] in DICTIONARY_ENCODINGS
         at += size
     return b"".join([file.read_at(*dictionary), *pages] if coded else pages), range(first, row)

@@ -36,6 +36,10 @@ class Leaf:
     comparable: bool
     """Whether the stored view sorts as the real type does, so that its statistics are right."""
     flat: bool
+    annotated: bool
+    """Whether it has a logical or converted type, other than that of a column of NULLs."""
+    opaque: bool
+    """Whether it is an interval, a geometry or a geography, which Arrow reads as bare bytes."""
 
     @property
     def width(self) -> int:
@@ -106,23 +110,30 @@ def _structure(element: Struct) -> Struct:
 
 
 def _leaf(path: tuple[str, ...], element: Struct) -> Leaf:
-    order = _order(element)
+    converted = element.get(SchemaElement.CONVERTED, -1)
+    logical = thrift.decode(element.get(SchemaElement.LOGICAL, b"\0"), {Logical.INTEGER: {}})[0]
+    order = _order(element, converted, logical)
     stored = _structure(element) | (order or {})
     if element[SchemaElement.TYPE] == Physical.INT96:
         # Both are twelve plain bytes on a page.
         stored |= {SchemaElement.TYPE: Physical.FIXED, SchemaElement.LENGTH: 12}
     flat = len(path) == 1 and element.get(SchemaElement.REPETITION) != Repetition.REPEATED
     encoded_path = thrift.encode_list([name.encode() for name in path], thrift.BINARY)
-    return Leaf(path, encoded_path, element[SchemaElement.TYPE], stored, order is not None, flat)
+    annotated = Logical.NULL not in logical if logical else converted >= 0
+    opaque = converted == Converted.INTERVAL or Logical.GEOMETRY in logical or Logical.GEOGRAPHY in logical
+    return Leaf(
+        path, encoded_path, element[SchemaElement.TYPE], stored, order is not None, flat, annotated, opaque
+    )
 
 
-def _order(element: Struct) -> Struct | None:
+def _order(element: Struct, converted: int, logical: Struct) -> Struct | None:
     """The annotation, lossless in Arrow, under which stored values sort rightly. None if there is none."""
-    physical, converted = element[SchemaElement.TYPE], element.get(SchemaElement.CONVERTED, -1)
-    logical = thrift.decode(element.get(SchemaElement.LOGICAL, b"\0"), {Logical.INTEGER: {}})[0]
-    if physical == Physical.INT96 or converted == Converted.INTERVAL:
-        return None
-    if max(logical, default=0) > Logical.FLOAT16:
+    physical = element[SchemaElement.TYPE]
+    if (
+        physical == Physical.INT96
+        or converted == Converted.INTERVAL
+        or max(logical, default=0) > Logical.FLOAT16
+    ):
         return None
     if Logical.FLOAT16 in logical:
         return {SchemaElement.LOGICAL: element[SchemaElement.LOGICAL]}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -89,6 +90,7 @@ def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Wr
         if leaves and leaves[leaf.path].encoding == DICTIONARY and _saves_nothing(leaf, size, sum(sizes)):
             leaves[leaf.path] = leaves[leaf.path]._replace(encoding="PLAIN")
     keys = thrift.decode_list(sorted_by)[0] if len(sortings) == 1 and (sorted_by := sortings.pop()) else []
+    sorting = map(itemgetter(SortingColumn.LEAF, SortingColumn.DESCENDING, SortingColumn.NULLS_FIRST), keys)
     return WriterSettings(
         leaves,
         pages_v2=pages is not None and pages[PageHeader.TYPE] == PageHeader.DATA_V2,
@@ -96,14 +98,7 @@ def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Wr
         page_index=page_index,
         old_dictionaries=old_dictionaries,
         group_rows=max(sizes) if len(sizes) > 1 else None,
-        sorting=tuple(
-            (
-                schema.leaves[key[SortingColumn.LEAF]].path,
-                key[SortingColumn.DESCENDING],
-                key[SortingColumn.NULLS_FIRST],
-            )
-            for key in keys
-        ),
+        sorting=tuple((schema.leaves[leaf].path, descending, nulls) for leaf, descending, nulls in sorting),
     )
 
 
@@ -145,7 +140,7 @@ def _encodings(encoded: bytes) -> frozenset[int]:
 @lru_cache(maxsize=256)
 def _encoding(encoded: bytes) -> str:
     used = _encodings(encoded)
-    if used & {spec.PLAIN_DICTIONARY, spec.RLE_DICTIONARY}:
+    if used.intersection(spec.DICTIONARY_ENCODINGS):
         return DICTIONARY
     return next((name for number, name in spec.ENCODINGS.items() if number in used), "PLAIN")
 

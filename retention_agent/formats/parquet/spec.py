@@ -39,7 +39,6 @@ class RowGroup:
     ROWS = field(3, I64)
     SORTING = field(4, LIST)
     OFFSET = field(5, I64)
-    COMPRESSED = field(6, I64)
     ORDINAL = field(7, I16)
 
 
@@ -121,11 +120,14 @@ class Converted:
 class Logical:
     DECIMAL = field(5, STRUCT)
     INTEGER = field(10, STRUCT)
+    NULL = field(11, STRUCT)
     FLOAT16 = field(15, STRUCT)
+    GEOMETRY = field(17, STRUCT)
+    GEOGRAPHY = field(18, STRUCT)
     SIGNED = field(2, BOOL)
 
 
-PLAIN_DICTIONARY, RLE_DICTIONARY = 2, 8
+PLAIN_DICTIONARY, RLE_DICTIONARY = DICTIONARY_ENCODINGS = 2, 8
 ENCODINGS = {
     5: "DELTA_BINARY_PACKED",
     6: "DELTA_LENGTH_BYTE_ARRAY",

@@ -5,19 +5,20 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID, Layout, Removal, SplitOutputs
+from retention_agent.formats.idmap import Ids
 from retention_agent.formats.parquet import arrays, categories, range_index, reuse, typed
 from retention_agent.formats.parquet.categories import Census
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.part import ParquetPartMetadata, part_form, read_origin, with_ids
 from retention_agent.formats.parquet.reader import BatchReader
 from retention_agent.formats.parquet.writer import VerifiedWriter, workshop
+from retention_agent.formats.row_batches import part_row_ids
 
 
 def split(source: BatchReader, cut: Removal, out: SplitOutputs) -> Layout:
@@ -25,11 +26,7 @@ def split(source: BatchReader, cut: Removal, out: SplitOutputs) -> Layout:
     _check(source, cut)
     staying = cut.ids - cut.rows
     cut = replace(cut, rows=cut.rows & cut.ids, cells=staying if cut.drop else cut.cells & staying)
-    labels = range_index.labels(before) if cut.rows else None
-    if labels is not None and len(labels) == source.rows:
-        before = range_index.as_column(before)
-    else:
-        labels = None
+    before, labels = range_index.materialize(before, source.rows) if cut.rows else (before, None)
     after = _after(before, cut)
 
     ordered = categories.categorical(before)
@@ -61,7 +58,7 @@ def split(source: BatchReader, cut: Removal, out: SplitOutputs) -> Layout:
                 continue
             for table in source.stored(coded, groups=[number]):
                 if labels is not None:
-                    table = _with_labels(table, before.names[-1], labels[start : start + len(table)])
+                    table = range_index.append_labels(table, before, labels, start)
                 _route(table, rowset.window(cut.ids, start, len(table)), cut, hot, rows, cells)
                 start += len(table)
             if after.settings.sorting:
@@ -80,15 +77,13 @@ def scrub(part: BatchReader, rows: BitMap, out: Path, deleted: bool) -> None:
     with workshop() as shop:
         sink = shop.sink(out, form, len(ids - rows), {n: c.for_others() for n, c in counts.items()})
         for table in part.stored(part.repetitive() | set(counts)):
-            sink.write(
-                arrays.pick(table, ~rowset.member(arrays.to_numpy(arrays.single(table[ROW_ID])), rows))
-            )
+            sink.write(arrays.pick(table, ~rowset.member(part_row_ids(table), rows)))
 
 
 def part_ids(part: BatchReader) -> BitMap:
     ids = BitMap()
     for table in part.stored(names=[ROW_ID]):
-        ids |= rowset.from_ids(arrays.to_numpy(arrays.single(table[ROW_ID])))
+        ids |= rowset.from_ids(part_row_ids(table))
     return ids
 
 
@@ -130,14 +125,9 @@ def _censuses(source: BatchReader, names: Iterable[str], ids: BitMap, taken: Bit
     return {name: counted for name in names if (counted := categories.census(source, name, ids, taken))}
 
 
-def _with_labels(table: pa.Table, name: str, labels: range) -> pa.Table:
-    values = labels.start + labels.step * np.arange(len(labels))
-    return table.append_column(pa.field(name, pa.int64(), nullable=False), arrays.to_arrow(values))
-
-
 def _route(
     table: pa.Table,
-    ids: arrays.Ids,
+    ids: Ids,
     cut: Removal,
     hot: VerifiedWriter,
     rows: VerifiedWriter | None,

@@ -1,6 +1,6 @@
 """Values as users mean them, for rules and selectors, and what a footer says about them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
 import pyarrow as pa
@@ -8,33 +8,28 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from retention_agent.errors import FileError
+from retention_agent.formats.arrays import batch_without_columns
+from retention_agent.formats.arrow_types import child_fields, is_number, is_string, plain_type
 from retention_agent.formats.base import BATCH_BYTES, ROW_ID, Column, FileInfo, Kind, Layout
 from retention_agent.formats.parquet import footer, range_index, thrift
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.reader import BatchReader
-from retention_agent.formats.parquet.spec import (
-    ColumnChunk,
-    ColumnMetaData,
-    FileMetaData,
-    Physical,
-    RowGroup,
-    Statistics,
-)
+from retention_agent.formats.parquet.spec import ColumnChunk, ColumnMetaData, Physical, RowGroup, Statistics
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_KINDS: tuple[tuple[Kind, tuple[str, ...]], ...] = (
-    ("empty", ("null",)),
-    ("boolean", ("bool",)),
-    ("integer", ("int", "uint")),
-    ("number", ("float", "double", "decimal")),
-    ("date", ("date",)),
-    ("timestamp", ("timestamp",)),
-    ("text", ("string", "large_string")),
-)
+_KINDS: dict[Kind, Callable[[pa.DataType], bool]] = {
+    "empty": types.is_null,
+    "boolean": types.is_boolean,
+    "integer": types.is_integer,
+    "number": is_number,
+    "date": types.is_date,
+    "timestamp": types.is_timestamp,
+    "text": is_string,
+}
 
 
 def survey(source: BatchReader) -> FileInfo:
-    schema = _open(source.file, source.outline, []).schema_arrow
+    schema = open_schema(source.outline).schema_arrow
     try:
         writable_form(source)
         unwritable = None
@@ -53,7 +48,7 @@ def writable_form(source: BatchReader) -> FileTemplate:
 
 
 def layout_of(form: FileTemplate) -> Layout:
-    return _layout(form, _open(pa.BufferReader(b""), form, []).schema_arrow)
+    return _layout(form, open_schema(form).schema_arrow)
 
 
 def visible(form: FileTemplate) -> list[str]:
@@ -66,14 +61,19 @@ def read(source: BatchReader, form: FileTemplate, names: Sequence[str]) -> Itera
     """These columns, typed by `form`'s schema and metadata."""
     require(form, names)
     if not names:
-        rows = pa.RecordBatch.from_arrays([pa.nulls(min(source.rows, BATCH_BYTES // 8))], [""]).select([])
+        rows = batch_without_columns(min(source.rows, BATCH_BYTES // 8))
         yield from (rows.slice(0, source.rows - at) for at in range(0, source.rows, len(rows) or 1))
         return
-    reader = _open(source.file, form, source.encoded_groups, source.footer.get(FileMetaData.CREATED_BY, b""))
-    leaves = source.schema.leaf_numbers(names)
+    yield from (usable_batch(batch, names) for batch in read_unconverted(source, form, names))
+
+
+def read_unconverted(
+    source: BatchReader, form: FileTemplate, names: Sequence[str], int96_unit: str = "us"
+) -> Iterator[pa.RecordBatch]:
+    """Batches of these columns, in the file's order of columns and in the types that Arrow gives them."""
+    reader, leaves = open_file(source, form, int96_unit), source.schema.leaf_numbers(names)
     for number in range(len(source.group_rows)):
-        for batch in source.batches(reader, number, number, leaves, BATCH_BYTES):
-            yield usable_batch(batch, names)
+        yield from source.batches(reader, number, number, leaves, BATCH_BYTES)
 
 
 def require(form: FileTemplate, names: Sequence[str]) -> None:
@@ -89,24 +89,23 @@ def usable_batch(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def open_groups(source: BatchReader, file: pa.NativeFile, groups: list[bytes]) -> pq.ParquetReader:
-    """Arrow's reader for row groups that lie in `file` and have the source's types."""
-    return _open(file, source.outline, groups, source.footer.get(FileMetaData.CREATED_BY, b""))
+def open_file(source: BatchReader, form: FileTemplate, int96_unit: str = "us") -> pq.ParquetReader:
+    """Arrow's reader for all of `source`, typed by the template's schema and metadata."""
+    return open_groups(source.file, form, source.encoded_groups, source.created_by, int96_unit)
 
 
-def _open(
-    file: pa.NativeFile, form: FileTemplate, groups: list[bytes], created_by: bytes = b""
+def open_schema(form: FileTemplate) -> pq.ParquetReader:
+    """Arrow's reader for a file of this template without rows, to ask for its types."""
+    return open_groups(pa.BufferReader(b""), form, [], b"")
+
+
+def open_groups(
+    file: pa.NativeFile, form: FileTemplate, groups: list[bytes], created_by: bytes, int96_unit: str = "us"
 ) -> pq.ParquetReader:
-    view = {
-        FileMetaData.VERSION: form.version,
-        FileMetaData.SCHEMA: form.schema.encoded,
-        FileMetaData.ROWS: 0,
-        FileMetaData.GROUPS: groups,
-    }
+    """Arrow's reader for these encoded row groups of `file`, typed by the template."""
+    view = footer.describe_groups(form.version, form.schema.encoded, groups, created_by)
     try:
-        return footer.open_as(
-            file, view | {FileMetaData.CREATED_BY: created_by} | footer.metadata_field(form.metadata)
-        )
+        return footer.open_as(file, view | footer.metadata_field(form.metadata), int96_unit=int96_unit)
     except (pa.ArrowException, OSError) as error:
         raise FileError(f"pyarrow can't read its schema: {error}") from error
 
@@ -121,8 +120,8 @@ def _usable(kind: pa.DataType) -> pa.DataType:
         return pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else pa.float64()
     if not kind.num_fields:
         return kind
-    fields = [kind.field(i).with_type(_usable(kind.field(i).type)) for i in range(kind.num_fields)]
-    if all(field.type == kind.field(i).type for i, field in enumerate(fields)):
+    fields = [field.with_type(_usable(field.type)) for field in child_fields(kind)]
+    if fields == child_fields(kind):
         return kind
     if types.is_map(kind):
         return pa.map_(*fields[0].type)
@@ -132,15 +131,15 @@ def _usable(kind: pa.DataType) -> pa.DataType:
 def _layout(form: FileTemplate, schema: pa.Schema) -> Layout:
     anchored, kinds = form.anchored(), dict(zip(form.names, schema.types, strict=True))
     columns = (
-        Column(name, _kind(kinds[name]), form.schema.nullable(name) and name not in anchored)
+        Column(name, column_kind(kinds[name]), form.schema.nullable(name) and name not in anchored)
         for name in visible(form)
     )
     return Layout("parquet", tuple(columns))
 
 
-def _kind(kind: pa.DataType) -> Kind:
-    name = str(kind.value_type if types.is_dictionary(kind) else _usable(kind))
-    return next((found for found, prefixes in _KINDS if name.startswith(prefixes)), "other")
+def column_kind(kind: pa.DataType) -> Kind:
+    kind = _usable(plain_type(kind))
+    return next((name for name, test in _KINDS.items() if test(kind)), "other")
 
 
 def _times(source: BatchReader, schema: pa.Schema) -> dict[str, tuple[float, float]]:
@@ -164,11 +163,5 @@ def _times(source: BatchReader, schema: pa.Schema) -> dict[str, tuple[float, flo
                 bounds[number] += [int.from_bytes(value, "little", signed=True) for value in (low, high)]
             elif found.get(Statistics.NULLS, 0) != meta[ColumnMetaData.VALUES]:
                 del bounds[number]
-    return {
-        source.schema.leaves[number].path[0]: (
-            float(min(values) * units[number]),
-            float(max(values) * units[number]),
-        )
-        for number, values in bounds.items()
-        if values
-    }
+    seconds = {n: [float(value * units[n]) for value in values] for n, values in bounds.items() if values}
+    return {source.schema.leaves[n].path[0]: (min(values), max(values)) for n, values in seconds.items()}

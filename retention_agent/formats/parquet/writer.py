@@ -16,17 +16,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from retention_agent.errors import FileError
+from retention_agent.formats.base import MISMATCH
 from retention_agent.formats.parquet import arrays, encoder, footer, thrift
-from retention_agent.formats.parquet.assembly import MISMATCH, Assembly
+from retention_agent.formats.parquet.assembly import Assembly
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.reader import BatchReader
 from retention_agent.formats.parquet.spec import FileMetaData, RowGroup
 from retention_agent.formats.parquet.thrift import Struct
 from retention_agent.runtime.resources import ResourceBudget, current_budget
 
-_GROUP_BYTES, _CHUNK_BYTES, _LEAST_GROUP_BYTES = 24_000_000, 64_000, 8_000_000
+GROUP_BYTES, _CHUNK_BYTES, _LEAST_GROUP_BYTES = 24_000_000, 64_000, 8_000_000
 """Decoded. A row group ends at the first, or for many columns at the second for each, if memory allows."""
-_GROUP_ROWS = 1 << 20
+GROUP_ROWS = 1 << 20
 _GROUPS_HELD, _GROUPS_A_THREAD = 5, 5
 """In row groups' worth of memory: the reader with its sinks, and what encoding and checking one takes."""
 _SMALL_BYTES = 1_000_000
@@ -63,7 +64,7 @@ class Workshop:
         return self.sinks[-1]
 
     def group_bytes(self, form: FileTemplate) -> int:
-        wanted = max(_GROUP_BYTES, _CHUNK_BYTES * len(form.schema.leaves))
+        wanted = max(GROUP_BYTES, _CHUNK_BYTES * len(form.schema.leaves))
         return max(_LEAST_GROUP_BYTES, min(wanted, self._room))
 
     def run(self, task: Callable[[], None], size: int) -> None:
@@ -104,7 +105,7 @@ class VerifiedWriter:
     ) -> None:
         self._shop, self._assembly, self._form = shop, assembly, form
         self._expected, self._categories = rows, categories
-        self._most_rows = form.settings.group_rows or _GROUP_ROWS
+        self._most_rows = form.settings.group_rows or GROUP_ROWS
         self._most_bytes = shop.group_bytes(form)
         self._held: list[pa.Table] = []
         self._held_rows = self._held_bytes = 0

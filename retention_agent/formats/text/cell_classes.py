@@ -18,6 +18,9 @@ EXACT_FLOAT = 2**53
 EXACT_DIGITS = 15
 
 MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "-", "?", ".")
+"""These mean NULL, in any letter case, in a column that is not text."""
+NULL_WORDS = ("NULL", "\\N", "#N/A", "<NA>")
+"""These mean NULL in a column of text too: unlike `NA` or `None`, only a program writes them."""
 
 
 def code_of(word: str) -> int:

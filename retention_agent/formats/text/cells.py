@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from retention_agent.formats.arrays import Ints, Mask
 from retention_agent.formats.base import Layout
-from retention_agent.formats.text.arrays import Ints, Mask
 from retention_agent.formats.text.cell_classes import SHAPES, classify
 from retention_agent.formats.text.jit import run
 from retention_agent.formats.text.records import RecordBlock
@@ -34,6 +34,10 @@ class Cells:
     def seen(self) -> Ints:
         """By slot: all the tags of its cells, combined."""
         return np.bitwise_or.reduce(np.ascontiguousarray(self.tags.T), axis=1)
+
+    def column(self, name: str) -> tuple[Ints, Ints]:
+        """The spans and tags of one column."""
+        return self.spans[:, self.slots[name]], self.tags[:, self.slots[name]]
 
     def classify(self, names: Sequence[str]) -> "Shapes":
         return Shapes.of(self.block.data, self.spans, [self.slots[name] for name in names])

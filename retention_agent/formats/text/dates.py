@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.formats.text.arrays import Ints, to_numpy
+from retention_agent.formats.arrays import Ints, to_numpy
 from retention_agent.formats.text.cell_classes import DATE, DIGITS, TIME, ZONED
 
 SPELLINGS = ("ymd", "dmy", "mdy")
@@ -81,7 +81,7 @@ def parse(strings: pa.StringArray, spelling: str) -> tuple[Ints, Ints]:
         times = _as_iso(strings, spelling).cast(TYPES[shape])
     except pa.ArrowInvalid:
         return _parse_distinct(strings, spelling)
-    micros = to_numpy(times, np.int32).astype(np.int64) * DAY if shape == DATE else to_numpy(times, np.int64)
+    micros = to_numpy(times).astype(np.int64) * DAY if shape == DATE else to_numpy(times)
     return np.where(micros < (1 - _EPOCH) * DAY, DIGITS, shape).astype(np.uint8), micros
 
 
@@ -108,5 +108,5 @@ def _parse_distinct(strings: pa.StringArray, spelling: str) -> tuple[Ints, Ints]
         if shape == DIGITS:
             break
         shapes[index] = shape
-    codes = to_numpy(coded.indices, np.int32)
+    codes = to_numpy(coded.indices)
     return shapes[codes], micros[codes]

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.errors import FileError
+from retention_agent.formats.arrays import Mask, from_bytes, from_numpy, gather, to_mask
 from retention_agent.formats.base import Column, Layout
 from retention_agent.formats.text import scan
-from retention_agent.formats.text.arrays import Mask, from_bytes, from_numpy, gather, to_mask
+from retention_agent.formats.text.cell_classes import NULL_WORDS
 from retention_agent.formats.text.cells import Cells, Edits, Shapes, batches, chosen, cut_out
 from retention_agent.formats.text.encoding import storage_of
 from retention_agent.formats.text.format import TextFormat
@@ -22,8 +23,7 @@ from retention_agent.formats.text.streams import open_text
 from retention_agent.policy.model import CsvOptions
 
 _SNIFF_BYTES = 1 << 20
-_NULLS = from_bytes([b"NULL", b"\\N", b"#N/A", b"<NA>"]).view(pa.string())
-"""What only a program writes, and so means NULL in a column of text too, unlike `NA` or `None`."""
+_NULLS = from_bytes([word.encode() for word in NULL_WORDS]).view(pa.string())
 
 
 def _unique(names: Sequence[str]) -> list[str]:
@@ -99,11 +99,7 @@ class Delimited:
         return cells.classify(names)
 
     def text(self, cells: Cells, name: str, valid: Mask | None = None) -> pa.StringArray:
-        data, spans, tags = (
-            cells.block.data,
-            cells.spans[:, cells.slots[name]],
-            cells.tags[:, cells.slots[name]],
-        )
+        data, (spans, tags) = cells.block.data, cells.column(name)
         filled = tags & scan.FILLED != 0
         strings = gather(data, spans, filled if valid is None else valid)
         if valid is None and (nulls := to_mask(pc.is_in(strings, _NULLS))).any():

@@ -8,13 +8,12 @@ from pathlib import Path
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.errors import FileError
+from retention_agent.formats.arrays import from_numpy
 from retention_agent.formats.base import ROW_ID, FileInfo, Layout, LocalPart, Removal, SplitOutputs
 from retention_agent.formats.rowset import member, runs
 from retention_agent.formats.text import parts, rewrite
-from retention_agent.formats.text.arrays import from_numpy, joined
 from retention_agent.formats.text.cells import Syntax
-from retention_agent.formats.text.records import find_rows, reading
+from retention_agent.formats.text.records import reading
 from retention_agent.formats.text.survey import Surveyor
 from retention_agent.formats.text.values import read_block
 from retention_agent.policy.model import CsvOptions
@@ -32,9 +31,10 @@ class TextFormat:
         found = Surveyor(self.syntax, layout, known=False).survey(path, options)
         # A delimiter at the end of every line makes no column.
         columns = list(found.layout.columns)
-        while len(columns) > 1 and (columns[-1].name, columns[-1].kind) == (
-            f"column{len(columns) - 1}",
-            "empty",
+        while (
+            len(columns) > 1
+            and columns[-1].kind == "empty"
+            and columns[-1].name == f"column{len(columns) - 1}"
         ):
             columns.pop()
         return replace(found, layout=replace(found.layout, columns=tuple(columns)))
@@ -71,14 +71,11 @@ class TextFormat:
         about = parts.about_part(path)
         names = about.layout.names if whole else about.columns or about.layout.names
         for chunk in parts.chunks_of(path):
-            block, _ = find_rows(bytes(joined(chunk.records)), about.layout, final=True)
-            if len(block) != len(chunk):
-                raise FileError(parts.DAMAGED)
             ids = from_numpy(chunk.ids)
-            for batch in read_block(self.syntax, about.layout, names, block):
-                yield pa.RecordBatch.from_arrays(
-                    [ids[: len(batch)], *batch.columns], [ROW_ID, *batch.schema.names]
-                )
+            for batch in read_block(
+                self.syntax, about.layout, names, parts.block_of(chunk.records, about.layout)
+            ):
+                yield pa.RecordBatch.from_arrays([ids[: len(batch)], *batch.columns], [ROW_ID, *names])
                 ids = ids[len(batch) :]
 
     def scrub_part(self, path: Path, rows: BitMap, out: Path, *, deleted: bool = True) -> None:

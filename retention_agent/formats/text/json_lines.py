@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from retention_agent.formats.arrays import Ints, Mask, from_bytes, from_numpy, gather
 from retention_agent.formats.base import Layout
 from retention_agent.formats.text import cell_classes as sh
 from retention_agent.formats.text import scan
-from retention_agent.formats.text.arrays import Ints, Mask, from_bytes, from_numpy, gather
 from retention_agent.formats.text.cells import Cells, Edits, Shapes, batches, cut_out
 from retention_agent.formats.text.encoding import storage_of
 from retention_agent.formats.text.format import TextFormat
@@ -99,11 +99,7 @@ class JsonLines:
         shapes[tags & scan.NESTED != 0] = sh.WORDS
 
     def text(self, cells: Cells, name: str, valid: Mask | None = None) -> pa.StringArray:
-        data, spans, tags = (
-            cells.block.data,
-            cells.spans[:, cells.slots[name]],
-            cells.tags[:, cells.slots[name]],
-        )
+        data, (spans, tags) = cells.block.data, cells.column(name)
         if valid is None:
             initials = np.frombuffer(data, np.uint8)[spans[:, 0]]
             valid = (tags != 0) & ((tags & scan.QUOTED != 0) | ~np.isin(initials, list(b"nN")))

@@ -6,9 +6,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from retention_agent.formats.base import Layout
-from retention_agent.formats.text.arrays import joined
 from retention_agent.formats.text.cells import Syntax
-from retention_agent.formats.text.records import find_rows
+from retention_agent.formats.text.records import parse_records
 
 _FIRST_RECORDS = 8
 """In most files these few already have every key."""
@@ -25,8 +24,7 @@ class UsedKeys:
     def see(self, records: pa.BinaryArray) -> None:
         for some in (records[:_FIRST_RECORDS], records[_FIRST_RECORDS:]):
             if self._unseen and len(some):
-                block, _ = find_rows(bytes(joined(some)), self._layout, final=True)
-                for cells in self._syntax.cells(block, self._layout, 0):
+                for cells in self._syntax.cells(parse_records(some, self._layout), self._layout, 0):
                     self._unseen.difference_update(cells.slots)
 
     def layout(self) -> Layout:

@@ -8,28 +8,14 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
+from retention_agent.formats.arrays import from_bytes, from_numpy, joined, offsets_of
 from retention_agent.formats.base import LocalPart
-from retention_agent.formats.rowset import window
-from retention_agent.formats.text.arrays import from_bytes, from_numpy, joined, offsets_of
+from retention_agent.formats.row_batches import DUPLICATE_ROW, numbered
 from retention_agent.formats.text.parts import RecordChunk, TextPartMetadata, about_part, chunks_of, concat
-from retention_agent.formats.text.records import RecordBlock, RecordReader
+from retention_agent.formats.text.records import RecordReader
 from retention_agent.formats.text.scan import CR, LF
 
-MISCOUNT = "it does not have the rows that were counted in it; it has changed since"
 Widen = Callable[[TextPartMetadata, pa.BinaryArray], pa.BinaryArray]
-
-
-def numbered(blocks: Iterator[RecordBlock], ids: BitMap) -> Iterator[tuple[RecordBlock, RecordChunk]]:
-    """Each block with its rows' ids, of which there must be just enough."""
-    seen = 0
-    for block in blocks:
-        chunk = RecordChunk(window(ids, seen, len(block)), block.records)
-        if len(chunk) < len(block):
-            raise FileError(MISCOUNT)
-        seen += len(block)
-        yield block, chunk
-    if seen < len(ids):
-        raise FileError(MISCOUNT)
 
 
 def _abreast(streams: Sequence[Iterator[RecordChunk]]) -> Iterator[dict[int, RecordChunk]]:
@@ -54,7 +40,7 @@ def _with_rows(streams: Sequence[Iterator[RecordChunk]]) -> Iterator[RecordChunk
             order = np.argsort(chunk.ids, kind="stable")
             chunk = RecordChunk(chunk.ids[order], chunk.records.take(from_numpy(order)))
         if (chunk.ids[1:] <= chunk.ids[:-1]).any():
-            raise FileError("an archive part holds rows that the file already has")
+            raise FileError(DUPLICATE_ROW)
         yield chunk
 
 
@@ -72,9 +58,8 @@ def _with_cells(
         if widen and about.drop and not changed.all():
             # A drop changes every row, so the others were appended since, and come last.
             first = int(np.argmin(changed))
-            now = RecordChunk(
-                now.ids, pa.concat_arrays([now.records[:first], widen(about, now.records[first:])])
-            )
+            widened = widen(about, now.records[first:])
+            now = RecordChunk(now.ids, pa.concat_arrays([now.records[:first], widened]))
         sources = [before.records, now.records]
         picks = np.where(changed, places, np.arange(len(now)) + len(before))
         for row in np.flatnonzero(changed & (now.ids == last_id)).tolist():
@@ -84,7 +69,7 @@ def _with_cells(
         yield RecordChunk(now.ids, pa.concat_arrays(sources).take(from_numpy(picks)))
 
 
-def _lines(chunk: RecordChunk) -> Iterator[tuple[memoryview, bool]]:
+def split_at_missing_line_ends(chunk: RecordChunk) -> Iterator[tuple[memoryview, bool]]:
     """The chunk's bytes, in runs that end wherever a record lacks its line end, and whether each does."""
     data, offsets = joined(chunk.records), offsets_of(chunk.records)
     ends = offsets[1:] - offsets[0]
@@ -105,7 +90,8 @@ def merge(
 ) -> int:
     """Write the text with the pieces, newest first, put back. Returns how many rows that makes of `ids`."""
     preamble = reader.preamble
-    merged: Iterator[RecordChunk] = (chunk for _, chunk in numbered(reader.blocks(len(ids)), ids))
+    blocks = numbered(reader.blocks(len(ids)), ids)
+    merged: Iterator[RecordChunk] = (RecordChunk(block_ids, block.records) for block_ids, block in blocks)
     for kind, group in groupby(pieces, lambda piece: piece.kind):
         if kind == "rows":
             merged = _with_rows([merged, *(chunks_of(piece.path) for piece in group)])
@@ -121,7 +107,7 @@ def merge(
         nonlocal rows
         for chunk in merged:
             rows += len(chunk)
-            yield from _lines(chunk)
+            yield from split_at_missing_line_ends(chunk)
 
     for data, lacks_end in chain(runs(), ((memoryview(data), False) for data in reader.rest())):
         if len(data):

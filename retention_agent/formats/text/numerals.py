@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.formats.text.arrays import Ints, joined, offsets_of, to_mask
+from retention_agent.formats.arrays import Ints, joined, offsets_of, to_mask
 from retention_agent.formats.text.cell_classes import DIGITS
 from retention_agent.formats.text.cells import Shapes
 

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from retention_agent.errors import FileError
+from retention_agent.formats.arrays import Ints, Mask, from_numpy, to_numpy
 from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout
-from retention_agent.formats.text.arrays import Ints, Mask, from_numpy, to_numpy
+from retention_agent.formats.text.records import RecordBlock, parse_records
 from retention_agent.formats.versions import require_known, require_version
 from retention_agent.runtime.prefetch import background_writer
 
@@ -144,8 +145,16 @@ def about_part(path: Path) -> TextPartMetadata:
         )
 
 
+def block_of(records: pa.BinaryArray, layout: Layout) -> RecordBlock:
+    """A part's records as a block. Raises `FileError` unless each of them is one row."""
+    block = parse_records(records, layout)
+    if len(block) != len(records):
+        raise FileError(DAMAGED)
+    return block
+
+
 def chunks_of(path: Path) -> Iterator[RecordChunk]:
     with _opened(path) as file:
         for group in range(file.num_row_groups):
             for batch in file.reader.read_row_group(group, use_threads=False).to_batches():
-                yield RecordChunk(to_numpy(batch[ROW_ID], np.int64), batch[RECORD])
+                yield RecordChunk(to_numpy(batch[ROW_ID]), batch[RECORD])

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from retention_agent.errors import FileError
+from retention_agent.formats.arrays import Ints, joined, slices
 from retention_agent.formats.base import Dialect, Layout
 from retention_agent.formats.text import scan
-from retention_agent.formats.text.arrays import Ints, slices
 from retention_agent.formats.text.jit import run
 from retention_agent.formats.text.streams import Read, open_text
 
@@ -76,6 +76,11 @@ def find_rows(data: bytes, layout: Layout, final: bool, position: int = 0) -> tu
     kernel, steps = (scan.quoted_rows, len(data)) if quoted else (scan.plain_rows, len(data) // 8)
     count, broken = run(kernel, steps, data, final, delimiter, firsts, offsets[1:])
     return RecordBlock(data, offsets[: count + 1].copy(), firsts[:count].copy(), position), broken
+
+
+def parse_records(records: pa.BinaryArray, layout: Layout) -> RecordBlock:
+    """Whole records as a block, whose cells can then be found."""
+    return find_rows(bytes(joined(records)), layout, final=True)[0]
 
 
 class RecordReader:

@@ -14,18 +14,25 @@ from blake3 import blake3
 from pyroaring import BitMap
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import Layout, LocalPart, Removal, SplitOutputs
+from retention_agent.formats.arrays import Mask, from_bytes, from_numpy, joined, slices
+from retention_agent.formats.base import MISMATCH, Layout, LocalPart, Removal, SplitOutputs
+from retention_agent.formats.idmap import Ids
+from retention_agent.formats.row_batches import numbered
 from retention_agent.formats.rowset import member
-from retention_agent.formats.text.arrays import Mask, from_bytes, from_numpy, joined, slices
 from retention_agent.formats.text.cells import Syntax
 from retention_agent.formats.text.keys import UsedKeys
-from retention_agent.formats.text.merge import merge, numbered
+from retention_agent.formats.text.merge import merge
 from retention_agent.formats.text.parts import RecordChunk, TextPartMetadata, about_part, writing
-from retention_agent.formats.text.records import RecordBlock, RecordReader, dialect_of, find_rows, reading
+from retention_agent.formats.text.records import (
+    RecordBlock,
+    RecordReader,
+    dialect_of,
+    find_rows,
+    parse_records,
+    reading,
+)
 from retention_agent.formats.text.streams import Write, create_text
 from retention_agent.runtime.prefetch import background_writer, ordered_map
-
-_UNFAITHFUL = "what was written did not read back as the original, so the file is left as it is"
 
 
 @contextmanager
@@ -56,14 +63,20 @@ def writing_part(
         about.layout = keys.layout()
 
 
-def _edited(
-    syntax: Syntax, block: RecordBlock, layout: Layout, cut: Removal, changed: Mask
+def remove_cells(
+    syntax: Syntax,
+    block: RecordBlock,
+    layout: Layout,
+    columns: Sequence[str],
+    drop: bool,
+    changed: Mask | None = None,
 ) -> pa.BinaryArray:
     """The block's records, with the cut's columns blanked or dropped in the changed rows."""
-    found = list(syntax.edits(block, layout, cut.columns, cut.drop))
+    found = list(syntax.edits(block, layout, columns, drop))
     spans, filled = np.concatenate([e.spans for e in found]), np.concatenate([e.filled for e in found])
     rows = np.searchsorted(block.firsts, spans[:, 0], "right") - 1
-    spans, filled, rows = spans[changed[rows]], filled[changed[rows]], rows[changed[rows]]
+    if changed is not None:
+        spans, filled, rows = spans[changed[rows]], filled[changed[rows]], rows[changed[rows]]
     # Slices alternate between staying and going. One more, after the block's end, is the blank.
     size = block.size
     bounds = np.concatenate([[0], spans.ravel(), [size, size + len(syntax.blank)]])
@@ -81,23 +94,24 @@ def _edited(
 
 
 def _divide(
-    syntax: Syntax, layout: Layout, cut: Removal, rows: tuple[RecordBlock, RecordChunk]
+    syntax: Syntax, layout: Layout, cut: Removal, rows: tuple[Ids, RecordBlock]
 ) -> tuple[RecordChunk, RecordChunk, dict[str, RecordChunk]]:
     """A block as it was, what stays of it, and what goes to each kind of part."""
-    block, whole = rows
+    ids, block = rows
+    whole = RecordChunk(ids, block.records)
     gone = member(whole.ids, cut.rows)
     changed = ~gone & (bool(cut.columns) and (cut.drop or member(whole.ids, cut.cells)))
     taken = {kind: whole.where(mask) for kind, mask in (("rows", gone), ("cells", changed)) if mask.any()}
-    edited = (
-        RecordChunk(whole.ids, _edited(syntax, block, layout, cut, changed)) if "cells" in taken else whole
-    )
+    edited = whole
+    if "cells" in taken:
+        edited = RecordChunk(ids, remove_cells(syntax, block, layout, cut.columns, cut.drop, changed))
     return whole, edited.where(~gone), taken
 
 
 def _hot_preamble(syntax: Syntax, reader: RecordReader, layout: Layout, cut: Removal) -> bytes:
     if not (cut.drop and cut.columns and reader.header):
         return reader.preamble
-    header = _edited(syntax, reader.header, layout, cut, np.ones(1, bool))
+    header = remove_cells(syntax, reader.header, layout, cut.columns, drop=True)
     return reader.preamble[: -reader.header.size] + joined(header)
 
 
@@ -143,9 +157,7 @@ def split(syntax: Syntax, path: Path, layout: Layout, cut: Removal, out: SplitOu
         for data in reader.rest():
             original.update(data)
             write(data)
-    pieces = [
-        piece for piece in (LocalPart("cells", out.cells), LocalPart("rows", out.rows)) if piece.kind in take
-    ]
+    pieces = [p for p in (LocalPart("cells", out.cells), LocalPart("rows", out.rows)) if p.kind in take]
     staying, hot_layout = cut.ids - cut.rows, hot_keys.layout()
     _verify(out.hot, hot_layout, staying, pieces, original)
     if hot:
@@ -159,9 +171,9 @@ def _verify(path: Path, layout: Layout, ids: BitMap, pieces: Sequence[LocalPart]
         with reading(path, layout) as reader, background_writer(found.update) as update:
             merge(reader, ids, pieces, update)
     except FileError:
-        raise FileError(_UNFAITHFUL) from None
+        raise FileError(MISMATCH) from None
     if found.digest() != expected.digest():
-        raise FileError(_UNFAITHFUL)
+        raise FileError(MISMATCH)
 
 
 def _widened(syntax: Syntax, about: TextPartMetadata, records: pa.BinaryArray) -> pa.BinaryArray:
@@ -172,7 +184,7 @@ def _widened(syntax: Syntax, about: TextPartMetadata, records: pa.BinaryArray) -
     delimiter = dialect_of(layout).delimiter.encode()
     gaps = [place - i for i, place in enumerate(sorted(map(layout.names.index, about.columns)))]
     width = len(layout.columns) - len(gaps)
-    block, _ = find_rows(bytes(joined(records)), layout, final=True)
+    block = parse_records(records, layout)
     found = (
         row
         for cells in syntax.cells(block, layout, width + 1, outer=True)

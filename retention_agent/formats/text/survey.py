@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from retention_agent.formats.arrays import Ints, slices
 from retention_agent.formats.base import ROW_ID, FileInfo, Layout, name_digest
-from retention_agent.formats.text.arrays import Ints, slices
 from retention_agent.formats.text.cell_classes import MISSING
 from retention_agent.formats.text.cells import Cells, Shapes, Syntax
 from retention_agent.formats.text.records import BadRecordError, RecordBlock, dialect_of, reading

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from retention_agent.formats.arrays import Ints
 from retention_agent.formats.base import DATE_DOUBT, NUMBER_DOUBT, OPEN_DOUBTS, YEAR_DOUBT, Column, Kind
 from retention_agent.formats.text import cell_classes as sh
 from retention_agent.formats.text import dates, numerals
-from retention_agent.formats.text.arrays import Ints
 
 _FRACTIONS = {sh.DECIMAL, sh.THREE_PLACES}
 _NUMBERS = {sh.INTEGER, sh.LONG} | _FRACTIONS

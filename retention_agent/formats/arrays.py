@@ -1,10 +1,14 @@
-"""NumPy to Arrow and back, through buffers: pyarrow's own converters import pandas, which takes long."""
+"""Conversions between NumPy arrays, bytes and Arrow arrays, mostly without a copy.
+
+They work on buffers because `pa.array` and `Array.to_numpy` import pandas wherever it is installed.
+"""
 
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import types
 
 Ints = NDArray[Any]
 Mask = NDArray[np.bool_]
@@ -20,13 +24,27 @@ def from_numpy(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
-def to_numpy(array: pa.Array, dtype: Any) -> NDArray[Any]:
-    """A view of fixed-width values. What stands in place of a NULL is arbitrary."""
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+def to_numpy(array: pa.Array, dtype: Any = None) -> NDArray[Any]:
+    """A view of fixed-width values, with times as integers. The value in place of a NULL is arbitrary."""
+    if dtype is None:
+        letter = (
+            "f" if types.is_floating(array.type) else "u" if types.is_unsigned_integer(array.type) else "i"
+        )
+        dtype = f"{letter}{array.type.byte_width}"
+    return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[array.offset :]
 
 
 def to_mask(array: pa.Array) -> Mask:
     return to_numpy(array.cast(pa.uint8()), np.bool_)
+
+
+def single(column: pa.ChunkedArray) -> pa.Array:
+    """The column as one array. Unlike `combine_chunks`, it does not copy a lone chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def batch_without_columns(rows: int) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(rows)], [""]).select([])
 
 
 def slices(data: bytes, offsets: Ints) -> pa.BinaryArray:
