@@ -19,6 +19,7 @@ def _bits(mask: Mask) -> pa.Buffer:
 
 
 def from_numpy(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
+    """The values as an Arrow array, with NULL where `valid` is false."""
     data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     validity = None if valid is None else _bits(valid)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
@@ -27,10 +28,8 @@ def from_numpy(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
 def to_numpy(array: pa.Array, dtype: Any = None) -> NDArray[Any]:
     """A view of fixed-width values, with times as integers. The value in place of a NULL is arbitrary."""
     if dtype is None:
-        letter = (
-            "f" if types.is_floating(array.type) else "u" if types.is_unsigned_integer(array.type) else "i"
-        )
-        dtype = f"{letter}{array.type.byte_width}"
+        letter = "u" if types.is_unsigned_integer(array.type) else "i"
+        dtype = f"{'f' if types.is_floating(array.type) else letter}{array.type.byte_width}"
     return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[array.offset :]
 
 
@@ -38,7 +37,7 @@ def to_mask(array: pa.Array) -> Mask:
     return to_numpy(array.cast(pa.uint8()), np.bool_)
 
 
-def single(column: pa.ChunkedArray) -> pa.Array:
+def to_array(column: pa.ChunkedArray) -> pa.Array:
     """The column as one array. Unlike `combine_chunks`, it does not copy a lone chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
@@ -47,30 +46,30 @@ def batch_without_columns(rows: int) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.nulls(rows)], [""]).select([])
 
 
-def slices(data: bytes, offsets: Ints) -> pa.BinaryArray:
-    """The bytes between each offset and the next, without a copy."""
+def binary_slices(data: bytes, offsets: Ints) -> pa.BinaryArray:
+    """A binary array of the bytes between each offset and the next, without a copy."""
     bounds = pa.py_buffer(np.ascontiguousarray(offsets, np.int32))
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, bounds, pa.py_buffer(data)])
 
 
 def from_bytes(values: list[bytes]) -> pa.BinaryArray:
-    return slices(b"".join(values), np.cumsum([0, *map(len, values)]))
+    return binary_slices(b"".join(values), np.cumsum([0, *map(len, values)]))
 
 
 def offsets_of(array: pa.Array) -> Ints:
     return np.frombuffer(array.buffers()[1], np.int32, array.offset + len(array) + 1)[array.offset :]
 
 
-def joined(array: pa.Array) -> memoryview:
-    """All the values end to end, without a copy."""
+def joined_bytes(array: pa.Array) -> memoryview:
+    """All the values of a binary array end to end, without a copy."""
     offsets = offsets_of(array)
     return memoryview(array.buffers()[2]).cast("B")[offsets[0] : offsets[-1]]
 
 
-def gather(data: bytes, spans: Ints, valid: Mask) -> pa.StringArray:
-    """The text of ascending spans, and NULL where they are not valid."""
+def gather_strings(data: bytes, spans: Ints, valid: Mask) -> pa.StringArray:
+    """A string array of these ascending spans of `data`, with NULL where `valid` is false."""
     bounds = spans.view(np.int64)[:, 0][valid].view(np.int32)
     if not len(bounds):
         return pa.nulls(len(valid), pa.string())
     positions = np.cumsum(valid, dtype=np.int32) * 2 - 2
-    return slices(data, bounds).take(from_numpy(positions, valid)).view(pa.string())
+    return binary_slices(data, bounds).take(from_numpy(positions, valid)).view(pa.string())

@@ -1,7 +1,7 @@
-"""What every format offers, and the values that pass through it.
+"""The interface that every format implements, and the values that pass through it.
 
-A row's id is its position in the original file and never changes. Ids ascend in file order, so the
-set of ids still in a hot file says which id each of its rows has.
+A row's id is its position in the original file and never changes. Ids ascend in file order, so the set of
+ids still in a hot file says which id each of its rows has.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ ROW_ID = "__row_id"
 BATCH_BYTES = 16_000_000
 """About how much decoded data a format holds in one batch."""
 
-MISMATCH = "what was written did not read back the same, so the file was left as it is; check the disk"
+READ_BACK_MISMATCH = "the new file did not read back as written, so the old one stays; check the disk"
 
 NUMBER_DOUBT = "its numbers fit both a decimal point and a decimal comma: set source.csv.decimal"
 DATE_DOUBT = "its dates fit both day first and month first: set source.csv.date_order"
@@ -46,7 +46,7 @@ class Column:
     blankable: bool = True
     """False for a column that can't hold NULL."""
     spelling: str | None = None
-    """How a text format writes this column's numbers or dates."""
+    """In a text file, the decimal mark or date order of the values, such as `comma` or `dmy+zone`."""
     doubt: str | None = None
     """Why the column is read as text although it looks like dates or numbers, and the key that settles it."""
 
@@ -65,8 +65,8 @@ class Dialect:
 
 
 @lru_cache(maxsize=256)
-def _shared(columns: tuple[Column, ...]) -> tuple[Column, ...]:
-    """The first equal tuple. A copy for each of many files would be most of the coordinator's memory."""
+def _intern(columns: tuple[Column, ...]) -> tuple[Column, ...]:
+    """Intern a tuple of columns. A copy for each of many files would be most of the coordinator's memory."""
     return columns
 
 
@@ -78,11 +78,11 @@ class Layout:
     columns: tuple[Column, ...]
     dialect: Dialect | None = None
     hints: tuple[Column, ...] = ()
-    """The types of JSON Lines keys that it does not name. Each has the key's `name_digest` as its name."""
+    """The types of JSON Lines keys that `columns` leaves out, each named by the key's `name_digest`."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "columns", _shared(self.columns))
-        object.__setattr__(self, "hints", _shared(self.hints))
+        object.__setattr__(self, "columns", _intern(self.columns))
+        object.__setattr__(self, "hints", _intern(self.hints))
 
     def __reduce__(self) -> tuple[type[Layout], tuple[object, ...]]:
         return Layout, (self.format, self.columns, self.dialect, self.hints)
@@ -91,7 +91,7 @@ class Layout:
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
-    def hinted(self, name: str) -> Column | None:
+    def hint_for(self, name: str) -> Column | None:
         """The column that the hints describe for this key, if any."""
         hint = self._hints_by_digest.get(name_digest(name)) if self.hints else None
         return hint and replace(hint, name=name)
@@ -116,7 +116,7 @@ def without_keys(layout: Layout) -> Layout:
 
 @dataclass(frozen=True)
 class FileInfo:
-    """What one look at a file found."""
+    """The result of `Format.survey`."""
 
     layout: Layout
     rows: int
@@ -144,7 +144,7 @@ class Removal:
 
 @dataclass(frozen=True)
 class SplitOutputs:
-    """Where `split` writes. A part is written only if the cut has rows, or columns, to put in it."""
+    """Where `split` writes. A part is written only if the removal has rows, or columns, to put in it."""
 
     hot: Path
     rows: Path
@@ -161,12 +161,12 @@ class LocalPart:
 
 @dataclass(frozen=True)
 class MappedPart:
-    """A part on local disk that was cut from an earlier file, whose rows the hot file now continues."""
+    """A part on local disk that was taken from an earlier version of the hot file, under other row ids."""
 
     kind: Literal["rows", "cells"]
     path: Path
     format: str
-    """That of the file that it was cut from."""
+    """The format of the file that it was taken from."""
     ids: IdMap
     """From the part's ids to the hot file's. Rows of the part that it does not map are ignored."""
     constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
@@ -174,16 +174,18 @@ class MappedPart:
 
 
 class Format(Protocol):
-    """Each method works in batches, and raises `FileError` for a file that it can't handle.
+    """Reads and rewrites the files of one format, in batches.
 
-    Paths are local and their names mean nothing. A failure of the disk is left as `OSError`.
+    Each method raises `FileError` for a file that it can't handle, and leaves a failure of the disk as
+    `OSError`. Paths are local and their names mean nothing.
     """
 
     def survey(self, path: Path, name: str, options: CsvOptions, known: Layout | None = None) -> FileInfo:
-        """Look at the file called `name`. `known` is its layout when the agent last wrote it.
+        """Find the layout and row count of the file called `name`.
 
-        With `known`, the dialect and spellings stand, so that rows keep their numbers and meaning.
-        Its hints apply to the keys that the file has, and the result has no hints.
+        `known` is its layout when the agent last wrote it. Its dialect and spellings are kept, so that rows
+        keep their numbers and meaning. Its hints apply to the keys that the file has, and the result has no
+        hints.
         """
 
     def read(
@@ -197,7 +199,7 @@ class Format(Protocol):
         For a few runs of consecutive rows this is much quicker than `read`.
         """
 
-    def split(self, path: Path, layout: Layout, cut: Removal, out: SplitOutputs) -> Layout:
+    def split(self, path: Path, layout: Layout, removal: Removal, out: SplitOutputs) -> Layout:
         """Write the new hot file and the parts, and return the hot file's layout.
 
         It returns only after reading all of them back and seeing that they rebuild the original.
@@ -205,13 +207,13 @@ class Format(Protocol):
         """
 
     def rebuild(
-        self, path: Path | None, layout: Layout, ids: BitMap, pieces: Sequence[LocalPart], out: Path
+        self, path: Path | None, layout: Layout, ids: BitMap, parts: Sequence[LocalPart], out: Path
     ) -> Layout:
         """Put parts back into a hot file, check the result by reading it back, and return its layout.
 
-        `pieces` are newest first; of one cut, the cells part is the newer. Rows past the last of
-        `ids` were appended by the owner: they come last, unchanged. Cells of absent rows are ignored.
-        Without a hot file, the result has the rows of the parts alone.
+        `parts` are newest first; of one take, the cells part is the newer. Rows past the last of `ids` were
+        appended by the owner: they come last, unchanged. Cells of absent rows are ignored. Without a hot
+        file, the result has the rows of the parts alone.
         """
 
     def read_part(self, path: Path, *, whole: bool = False) -> Iterator[pa.RecordBatch]:

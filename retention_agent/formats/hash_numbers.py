@@ -5,18 +5,18 @@ from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
 
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _INTEGER, _NEGATIVE, _FRACTION, _INSTANT = np.array(
     [0x6A09E667F3BCC908, 0xBB67AE8584CAA73B, 0x3C6EF372FE94F82B, 0xA54FF53A5F1D36F1], np.uint64
 )
 _DROPPED_BITS = 16
-"""Of a double's 52. Some parsers get the last digits wrong."""
+"""How many of a double's 52 fraction bits are rounded away, since some parsers get the last digits wrong."""
 
-_REACH = 64
-_POWERS = np.array([float(f"1e{power}") for power in range(-_REACH, _REACH)])
+_MAX_EXPONENT = 64
+_POWERS = np.array([float(f"1e{power}") for power in range(-_MAX_EXPONENT, _MAX_EXPONENT)])
 _DECADES = np.searchsorted(_POWERS, np.ldexp(1.0, np.arange(-127, 129)), "right") - 1
 """By a float32's exponent bits: the place in `_POWERS` of the last power of ten that is not above it."""
-_UP = np.array([float(10 ** max(-power, 0)) for power in range(-_REACH, _REACH)])
+_UP = np.array([float(10 ** max(-power, 0)) for power in range(-_MAX_EXPONENT, _MAX_EXPONENT)])
 _DOWN = np.maximum(_POWERS, 1)
 """To divide by one of `_POWERS`, multiply by `_UP` and divide by `_DOWN`: unlike 0.1, 10 is exact."""
 
@@ -45,16 +45,16 @@ def integer_hashes(values: NDArray[np.integer]) -> Hashes:
 @np.errstate(invalid="ignore")
 def float_hashes(values: NDArray[np.float64]) -> Hashes:
     """Hashes a whole number of up to 64 bits as that integer, NaN as 0, and the rest after rounding."""
-    sizes = np.abs(values)
-    whole = (np.floor(sizes) == sizes) & (sizes < 2.0**64)
+    magnitudes = np.abs(values)
+    whole = (np.floor(magnitudes) == magnitudes) & (magnitudes < 2.0**64)
     if not whole.all():
-        bits = (sizes.view(np.uint64) + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS
-        sizes = np.where(whole, sizes, bits.view(np.float64))
-        whole = (np.floor(sizes) == sizes) & (sizes < 2.0**64)
-    keys = sizes.view(np.uint64) + _FRACTION
+        bits = (magnitudes.view(np.uint64) + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS
+        magnitudes = np.where(whole, magnitudes, bits.view(np.float64))
+        whole = (np.floor(magnitudes) == magnitudes) & (magnitudes < 2.0**64)
+    keys = magnitudes.view(np.uint64) + _FRACTION
     if whole.any():
-        keys = np.where(whole, sizes.astype(np.uint64), keys)
-    return magnitude_hashes(keys, (values < 0) & (sizes > 0)) * (values == values)
+        keys = np.where(whole, magnitudes.astype(np.uint64), keys)
+    return magnitude_hashes(keys, (values < 0) & (magnitudes > 0)) * (values == values)
 
 
 @np.errstate(invalid="ignore", over="ignore")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from retention_agent.formats.arrays import Ints, Mask, from_bytes, from_numpy, to_mask, to_numpy
 from retention_agent.formats.hash_numbers import (
-    GOLDEN,
+    GOLDEN_RATIO,
     Hashes,
     float_hashes,
     instant_hashes,
@@ -39,7 +39,8 @@ _LONGEST_INSTANT = len("2024-12-31T23:59:59.123456789+01:00")
 _LAST_WORD_MASKS = np.array([2**64 - 1, *(256**size - 1 for size in range(1, 8))], np.uint64)
 
 
-def encoded(texts: Iterable[str]) -> pa.Array:
+def encode_texts(texts: Iterable[str]) -> pa.Array:
+    """The texts as an array of UTF-8 bytes."""
     return from_bytes([text.encode(errors="backslashreplace") for text in texts]).cast(pa.large_binary())
 
 
@@ -51,7 +52,7 @@ def segment_sums(values: Hashes, sizes: Ints) -> Hashes:
     return totals.take(ends) - totals.take(ends - sizes)
 
 
-def places(sizes: Ints) -> Ints:
+def segment_positions(sizes: Ints) -> Ints:
     """For runs of these sizes, each element's position in its run."""
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
@@ -68,9 +69,9 @@ class Strings:
         self.firsts = self.at(0)
         self.lasts = self.at(self.sizes - 1)
 
-    def at(self, place: int | Ints) -> NDArray[np.uint8]:
+    def at(self, index: int | Ints) -> NDArray[np.uint8]:
         """Each value's byte at this place, which is arbitrary outside the value."""
-        return self.data.take(self.starts + place)
+        return self.data.take(self.starts + index)
 
     def take(self, rows: Ints) -> pa.Array:
         return self.array if len(rows) == len(self.array) else self.array.take(from_numpy(rows))
@@ -84,15 +85,15 @@ class Strings:
         if counts.max() <= 1:
             sums = mix(words[self.starts] & masks) * filled
         else:
-            place = places(counts)
-            found = words[np.repeat(self.starts, counts) + 8 * place]
+            index = segment_positions(counts)
+            found = words[np.repeat(self.starts, counts) + 8 * index]
             found[np.cumsum(counts)[filled] - 1] &= masks[filled]
-            found += place.view(np.uint64) * GOLDEN
+            found += index.view(np.uint64) * GOLDEN_RATIO
             sums = segment_sums(mix(found), counts)
-        return mix(sums + self.sizes.view(np.uint64) * GOLDEN)
+        return mix(sums + self.sizes.view(np.uint64) * GOLDEN_RATIO)
 
 
-def trimmed(array: pa.Array) -> Strings:
+def trim_strings(array: pa.Array) -> Strings:
     """The text without the spaces and tabs around it, as a CSV field is read."""
     strings = Strings(array)
     if not ((np.minimum(strings.firsts, strings.lasts) <= ord(" ")) & (strings.sizes > 0)).any():
@@ -103,11 +104,12 @@ def trimmed(array: pa.Array) -> Strings:
 def spelled_hashes(strings: Strings) -> Hashes:
     """Hashes text that spells a truth value, a number or a time as that value, and the rest by its bytes."""
     hashes, sizes, firsts, lasts = strings.byte_hashes(), strings.sizes, strings.firsts, strings.lasts
-    spellings, meanings = _words()
+    spellings, meanings = _word_hashes()
     for spelling in spellings[np.isin(spellings, hashes[sizes <= len("-Infinity")], kind="sort")]:
         hashes[hashes == spelling] = meanings[spellings == spelling]
 
-    def reread(likely: Mask, pattern: str, parse: Callable[[pa.Array], tuple[Hashes, Mask]]) -> None:
+    def rehash(likely: Mask, pattern: str, parse: Callable[[pa.Array], tuple[Hashes, Mask]]) -> None:
+        """Hash the `likely` rows that match `pattern` by their parsed value, where that is valid."""
         rows = np.flatnonzero(likely)
         if len(rows) and len(rows := rows[_matches(strings.take(rows), pattern)]):
             found, valid = parse(strings.take(rows))
@@ -115,17 +117,18 @@ def spelled_hashes(strings: Strings) -> Hashes:
 
     numeric = _between(firsts, "+", "9") & (sizes > 0)
     if numeric.any():
-        dated = numeric & (sizes >= 10) & (strings.at(4) == ord("-")) & (strings.at(7) == ord("-"))
-        timed = numeric & (sizes >= 5) & (strings.at(2) == ord(":"))
-        reread(numeric & _between(lasts, ".", "9") & ~dated & ~timed, _NUMBER, _numbers)
-        reread(dated, _INSTANT, _instants)
-        reread(timed, f"^{_CLOCK}$", lambda times: _instants(_replaced(times, "^(.)", r"1970-01-01T\1")))
+        like_date = numeric & (sizes >= 10) & (strings.at(4) == ord("-")) & (strings.at(7) == ord("-"))
+        has_time = numeric & (sizes >= 5) & (strings.at(2) == ord(":"))
+        rehash(numeric & _between(lasts, ".", "9") & ~like_date & ~has_time, _NUMBER, _numbers)
+        rehash(like_date, _INSTANT, _instants)
+        rehash(has_time, f"^{_CLOCK}$", lambda times: _instants(_replaced(times, "^(.)", r"1970-01-01T\1")))
     return hashes
 
 
 @cache
-def _words() -> tuple[Hashes, Hashes]:
-    return Strings(encoded(_WORDS)).byte_hashes(), float_hashes(np.array(list(_WORDS.values())))
+def _word_hashes() -> tuple[Hashes, Hashes]:
+    """The byte hashes of the words in `_WORDS`, and the hashes of the values that they spell."""
+    return Strings(encode_texts(_WORDS)).byte_hashes(), float_hashes(np.array(list(_WORDS.values())))
 
 
 def _between(characters: NDArray[np.uint8], low: str, high: str) -> Mask:
@@ -157,7 +160,7 @@ def _long_integers(array: pa.Array, nearest: NDArray[np.float64]) -> Hashes:
     digits = Strings(_replaced(array, r"^[-+0]+|\.0*$", ""))
     fits = digits.sizes < 20
     if len(rows := np.flatnonzero(digits.sizes == 20)):
-        fits[rows] = to_mask(pc.less(digits.take(rows), encoded([str(2**64)])[0]))
+        fits[rows] = to_mask(pc.less(digits.take(rows), encode_texts([str(2**64)])[0]))
     magnitudes = digits.byte_hashes()
     if len(rows := np.flatnonzero(fits)):
         magnitudes[rows] = to_numpy(digits.take(rows).cast(pa.uint64()))
@@ -169,22 +172,22 @@ def _instants(array: pa.Array) -> tuple[Hashes, Mask]:
     """The hashes of ISO 8601 dates and times, and which of them name a day that exists."""
     text = Strings(array)
 
-    def pair(place: int | Ints) -> Ints:
-        return text.at(place).astype(np.int64) * 10 + text.at(place + 1) - 11 * ord("0")
+    def pair(index: int | Ints) -> Ints:
+        return text.at(index).astype(np.int64) * 10 + text.at(index + 1) - 11 * ord("0")
 
     months = ((pair(0) * 100 + pair(2) - 1970) * 12 + pair(5) - 1).view("M8[M]")
     days = months.astype("M8[D]") + (pair(8) - 1).view("m8[D]")
-    timed = text.sizes > 10
-    minutes = days.view(np.int64) * 1440 + (pair(11) * 60 + pair(14)) * timed
+    has_time = text.sizes > 10
+    minutes = days.view(np.int64) * 1440 + (pair(11) * 60 + pair(14)) * has_time
     for size in (len("+01"), len("+0100"), len("+01:00")):
         start = np.maximum(text.sizes - size, 0)
         sign = ((text.at(start) == ord("+")).astype(np.int64) - (text.at(start) == ord("-"))) * (start >= 16)
         if sign.any():
             minutes -= sign * (pair(start + 1) * 60 + pair(text.sizes - 2) * (size > 3))
-    going = (text.sizes > 16) & (text.at(16) == ord(":"))
-    nanoseconds = (minutes * 60 + pair(17) * going) * 10**9
-    going &= (text.sizes > 19) & (text.at(19) == ord("."))
-    for place in range(20, 29):
-        going &= (text.sizes > place) & _between(text.at(place), "0", "9")
-        nanoseconds += (text.at(place).astype(np.int64) - ord("0")) * going * 10 ** (28 - place)
+    continues = (text.sizes > 16) & (text.at(16) == ord(":"))
+    nanoseconds = (minutes * 60 + pair(17) * continues) * 10**9
+    continues &= (text.sizes > 19) & (text.at(19) == ord("."))
+    for index in range(20, 29):
+        continues &= (text.sizes > index) & _between(text.at(index), "0", "9")
+        nanoseconds += (text.at(index).astype(np.int64) - ord("0")) * continues * 10 ** (28 - index)
     return instant_hashes(nanoseconds, 1), days.astype("M8[M]") == months

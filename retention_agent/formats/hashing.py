@@ -17,7 +17,7 @@ from pyarrow import types
 from retention_agent.formats.arrays import Ints, from_numpy, to_mask, to_numpy
 from retention_agent.formats.arrow_types import is_string
 from retention_agent.formats.hash_numbers import (
-    GOLDEN,
+    GOLDEN_RATIO,
     Hashes,
     float_hashes,
     instant_hashes,
@@ -25,12 +25,19 @@ from retention_agent.formats.hash_numbers import (
     mix,
     shortest_decimals,
 )
-from retention_agent.formats.hash_text import Strings, encoded, places, segment_sums, spelled_hashes, trimmed
+from retention_agent.formats.hash_text import (
+    Strings,
+    encode_texts,
+    segment_positions,
+    segment_sums,
+    spelled_hashes,
+    trim_strings,
+)
 
 _LIST, _OBJECT = np.array([0x510E527FADE682D1, 0x9B05688C2B3E6C1F], np.uint64)
 _NANOSECONDS = {"day": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _SLICE_ROWS = 1 << 14
-"""Few enough that the intermediate arrays stay in the processor's cache."""
+"""Rows hashed at a time: few enough that the intermediate arrays stay in the processor's cache."""
 _JSON_ROWS = 1 << 10
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 _JSON_WORDS = {None: "", True: "1", False: "0"}
@@ -56,49 +63,51 @@ def row_hashes(hashes: Mapping[str, Hashes], seed: int) -> Hashes:
 
     The columns' order and letter case don't matter, and a missing value counts like an absent column.
     """
-    salt = mix(np.array([seed % 2**64], np.uint64) + GOLDEN)
-    keys = mix(Strings(encoded(name.lower() for name in hashes)).byte_hashes() + salt)
+    salt = mix(np.array([seed % 2**64], np.uint64) + GOLDEN_RATIO)
+    keys = mix(Strings(encode_texts(name.lower() for name in hashes)).byte_hashes() + salt)
     rows = np.zeros(len(next(iter(hashes.values()))), np.uint64)
     for start in range(0, len(rows), _SLICE_ROWS):
         total = rows[start : start + _SLICE_ROWS]
         for key, column in zip(keys, hashes.values(), strict=True):
-            total += _keyed(key, column[start : start + _SLICE_ROWS])
+            total += _keyed_hashes(key, column[start : start + _SLICE_ROWS])
         total[:] = mix(total + salt)
     return rows
 
 
-def _keyed(keys: Hashes | np.uint64, values: Hashes) -> Hashes:
+def _keyed_hashes(keys: Hashes | np.uint64, values: Hashes) -> Hashes:
     """Hashes of values under their keys, to be summed. A missing value adds nothing."""
     return mix(values * (keys | np.uint64(1)))
 
 
 def _hashes(array: pa.Array) -> Hashes:
-    """As `value_hashes`, but arbitrary for NULL."""
-    kind = array.type
-    if isinstance(kind, pa.UuidType):
-        return _sliced(_uuid_hashes, array.storage)
-    if isinstance(kind, pa.BaseExtensionType):
+    """The hash of each value, by its type. That of a NULL is arbitrary."""
+    dtype = array.type
+    if isinstance(dtype, pa.UuidType):
+        return _hash_in_slices(_uuid_hashes, array.storage)
+    if isinstance(dtype, pa.BaseExtensionType):
         return value_hashes(array.storage)
-    if types.is_dictionary(kind):
+    if types.is_dictionary(dtype):
         codes = to_numpy(array.indices)
         return value_hashes(array.dictionary).take(codes, mode="clip")
-    if types.is_struct(kind):
+    if types.is_struct(dtype):
         return _struct_hashes(array)
-    if types.is_map(kind):
+    if types.is_map(dtype):
         return _map_hashes(array)
-    if types.is_nested(kind):
-        sizes = _sizes(array)
+    if types.is_nested(dtype):
+        sizes = _list_sizes(array)
         return _list_hashes(value_hashes(array.flatten()), sizes)
-    if is_string(kind):
-        return _sliced(_text_hashes, array.cast(pa.large_binary()))
-    if types.is_decimal(kind):
-        return _sliced(_decimal_hashes, array)
-    if types.is_primitive(kind):
-        return _sliced(_primitive_hashes, array)
-    return _sliced(lambda piece: Strings(piece).byte_hashes(), array.cast(pa.large_binary()))
+    if is_string(dtype):
+        return _hash_in_slices(_text_hashes, array.cast(pa.large_binary()))
+    if types.is_decimal(dtype):
+        return _hash_in_slices(_decimal_hashes, array)
+    if types.is_primitive(dtype):
+        return _hash_in_slices(_primitive_hashes, array)
+    return _hash_in_slices(lambda chunk: Strings(chunk).byte_hashes(), array.cast(pa.large_binary()))
 
 
-def _sliced(hash_slice: Callable[[pa.Array], Hashes], array: pa.Array, rows: int = _SLICE_ROWS) -> Hashes:
+def _hash_in_slices(
+    hash_slice: Callable[[pa.Array], Hashes], array: pa.Array, rows: int = _SLICE_ROWS
+) -> Hashes:
     hashes = np.empty(len(array), np.uint64)
     for start in range(0, len(array), rows):
         hashes[start : start + rows] = hash_slice(array.slice(start, rows))
@@ -106,22 +115,22 @@ def _sliced(hash_slice: Callable[[pa.Array], Hashes], array: pa.Array, rows: int
 
 
 def _primitive_hashes(array: pa.Array) -> Hashes:
-    kind = array.type
-    if types.is_boolean(kind):
+    dtype = array.type
+    if types.is_boolean(dtype):
         return integer_hashes(to_mask(array).view(np.uint8))
     values = to_numpy(array)
-    if types.is_integer(kind):
+    if types.is_integer(dtype):
         return integer_hashes(values)
-    if types.is_float64(kind):
+    if types.is_float64(dtype):
         return float_hashes(values)
-    if types.is_floating(kind):
+    if types.is_floating(dtype):
         return float_hashes(shortest_decimals(values.astype(np.float32, copy=False)))
-    unit = "day" if types.is_date32(kind) else "ms" if types.is_date64(kind) else kind.unit
+    unit = "day" if types.is_date32(dtype) else "ms" if types.is_date64(dtype) else dtype.unit
     return instant_hashes(values, _NANOSECONDS[unit])
 
 
 def _decimal_hashes(array: pa.Array) -> Hashes:
-    """By arithmetic where a double holds the digits and the scale exactly, and otherwise as text."""
+    """Hashes of decimals: by arithmetic where a double holds digits and scale exactly, else as text."""
     if types.is_decimal128(array.type) and 0 <= array.type.scale <= 22:
         words = np.frombuffer(array.buffers()[1], np.int64, 2 * len(array), 16 * array.offset)
         low, high = words[::2], words[1::2]
@@ -137,34 +146,36 @@ def _uuid_hashes(array: pa.Array) -> Hashes:
     return value_hashes(pa.Array.from_buffers(pa.binary(36), len(array), [None, text]))
 
 
-def _sizes(lists: pa.Array) -> Ints:
+def _list_sizes(lists: pa.Array) -> Ints:
     return to_numpy(pc.list_value_length(lists).cast(pa.int64())) * to_mask(lists.is_valid())
 
 
 def _list_hashes(items: Hashes, sizes: Ints) -> Hashes:
-    return mix(segment_sums(mix(items + (places(sizes) + 1).view(np.uint64) * GOLDEN), sizes) + _LIST)
+    salts = (segment_positions(sizes) + 1).view(np.uint64) * GOLDEN_RATIO
+    return mix(segment_sums(mix(items + salts), sizes) + _LIST)
 
 
 def _object_hashes(keys: Hashes, items: Hashes, sizes: Ints) -> Hashes:
-    return mix(segment_sums(_keyed(keys, items), sizes) + _OBJECT)
+    return mix(segment_sums(_keyed_hashes(keys, items), sizes) + _OBJECT)
 
 
 def _struct_hashes(array: pa.StructArray) -> Hashes:
     total = np.zeros(len(array), np.uint64)
-    keys = _sliced(_text_hashes, encoded(field.name for field in array.type))
+    keys = _hash_in_slices(_text_hashes, encode_texts(field.name for field in array.type))
     for number, key in enumerate(keys):
-        total += _keyed(key, value_hashes(array.field(number)))
+        total += _keyed_hashes(key, value_hashes(array.field(number)))
     return mix(total + _OBJECT)
 
 
 def _map_hashes(array: pa.MapArray) -> Hashes:
     lists = array.cast(pa.list_(array.type.field(0)))
     keys, items = map(value_hashes, lists.flatten().flatten())
-    return _object_hashes(keys, items, _sizes(lists))
+    return _object_hashes(keys, items, _list_sizes(lists))
 
 
 def _text_hashes(array: pa.Array) -> Hashes:
-    strings = trimmed(array)
+    """Hashes of text, by the number, time or JSON value that it spells, or else by its bytes."""
+    strings = trim_strings(array)
     hashes = spelled_hashes(strings)
     opened = (strings.firsts == ord("[")) | (strings.firsts == ord("{"))
     # In ASCII each closing bracket is two after its opening one.
@@ -172,12 +183,12 @@ def _text_hashes(array: pa.Array) -> Hashes:
     if len(rows) and len(rows := rows[to_mask(array.is_valid())[rows]]):
         _, firsts, codes = np.unique(hashes[rows], return_index=True, return_inverse=True)
         texts = strings.array.take(from_numpy(rows[firsts]))
-        nested = _sliced(_json_hashes, texts, _JSON_ROWS)[codes]
+        nested = _hash_in_slices(_json_hashes, texts, _JSON_ROWS)[codes]
         hashes[rows] = np.where(nested == 0, hashes[rows], nested)
     return hashes
 
 
-def _parsed(text: bytes) -> Any:
+def _parse_json(text: bytes) -> Any:
     try:
         return _JSON.decode(text.decode())
     except (ValueError, RecursionError):
@@ -186,7 +197,7 @@ def _parsed(text: bytes) -> Any:
 
 def _json_hashes(texts: pa.Array) -> Hashes:
     """The hashes of JSON lists and objects, a level of nesting at a time, and 0 for other text."""
-    values = list(map(_parsed, texts.to_pylist()))
+    values = list(map(_parse_json, texts.to_pylist()))
     levels = []
     while values:
         kinds = np.fromiter(map(type, values), object, len(values))
@@ -195,15 +206,15 @@ def _json_hashes(texts: pa.Array) -> Hashes:
         is_leaf = ~(is_list | is_object)
         leaves = list(compress(values, is_leaf.tolist()))
         hashes = np.zeros(len(values), np.uint64)
-        hashes[is_leaf] = _sliced(_text_hashes, encoded(map(_JSON_WORDS.get, leaves, leaves)))
+        hashes[is_leaf] = _hash_in_slices(_text_hashes, encode_texts(map(_JSON_WORDS.get, leaves, leaves)))
         levels.append((hashes, is_list, lists, is_object, objects))
         values = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, objects))]
-    below = np.zeros(0, np.uint64)
+    children = np.zeros(0, np.uint64)
     for hashes, is_list, lists, is_object, objects in reversed(levels):
         sizes = np.fromiter(map(len, lists), np.int64)
-        in_lists, in_objects = np.split(below, [sizes.sum()])
-        keys = _sliced(_text_hashes, encoded(chain.from_iterable(objects)))
+        in_lists, in_objects = np.split(children, [sizes.sum()])
+        keys = _hash_in_slices(_text_hashes, encode_texts(chain.from_iterable(objects)))
         hashes[is_list] = _list_hashes(in_lists, sizes)
         hashes[is_object] = _object_hashes(keys, in_objects, np.fromiter(map(len, objects), np.int64))
-        below = hashes
-    return below
+        children = hashes
+    return children

@@ -28,7 +28,7 @@ class IdMap:
 
     @classmethod
     def of(cls, source: Ids, target: Ids) -> IdMap:
-        """From pairs in any order."""
+        """The mapping of `source[i]` to `target[i]`, for pairs in any order."""
         target = target[np.argsort(source, kind="stable")]
         order = b"" if (np.diff(target) > 0).all() else zlib.compress(target.astype("<u4").tobytes(), 1)
         return cls(rowset.from_ids(source), rowset.from_ids(target), order)
@@ -77,7 +77,7 @@ class IdMap:
         return IdMap.of(self._targets.astype(np.int64), rowset.to_ids(self.source))
 
     def union(self, *others: IdMap) -> IdMap:
-        """With mappings of other ids to other targets."""
+        """This mapping together with others, which must share no source or target with it."""
         maps = [self, *others]
         pairs = (pair for one in maps for pair in one.pairs())
         return ascending_union(maps) or IdMap.of(*map(np.concatenate, zip(*pairs, strict=True)))
@@ -93,7 +93,7 @@ class IdMap:
 
 
 def ascending_union(maps: Sequence[IdMap]) -> IdMap | None:
-    """The mappings as one, if that ascends."""
+    """The union of the mappings if it keeps the order of ids, else None."""
     joined = IdMap(BitMap.union(*(one.source for one in maps)), BitMap.union(*(one.target for one in maps)))
     return joined if all(not one.order and joined.image(one.source) == one.target for one in maps) else None
 

@@ -1,4 +1,4 @@
-"""The label of a rows or cells part: a note of the engine's, kept in the part's Parquet footer."""
+"""Reading and writing a part's label: the engine's record of its file and take, in the Parquet footer."""
 
 import os
 from pathlib import Path
@@ -26,11 +26,11 @@ def write_label(part: Path, label: bytes) -> None:
     """
     fields, metadata = _read_footer(part)
     others = (pair for pair in metadata if pair[0] != KEY)
-    ending = footer.frame(fields | footer.metadata_field((*others, (KEY, label))))
+    new_footer = footer.encode_footer(fields | footer.metadata_field((*others, (KEY, label))))
     with part.open("r+b") as file:
         end = file.seek(-8, os.SEEK_END)
         file.seek(end - int.from_bytes(file.read(4), "little"))
-        file.write(ending)
+        file.write(new_footer)
         file.truncate()
 
 

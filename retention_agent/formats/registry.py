@@ -12,11 +12,12 @@ _MODULES = {"parquet": "parquet.format", "csv": "text.delimited", "jsonl": "text
 
 
 def format_name(path: str) -> str | None:
-    """None for a file that is not tabular."""
+    """The format that a path's suffix names, or None for a file that is not tabular."""
     lower = path.lower()
     return next((name for suffix, name in SUFFIXES.items() if lower.endswith(suffix)), None)
 
 
 def get_format(name: str) -> Format:
-    found: Format = import_module(f"retention_agent.formats.{_MODULES[name]}").FORMAT
-    return found
+    """The implementation of a format, which is imported on first use."""
+    implementation: Format = import_module(f"retention_agent.formats.{_MODULES[name]}").FORMAT
+    return implementation

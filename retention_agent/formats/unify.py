@@ -11,7 +11,7 @@ from pyarrow import types
 from retention_agent.errors import FileError
 from retention_agent.formats.arrow_types import (
     child_fields,
-    is_moment,
+    is_datetime,
     is_number,
     is_string,
     plain_type,
@@ -20,7 +20,7 @@ from retention_agent.formats.arrow_types import (
 
 
 def require_distinct(names: Iterable[str]) -> None:
-    """Policies and SQL ignore letter case, so they could read or take the wrong one of two such names."""
+    """Refuse names that differ only in letter case: policies and SQL could read or take the wrong one."""
     seen: dict[str, str] = {}
     for name in names:
         if (first := seen.setdefault(name.lower(), name)) != name:
@@ -28,7 +28,7 @@ def require_distinct(names: Iterable[str]) -> None:
 
 
 def require_distinct_fields(fields: Sequence[pa.Field]) -> None:
-    """The same at every depth."""
+    """Refuse fields, at any depth, whose names differ only in letter case."""
     require_distinct(field.name for field in fields)
     for field in fields:
         if field.type.num_fields:
@@ -36,14 +36,16 @@ def require_distinct_fields(fields: Sequence[pa.Field]) -> None:
 
 
 def unified_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """Every column, in order of first sight. Letter case does not tell columns apart, as in SQL."""
+    """A schema with every column, in order of first appearance. As in SQL, letter case is ignored."""
     columns: dict[str, tuple[str, list[pa.DataType]]] = {}
     for schema in schemas:
-        for name, kind in zip(schema.names, schema.types, strict=True):
+        for name, dtype in zip(schema.names, schema.types, strict=True):
             _, seen = columns.setdefault(name.lower(), (name, []))
-            if kind not in seen:
-                seen.append(kind)
-    return pa.schema([(name, reduce(_common, map(_plain, seen))) for name, seen in columns.values()])
+            if dtype not in seen:
+                seen.append(dtype)
+    return pa.schema(
+        [(name, reduce(_common_type, map(_value_type, seen))) for name, seen in columns.values()]
+    )
 
 
 def conform(data: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
@@ -62,51 +64,52 @@ def conform(data: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
+def _value_type(dtype: pa.DataType) -> pa.DataType:
     """The type of the values, whatever their representation."""
-    kind = plain_type(kind)
-    return pa.string() if is_string(kind) else pa.binary() if types.is_large_binary(kind) else kind
+    dtype = plain_type(dtype)
+    return pa.string() if is_string(dtype) else pa.binary() if types.is_large_binary(dtype) else dtype
 
 
-def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """A type for the values of both types, which is string if no other holds them."""
     pair = (one, other)
     if one == other or types.is_null(other):
         return one
     if types.is_null(one):
         return other
     if all(map(is_number, pair)):
-        return _common_number(one, other)
-    if all(map(is_moment, pair)):
+        return _common_number_type(one, other)
+    if all(map(is_datetime, pair)):
         # Microseconds hold every date; nanoseconds end in 2262.
-        zones = {getattr(kind, "tz", None) for kind in pair} - {None}
+        zones = {getattr(dtype, "tz", None) for dtype in pair} - {None}
         return pa.timestamp("us", "UTC" if len(zones) > 1 else next(iter(zones), None))
     return pa.string() if (promoted := promote(one, other)) is None else promoted
 
 
-def _common_number(*pair: pa.DataType) -> pa.DataType:
+def _common_number_type(*pair: pa.DataType) -> pa.DataType:
     if any(map(types.is_floating, pair)):
         return pa.float64()
     if all(map(types.is_unsigned_integer, pair)):
         return pa.uint64()
     if all(map(types.is_integer, pair)) and pa.uint64() not in pair:
         return pa.int64()
-    scale = max(getattr(kind, "scale", 0) for kind in pair)
-    whole = max(kind.precision - kind.scale if types.is_decimal(kind) else 20 for kind in pair)
-    return pa.decimal128(whole + scale, scale) if whole + scale <= 38 else pa.float64()
+    scale = max(getattr(dtype, "scale", 0) for dtype in pair)
+    integer_digits = max(dtype.precision - dtype.scale if types.is_decimal(dtype) else 20 for dtype in pair)
+    return pa.decimal128(integer_digits + scale, scale) if integer_digits + scale <= 38 else pa.float64()
 
 
-def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | pa.Array:
-    if column.type == kind:
+def _cast(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray | pa.Array:
+    if column.type == dtype:
         return column
     if column.null_count == len(column):
-        return pa.nulls(len(column), kind)
+        return pa.nulls(len(column), dtype)
     if types.is_dictionary(column.type):
-        return _cast(column.cast(column.type.value_type), kind)
-    if types.is_timestamp(kind) and is_moment(column.type):
-        return pc.cast(column, options=pc.CastOptions(kind, allow_time_truncate=True))
-    if types.is_floating(kind):
-        return column.cast(kind, safe=False)
-    return _as_text(column) if types.is_string(kind) else column.cast(kind)
+        return _cast(column.cast(column.type.value_type), dtype)
+    if types.is_timestamp(dtype) and is_datetime(column.type):
+        return pc.cast(column, options=pc.CastOptions(dtype, allow_time_truncate=True))
+    if types.is_floating(dtype):
+        return column.cast(dtype, safe=False)
+    return _as_text(column) if types.is_string(dtype) else column.cast(dtype)
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
@@ -115,12 +118,12 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         # Arrow has no text for nested values, nor for bytes that are not UTF-8.
         values = column.to_pylist()
-        return pa.array([None if value is None else _spell(value) for value in values], pa.string())
+        return pa.array([None if value is None else _format_value(value) for value in values], pa.string())
 
 
-def _spell(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, list | dict):
-        return json.dumps(value, default=_spell, ensure_ascii=False)
+        return json.dumps(value, default=_format_value, ensure_ascii=False)
     return str(value)

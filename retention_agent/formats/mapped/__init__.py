@@ -1,1 +1,1 @@
-"""Reading and restoring parts that were cut from an earlier version of the hot file."""
+"""Reading and restoring parts that were taken from an earlier version of the hot file."""

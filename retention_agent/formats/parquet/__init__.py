@@ -1,1 +1,1 @@
-"""Parquet, rewritten from its stored values under its own footer."""
+"""The Parquet format. A rewrite copies values as they are stored, and keeps the schema and metadata."""

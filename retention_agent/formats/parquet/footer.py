@@ -45,7 +45,7 @@ def read_footer(file: pa.NativeFile, groups: Shape, eager: int = sys.maxsize) ->
     return footer
 
 
-def frame(footer: Struct) -> bytes:
+def encode_footer(footer: Struct) -> bytes:
     """The footer as the last bytes of a file."""
     encoded = thrift.encode(footer)
     return encoded + len(encoded).to_bytes(4, "little") + MAGIC
@@ -74,7 +74,7 @@ def open_as(
 ) -> pq.ParquetReader:
     """Arrow's reader for `file` as `footer` describes it. The leaves in `coded` come as dictionaries."""
     head = pq.ParquetReader()
-    head.open(pa.BufferReader(MAGIC + frame(footer)))
+    head.open(pa.BufferReader(MAGIC + encode_footer(footer)))
     reader = pq.ParquetReader()
     reader.open(
         file,

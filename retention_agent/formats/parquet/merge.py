@@ -13,7 +13,7 @@ from retention_agent.formats.row_batches import DUPLICATE_ROW, Batch, Cursor
 
 
 def merge(cursors: Sequence[Cursor], schema: pa.Schema) -> Iterator[Batch]:
-    """Whole rows in `schema`. Where several streams have a cell, the last of them is right."""
+    """Merge the streams into whole rows of `schema`. Where several have a cell, the last of them wins."""
     previous = -1
     while True:
         for cursor in cursors:
@@ -36,31 +36,31 @@ def merge(cursors: Sequence[Cursor], schema: pa.Schema) -> Iterator[Batch]:
 
 
 def _assemble(ids: Ids, batches: Sequence[Batch], schema: pa.Schema) -> pa.Table:
-    """Columns that come from the same streams are joined and put in order together."""
-    offered = [set(table.column_names) for _, table in batches]
-    families: dict[tuple[int, ...], list[str]] = {}
+    """The rows with these ids. Columns that come from the same streams are joined and ordered together."""
+    present = [set(table.column_names) for _, table in batches]
+    by_streams: dict[tuple[int, ...], list[str]] = {}
     for name in schema.names:
-        families.setdefault(tuple(n for n, names in enumerate(offered) if name in names), []).append(name)
+        by_streams.setdefault(tuple(n for n, names in enumerate(present) if name in names), []).append(name)
     columns: dict[str, pa.ChunkedArray] = {}
-    for holders, names in families.items():
-        tables = [batches[number][1].select(names) for number in holders]
+    for streams, names in by_streams.items():
+        tables = [batches[number][1].select(names) for number in streams]
         table = pa.concat_tables(tables or [pa.Table.from_batches([], schema).select(names)])
-        picks = _picks(ids, [batches[number][0] for number in holders])
-        if picks is not None:
-            if picks.null_count and (
+        indices = _take_indices(ids, [batches[number][0] for number in streams])
+        if indices is not None:
+            if indices.null_count and (
                 required := [field.name for field in table.schema if not field.nullable]
             ):
                 raise FileError(f"its required column {required[0]!r} has no value for some rows")
-            table = pc.take(table, picks, boundscheck=False)
-        if len(families) == 1:
+            table = pc.take(table, indices, boundscheck=False)
+        if len(by_streams) == 1:
             return table
         columns |= zip(names, table.columns, strict=True)
     return pa.Table.from_arrays([columns[name] for name in schema.names], schema=schema)
 
 
-def _picks(ids: Ids, offers: Sequence[Ids]) -> pa.Array | None:
-    """For each id, its last place in the joined offers: NULL if it has none, None if all are in place."""
-    joined = np.concatenate([ids[:0], *offers])
+def _take_indices(ids: Ids, stream_ids: Sequence[Ids]) -> pa.Array | None:
+    """For each id, its last position in the joined streams, or NULL. None if all are already in position."""
+    joined = np.concatenate([ids[:0], *stream_ids])
     if np.array_equal(joined, ids):
         return None
     if not len(joined):
@@ -69,5 +69,5 @@ def _picks(ids: Ids, offers: Sequence[Ids]) -> pa.Array | None:
     ranked = joined[order]
     if np.array_equal(ranked, ids):
         return from_numpy(order)
-    places = np.searchsorted(ranked, ids, "right") - 1
-    return from_numpy(order[places], ranked[places] == ids)
+    positions = np.searchsorted(ranked, ids, "right") - 1
+    return from_numpy(order[positions], ranked[positions] == ids)

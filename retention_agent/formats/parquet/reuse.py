@@ -14,11 +14,13 @@ from retention_agent.formats.parquet.spec import ColumnChunk, ColumnMetaData, Fi
 _FROM_VALUES = (b"DuckDB", b"parquet-mr", encoder.SIGNATURE)
 """Writers whose dictionaries hold only what their row group uses."""
 _FROM_ARROW = (b"parquet-cpp-arrow", b"parquet-rs", b"Polars")
-"""Writers of which that is true, unless they were given dictionary arrays."""
+"""Writers whose dictionaries hold only used values, unless they were given dictionary arrays."""
 
 
-def untouched_groups(source: BatchReader, ids: BitMap, touched: BitMap, form: FileTemplate) -> dict[int, int]:
-    """The first id and number of each row group that fits `form` and spans none of the ids `touched`."""
+def untouched_groups(
+    source: BatchReader, ids: BitMap, touched: BitMap, template: FileTemplate
+) -> dict[int, int]:
+    """By first id, the number of each row group that fits the template and spans no id of `touched`."""
     found = {}
     ends = accumulate(source.group_rows)
     for number, (rows, end) in enumerate(zip(source.group_rows, ends, strict=True)):
@@ -26,28 +28,28 @@ def untouched_groups(source: BatchReader, ids: BitMap, touched: BitMap, form: Fi
             metas = (chunk[ColumnChunk.META] for chunk in source.group(number)[RowGroup.CHUNKS])
             if all((ColumnMetaData.BLOOM in meta) == (ColumnMetaData.BLOOM_LENGTH in meta) for meta in metas):
                 found[ids[end - rows]] = number
-    return found if found and _fits(source, form) and _has_no_spare_entries(source) else {}
+    return found if found and _is_compatible(source, template) and _has_only_used_entries(source) else {}
 
 
-def _fits(source: BatchReader, form: FileTemplate) -> bool:
-    """A group's statistics mean what they did only under the same schema and column orders."""
+def _is_compatible(source: BatchReader, template: FileTemplate) -> bool:
+    """Whether schema, sorting and column orders are unchanged, so that a group's statistics still hold."""
     return (
-        source.schema.encoded == form.schema.encoded
-        and source.form.settings.sorting == form.settings.sorting
+        source.schema.encoded == template.schema.encoded
+        and source.template.settings.sorting == template.settings.sorting
         and source.footer.get(FileMetaData.COLUMN_ORDERS)
-        == encoder.writer_fields(form.schema)[FileMetaData.COLUMN_ORDERS]
+        == encoder.writer_fields(template.schema)[FileMetaData.COLUMN_ORDERS]
     )
 
 
-def _has_no_spare_entries(source: BatchReader) -> bool:
-    """A spare dictionary entry could be the value of a row that is taken from another group."""
-    writer, arrow = source.created_by, source.outline.arrow_schema()
+def _has_only_used_entries(source: BatchReader) -> bool:
+    """Whether the writer is known to leave out unused dictionary entries, which could hold taken values."""
+    writer, arrow = source.created_by, source.bare_template.arrow_schema()
     if arrow is None:
         return any(name in writer for name in _FROM_VALUES)
     return writer.startswith(_FROM_ARROW) and not any(map(_has_dictionary, arrow.types))
 
 
-def _has_dictionary(kind: pa.DataType) -> bool:
-    if isinstance(kind, pa.BaseExtensionType):
-        return _has_dictionary(kind.storage_type)
-    return pa.types.is_dictionary(kind) or any(_has_dictionary(field.type) for field in child_fields(kind))
+def _has_dictionary(dtype: pa.DataType) -> bool:
+    if isinstance(dtype, pa.BaseExtensionType):
+        return _has_dictionary(dtype.storage_type)
+    return pa.types.is_dictionary(dtype) or any(_has_dictionary(field.type) for field in child_fields(dtype))

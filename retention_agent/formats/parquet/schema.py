@@ -23,7 +23,7 @@ _STRUCTURE = (
     SchemaElement.NAME,
     SchemaElement.CHILDREN,
 )
-_WIDEST_DECIMAL = 32
+_MAX_DECIMAL_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Leaf:
     comparable: bool
     """Whether the stored view sorts as the real type does, so that its statistics are right."""
     flat: bool
+    """Whether it is a top-level column with one value a row."""
     annotated: bool
     """Whether it has a logical or converted type, other than that of a column of NULLs."""
     opaque: bool
@@ -66,7 +67,8 @@ class Schema:
 
 
 @lru_cache(maxsize=16)
-def parse(encoded: bytes) -> Schema:
+def parse_schema(encoded: bytes) -> Schema:
+    """Decode a footer's list of schema elements."""
     root, *elements = thrift.decode_list(encoded)[0]
     rest = iter(elements)
     columns: dict[str, list[Struct]] = {}
@@ -86,14 +88,14 @@ def parse(encoded: bytes) -> Schema:
 
 
 @lru_cache(maxsize=16)
-def reshape(schema: Schema, keep: tuple[str, ...], add: str | None = None) -> Schema:
+def project_schema(schema: Schema, keep: tuple[str, ...], add: str | None = None) -> Schema:
     """The schema with only these columns, and then a required int64 column called `add`."""
     elements = [element for name in keep for element in schema.columns[name]]
     if add is not None:
         required = {SchemaElement.TYPE: Physical.INT64, SchemaElement.REPETITION: Repetition.REQUIRED}
         elements.append(required | {SchemaElement.NAME: add.encode()})
     root = schema.root | {SchemaElement.CHILDREN: len(keep) + (add is not None)}
-    return parse(thrift.encode_list([root, *elements]))
+    return parse_schema(thrift.encode_list([root, *elements]))
 
 
 def _walk(
@@ -112,7 +114,7 @@ def _structure(element: Struct) -> Struct:
 def _leaf(path: tuple[str, ...], element: Struct) -> Leaf:
     converted = element.get(SchemaElement.CONVERTED, -1)
     logical = thrift.decode(element.get(SchemaElement.LOGICAL, b"\0"), {Logical.INTEGER: {}})[0]
-    order = _order(element, converted, logical)
+    order = _sort_annotation(element, converted, logical)
     stored = _structure(element) | (order or {})
     if element[SchemaElement.TYPE] == Physical.INT96:
         # Both are twelve plain bytes on a page.
@@ -126,7 +128,7 @@ def _leaf(path: tuple[str, ...], element: Struct) -> Leaf:
     )
 
 
-def _order(element: Struct, converted: int, logical: Struct) -> Struct | None:
+def _sort_annotation(element: Struct, converted: int, logical: Struct) -> Struct | None:
     """The annotation, lossless in Arrow, under which stored values sort rightly. None if there is none."""
     physical = element[SchemaElement.TYPE]
     if (
@@ -143,7 +145,7 @@ def _order(element: Struct, converted: int, logical: Struct) -> Struct | None:
             SchemaElement.CONVERTED: Converted.UINT_64 if physical == Physical.INT64 else Converted.UINT_32
         }
     if physical >= Physical.BYTES and (converted == Converted.DECIMAL or Logical.DECIMAL in logical):
-        if physical == Physical.BYTES or element[SchemaElement.LENGTH] > _WIDEST_DECIMAL:
+        if physical == Physical.BYTES or element[SchemaElement.LENGTH] > _MAX_DECIMAL_BYTES:
             return None
         # Arrow derives the width from the precision, so claim the most that this width holds.
         digits = int((8 * element[SchemaElement.LENGTH] - 1) * math.log10(2))

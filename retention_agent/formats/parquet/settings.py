@@ -1,4 +1,4 @@
-"""How a file was written, as far as the file shows it, and how to ask pyarrow for the same."""
+"""The settings that a file was written with, as far as its footer and page headers show them."""
 
 from __future__ import annotations
 
@@ -57,14 +57,14 @@ class WriterSettings:
         return self.leaves.get(path) or LeafSettings()
 
     def unsorted_by(self, columns: Iterable[str]) -> WriterSettings:
-        """Once a sort key's values are gone, only the keys before it still hold."""
-        gone = set(columns)
-        ends = (number for number, (path, _, _) in enumerate(self.sorting) if path[0] in gone)
+        """The settings after these columns lose values: only the sort keys before the first still hold."""
+        removed = set(columns)
+        ends = (number for number, (path, _, _) in enumerate(self.sorting) if path[0] in removed)
         return replace(self, sorting=self.sorting[: next(ends, None)])
 
 
-def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> WriterSettings:
-    """Raises `FileError` for a file that pyarrow could not write alike."""
+def infer_settings(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> WriterSettings:
+    """Infer the settings from the row groups. Raises `FileError` if pyarrow could not write alike."""
     leaves: dict[LeafPath, LeafSettings] = {}
     sortings: set[bytes | None] = set()
     sizes: list[int] = []
@@ -87,7 +87,11 @@ def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Wr
             if pages is None and group[RowGroup.ROWS]:
                 pages = _first_data_page(file, meta)
     for leaf, size in zip(schema.leaves, stored_bytes, strict=True):
-        if leaves and leaves[leaf.path].encoding == DICTIONARY and _saves_nothing(leaf, size, sum(sizes)):
+        if (
+            leaves
+            and leaves[leaf.path].encoding == DICTIONARY
+            and _dictionary_is_useless(leaf, size, sum(sizes))
+        ):
             leaves[leaf.path] = leaves[leaf.path]._replace(encoding="PLAIN")
     keys = thrift.decode_list(sorted_by)[0] if len(sortings) == 1 and (sorted_by := sortings.pop()) else []
     sorting = map(itemgetter(SortingColumn.LEAF, SortingColumn.DESCENDING, SortingColumn.NULLS_FIRST), keys)
@@ -102,8 +106,8 @@ def observe(file: pa.NativeFile, schema: Schema, groups: Iterable[Struct]) -> Wr
     )
 
 
-def _saves_nothing(leaf: Leaf, size: int, rows: int) -> bool:
-    """pyarrow tries a dictionary on every column. On numbers that seldom repeat it triples the work."""
+def _dictionary_is_useless(leaf: Leaf, size: int, rows: int) -> bool:
+    """Whether a numeric column is no smaller with its dictionary, which then triples the work of writing."""
     width = _NUMBER_WIDTHS.get(leaf.physical)
     return width is not None and leaf.flat and rows >= _MANY_ROWS and size >= width * rows
 
@@ -113,6 +117,7 @@ def is_dictionary_encoded(meta: Struct) -> bool:
 
 
 def _leaf_settings(meta: Struct, earlier: LeafSettings | None, column: str) -> LeafSettings:
+    """A column chunk's settings, combined with those of the same leaf in earlier row groups."""
     codec = spec.CODECS.get(meta[ColumnMetaData.CODEC])
     if codec is None:
         raise FileError("its codec (Hadoop's LZ4, or LZO) can't be written; recompress it as zstd or snappy")
@@ -120,15 +125,15 @@ def _leaf_settings(meta: Struct, earlier: LeafSettings | None, column: str) -> L
         meta.get(ColumnMetaData.BLOOM_LENGTH, _UNSTATED_BLOOM_BYTES) if meta.get(ColumnMetaData.BLOOM) else 0
     )
     metadata = meta.get(ColumnMetaData.METADATA, b"").hex()
-    now = LeafSettings(
+    current = LeafSettings(
         codec, _encoding(meta[ColumnMetaData.ENCODINGS]), ColumnMetaData.STATISTICS in meta, bloom, metadata
     )
-    if earlier is None or earlier == now:
-        return now
+    if earlier is None or earlier == current:
+        return current
     if (earlier.codec, earlier.metadata) != (codec, metadata):
         raise FileError(f"the codec or metadata of column {column!r} differs between row groups")
-    encoding = DICTIONARY if now.encoding == DICTIONARY else earlier.encoding
-    statistics = earlier.statistics or now.statistics
+    encoding = DICTIONARY if current.encoding == DICTIONARY else earlier.encoding
+    statistics = earlier.statistics or current.statistics
     return LeafSettings(codec, encoding, statistics, max(bloom, earlier.bloom_bytes), metadata)
 
 
@@ -147,14 +152,14 @@ def _encoding(encoded: bytes) -> str:
 
 def _first_data_page(file: pa.NativeFile, meta: Struct) -> Struct:
     at = first_page(meta)
-    header, length = read_header(file, at)
+    header, length = read_page_header(file, at)
     if header[PageHeader.TYPE] == PageHeader.DICTIONARY:
-        header, _ = read_header(file, at + length + header[PageHeader.COMPRESSED])
+        header, _ = read_page_header(file, at + length + header[PageHeader.COMPRESSED])
     return header
 
 
-def read_header(file: pa.NativeFile, at: int) -> tuple[Struct, int]:
-    """The struct at this offset, and its length, which nothing states beforehand."""
+def read_page_header(file: pa.NativeFile, at: int) -> tuple[Struct, int]:
+    """The page header at this offset, and its length, which is found by reading ever more."""
     size = 256
     while True:
         data = file.read_at(size, at)

@@ -127,7 +127,8 @@ class Logical:
     SIGNED = field(2, BOOL)
 
 
-PLAIN_DICTIONARY, RLE_DICTIONARY = DICTIONARY_ENCODINGS = 2, 8
+PLAIN_DICTIONARY, RLE_DICTIONARY = 2, 8
+DICTIONARY_ENCODINGS = (PLAIN_DICTIONARY, RLE_DICTIONARY)
 ENCODINGS = {
     5: "DELTA_BINARY_PACKED",
     6: "DELTA_LENGTH_BYTE_ARRAY",
@@ -135,4 +136,4 @@ ENCODINGS = {
     9: "BYTE_STREAM_SPLIT",
 }
 CODECS = {0: "NONE", 1: "SNAPPY", 2: "GZIP", 4: "BROTLI", 6: "ZSTD", 7: "LZ4"}
-"""By pyarrow's names, in which LZ4 is LZ4_RAW. It writes neither LZO nor Hadoop's framing of LZ4."""
+"""The writable codecs by pyarrow's names, in which LZ4 is LZ4_RAW. LZO and Hadoop's LZ4 are not."""

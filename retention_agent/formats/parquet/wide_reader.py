@@ -1,7 +1,7 @@
-"""Reading a row group that is both wide and long.
+"""Reading a row group that is both wide and long, in bounded memory.
 
-Arrow holds a page and a dictionary of every column that it is reading, which for a thousand columns
-is gigabytes. So they are read a band at a time into nameless temporary files, and joined from there.
+Arrow holds a page and a dictionary of every column that it is reading, which for a thousand columns is
+gigabytes. So columns are read one set at a time into nameless temporary files, and joined from there.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,43 +18,43 @@ from retention_agent.formats.parquet.spec import ColumnChunk, ColumnMetaData
 from retention_agent.formats.parquet.thrift import Struct
 
 _PAGE_BYTES = 1 << 20
-_BAND_BYTES = 128 << 20
+_LEAF_SET_BYTES = 128 << 20
 
 
-def divide(schema: Schema, chunks: Sequence[Struct], leaves: list[int]) -> list[list[int]]:
-    """The leaves in as few bands as memory allows. A column is never divided."""
-    bands: list[list[int]] = [[]]
-    held = 0
+def partition_leaves(schema: Schema, chunks: Sequence[Struct], leaves: list[int]) -> list[list[int]]:
+    """Divide the leaves into as few sets as memory allows. The leaves of one column stay together."""
+    leaf_sets: list[list[int]] = [[]]
+    size = 0
     for _, column in groupby(leaves, lambda number: schema.leaves[number].path[0]):
-        if held >= _BAND_BYTES:
-            bands.append([])
-            held = 0
+        if size >= _LEAF_SET_BYTES:
+            leaf_sets.append([])
+            size = 0
         for number in column:
-            bands[-1].append(number)
-            held += min(chunks[number][ColumnChunk.META][ColumnMetaData.BYTES], _PAGE_BYTES)
-    return bands
+            leaf_sets[-1].append(number)
+            size += min(chunks[number][ColumnChunk.META][ColumnMetaData.BYTES], _PAGE_BYTES)
+    return leaf_sets
 
 
 def read(
-    reader: pq.ParquetReader, position: int, bands: list[list[int]], rows: int
+    reader: pq.ParquetReader, position: int, leaf_sets: list[list[int]], rows: int
 ) -> Iterator[pa.RecordBatch]:
     """One row group, in batches of `rows` rows."""
     with ExitStack() as stack:
         streams = []
-        for band in bands[:-1]:
-            spool = stack.enter_context(TemporaryFile())
-            _spill(reader.iter_batches(rows, [position], band, use_threads=False), spool)
-            streams.append(pa.ipc.open_stream(spool))
-        streams.append(reader.iter_batches(rows, [position], bands[-1], use_threads=False))
+        for leaf_set in leaf_sets[:-1]:
+            file = stack.enter_context(TemporaryFile())
+            _spill(reader.iter_batches(rows, [position], leaf_set, use_threads=False), file)
+            streams.append(pa.ipc.open_stream(file))
+        streams.append(reader.iter_batches(rows, [position], leaf_sets[-1], use_threads=False))
         schema = None
-        for pieces in zip(*streams, strict=True):
-            schema = schema or pa.schema([field for piece in pieces for field in piece.schema])
-            yield pa.RecordBatch.from_arrays([c for piece in pieces for c in piece.columns], schema=schema)
+        for batches in zip(*streams, strict=True):
+            schema = schema or pa.schema([field for batch in batches for field in batch.schema])
+            yield pa.RecordBatch.from_arrays([c for batch in batches for c in batch.columns], schema=schema)
 
 
-def _spill(batches: Iterator[pa.RecordBatch], spool: IO[bytes]) -> None:
+def _spill(batches: Iterator[pa.RecordBatch], file: IO[bytes]) -> None:
     first = next(batches)
-    with pa.ipc.new_stream(spool, first.schema) as writer:
+    with pa.ipc.new_stream(file, first.schema) as writer:
         for batch in chain([first], batches):
             writer.write_batch(batch)
-    spool.seek(0)
+    file.seek(0)

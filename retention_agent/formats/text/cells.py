@@ -1,4 +1,4 @@
-"""The cells of a block of rows, and what a format must say about its syntax to find and edit them."""
+"""The cells of a block of rows, and the interface of a syntax that finds and edits them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from retention_agent.formats.arrays import Ints, Mask
 from retention_agent.formats.base import Layout
-from retention_agent.formats.text.cell_classes import SHAPES, classify
-from retention_agent.formats.text.jit import run
+from retention_agent.formats.text.cell_classes import CLASS_COUNT, classify
+from retention_agent.formats.text.jit import run_kernel
 from retention_agent.formats.text.records import RecordBlock
 from retention_agent.policy.model import CsvOptions
 
 MAX_CELLS = 2_000_000
-"""In one batch: short rows under a wide header would otherwise need far more memory than their text."""
+"""The most cells in a batch: short rows under a wide header need far more memory than their text."""
 
 
 @dataclass(frozen=True)
@@ -39,25 +39,24 @@ class Cells:
         """The spans and tags of one column."""
         return self.spans[:, self.slots[name]], self.tags[:, self.slots[name]]
 
-    def classify(self, names: Sequence[str]) -> "Shapes":
-        return Shapes.of(self.block.data, self.spans, [self.slots[name] for name in names])
+    def classify(self, names: Sequence[str]) -> "CellClasses":
+        return CellClasses.of(self.block.data, self.spans, [self.slots[name] for name in names])
 
 
 @dataclass(frozen=True)
-class Shapes:
-    """What `shapes.classify` finds, for each of some columns."""
+class CellClasses:
+    """The output of `cell_classes.classify` for some columns. Each array is indexed by column first."""
 
-    shapes: Ints
+    codes: Ints
     values: NDArray[np.float64]
     counts: Ints
 
     @classmethod
-    def of(cls, data: bytes, spans: Ints, slots: Sequence[int]) -> "Shapes":
-        size = len(slots), len(spans)
-        found = cls(np.empty(size, np.uint8), np.empty(size), np.zeros((len(slots), SHAPES), np.int64))
-        places = np.array(slots, np.int64)
-        run(classify, 6 * found.shapes.size, data, spans, places, found.shapes, found.values, found.counts)
-        return found
+    def of(cls, data: bytes, spans: Ints, slots: Sequence[int]) -> "CellClasses":
+        codes, values = np.empty((len(slots), len(spans)), np.uint8), np.empty((len(slots), len(spans)))
+        counts = np.zeros((len(slots), CLASS_COUNT), np.int64)
+        run_kernel(classify, 6 * codes.size, data, spans, np.array(slots, np.int64), codes, values, counts)
+        return cls(codes, values, counts)
 
 
 @dataclass(frozen=True)
@@ -72,16 +71,16 @@ class Syntax(Protocol):
     blank: bytes
 
     def sniff(self, path: Path, name: str, options: CsvOptions) -> Layout:
-        """The dialect, and the columns as far as the start of the file names them."""
+        """Detect the dialect, and the columns as far as the start of the file names them."""
 
     def cells(self, block: RecordBlock, layout: Layout, slots: int, outer: bool = False) -> Iterator[Cells]:
-        """At least the first `slots` columns. `outer` spans hold all that belongs to a cell."""
+        """Find the cells of at least the first `slots` columns. `outer` spans include quotes or keys."""
 
     def check(self, cells: Cells, layout: Layout) -> None:
-        """Raise a fault for a row that the layout has no room for."""
+        """Raise `BadRecordError` for a row with more fields than the layout has room for."""
 
-    def shapes(self, cells: Cells, names: Sequence[str]) -> Shapes:
-        """As `Cells.classify`, with what the syntax itself says about types."""
+    def cell_classes(self, cells: Cells, names: Sequence[str]) -> CellClasses:
+        """Classify the cells of these columns, taking in what the syntax itself says about types."""
 
     def text(self, cells: Cells, name: str, valid: Mask | None = None) -> pa.StringArray:
         """A column's text, without quotes and escapes: of the `valid` rows, or all that are not NULL."""
@@ -89,10 +88,10 @@ class Syntax(Protocol):
     def edits(
         self, block: RecordBlock, layout: Layout, columns: Sequence[str], drop: bool
     ) -> Iterator[Edits]:
-        """How to blank or drop columns in every row."""
+        """The edits that blank or drop these columns in every row."""
 
 
-def batches(block: RecordBlock, slots: int) -> Iterator[tuple[RecordBlock, Ints, Ints]]:
+def cell_batches(block: RecordBlock, slots: int) -> Iterator[tuple[RecordBlock, Ints, Ints]]:
     """The block in portions, each with empty spans and tags to fill in."""
     step = max(1, MAX_CELLS // max(slots, 1))
     for start in range(0, len(block), step):
@@ -100,29 +99,29 @@ def batches(block: RecordBlock, slots: int) -> Iterator[tuple[RecordBlock, Ints,
         yield rows, np.zeros((len(rows), slots, 2), np.int32), np.zeros((len(rows), slots), np.uint8)
 
 
-def chosen(cells: Cells, columns: Sequence[str]) -> Mask:
+def slot_mask(cells: Cells, columns: Sequence[str]) -> Mask:
     """Which slots hold these columns."""
     return np.isin(np.arange(cells.tags.shape[1]), [cells.slots.get(name, -1) for name in columns])
 
 
-def _members(cells: Cells, slots: Mask) -> tuple[Ints, Ints, Ints]:
+def _present_cells(cells: Cells, slots: Mask) -> tuple[Ints, Ints, Ints]:
     """The cells that are present in these slots, in file order: the row, slot and span of each."""
-    places = np.flatnonzero((cells.tags != 0) & slots)
-    spans = cells.spans.reshape(-1, 2).take(places, axis=0)
+    positions = np.flatnonzero((cells.tags != 0) & slots)
+    spans = cells.spans.reshape(-1, 2).take(positions, axis=0)
     if (spans[1:, 0] < spans[:-1, 0]).any():
         order = np.argsort(spans[:, 0], kind="stable")
-        places, spans = places[order], spans.take(order, axis=0)
-    rows = places // len(slots)
-    return rows, places - rows * len(slots), spans
+        positions, spans = positions[order], spans.take(order, axis=0)
+    rows = positions // len(slots)
+    return rows, positions - rows * len(slots), spans
 
 
-def cut_out(cells: Cells, columns: Sequence[str], drop: bool) -> tuple[Ints, Ints]:
+def spans_to_remove(cells: Cells, columns: Sequence[str], drop: bool) -> tuple[Ints, Ints]:
     """The rows and spans of these columns' cells.
 
     With `drop`, a span has the separator before it or, if nothing stays before it, the one after it.
     """
-    wanted = chosen(cells, columns)
-    rows, slots, spans = _members(cells, wanted | drop)
+    wanted = slot_mask(cells, columns)
+    rows, slots, spans = _present_cells(cells, wanted | drop)
     if not drop:
         return rows, spans
     taken = np.flatnonzero(wanted[slots])

@@ -1,4 +1,4 @@
-"""Dates and times as people spell them. Arrow reads ISO 8601; others are read once per distinct value."""
+"""Parsing dates and times. Arrow reads ISO 8601; other forms are parsed once for each distinct value."""
 
 import re
 from datetime import date
@@ -27,66 +27,66 @@ _CLOCK = (
     r"(?:[ \u202f]?(?P<half>[ap])m)?"
     r" ?(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?(?P<sign>[-+])(?P<zh>[01]\d|2[0-3])(?::?(?P<zm>[0-5]\d))?)?)?"
 )
-_ONE_WAY = (
+_UNAMBIGUOUS = (
     r"(?P<y>\d{4})(?P<s>[-/.])(?P<m>\d\d?)(?P=s)(?P<d>\d\d?)",
     _WEEKDAY + r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[-/ ](?P<m>[a-z]{3,9})[.,]?[-/ ]" + _YEAR,
     _WEEKDAY + r"(?P<m>[a-z]{3,9})\.?[-/ ](?P<d>\d\d?)(?:st|nd|rd|th)?,?[-/ ]" + _YEAR,
 )
-_OWN = {
+_BY_ORDER = {
     "ymd": (),
     "dmy": (r"(?P<d>\d\d?)(?P<s>[-/.])(?P<m>\d\d?)(?P=s)" + _YEAR,),
     "mdy": (r"(?P<m>\d\d?)(?P<s>[-/.])(?P<d>\d\d?)(?P=s)" + _YEAR,),
 }
-_FORMS = {
-    spelling: [re.compile(form + _CLOCK, re.IGNORECASE | re.ASCII) for form in own + _ONE_WAY]
-    for spelling, own in _OWN.items()
+_PATTERNS = {
+    spelling: [re.compile(pattern + _CLOCK, re.IGNORECASE | re.ASCII) for pattern in own + _UNAMBIGUOUS]
+    for spelling, own in _BY_ORDER.items()
 }
 
 
 def parse_one(text: str, spelling: str) -> tuple[int, int]:
-    """The shape, DIGITS for what is no date, and the microseconds since 1970."""
-    for form in _FORMS[spelling]:
-        if found := form.fullmatch(text):
+    """The cell class of a date or time, or DIGITS for anything else, and its microseconds since 1970."""
+    for pattern in _PATTERNS[spelling]:
+        if match := pattern.fullmatch(text):
             break
     else:
         return DIGITS, 0
-    year = int(found["y"])
-    if len(found["y"]) == 2:
+    year = int(match["y"])
+    if len(match["y"]) == 2:
         year += 1900 if year >= 69 else 2000
     try:
-        days = date(year, _MONTHS.get(found["m"].lower()) or int(found["m"]), int(found["d"])).toordinal()
+        days = date(year, _MONTHS.get(match["m"].lower()) or int(match["m"]), int(match["d"])).toordinal()
     except ValueError:
         return DIGITS, 0
-    if not found["H"]:
+    if not match["H"]:
         return DATE, (days - _EPOCH) * DAY
-    hour, minute, second = int(found["H"]), int(found["M"] or 0), int(found["S"] or 0)
-    if hour > (12 if found["half"] else 23) or minute > 59 or second > 59:
+    hour, minute, second = int(match["H"]), int(match["M"] or 0), int(match["S"] or 0)
+    if hour > (12 if match["half"] else 23) or minute > 59 or second > 59:
         return DIGITS, 0
-    if found["half"]:
-        hour = hour % 12 + (12 if found["half"] in "pP" else 0)
-    if found["sign"]:
-        minute -= (int(found["zh"]) * 60 + int(found["zm"] or 0)) * (-1 if found["sign"] == "-" else 1)
-    micros = (hour * 3600 + minute * 60 + second) * 1_000_000 + int((found["f"] or "").ljust(6, "0"))
-    return ZONED if found["zone"] else TIME, (days - _EPOCH) * DAY + micros
+    if match["half"]:
+        hour = hour % 12 + (12 if match["half"] in "pP" else 0)
+    if match["sign"]:
+        minute -= (int(match["zh"]) * 60 + int(match["zm"] or 0)) * (-1 if match["sign"] == "-" else 1)
+    micros = (hour * 3600 + minute * 60 + second) * 1_000_000 + int((match["f"] or "").ljust(6, "0"))
+    return ZONED if match["zone"] else TIME, (days - _EPOCH) * DAY + micros
 
 
 def parse(strings: pa.StringArray, spelling: str) -> tuple[Ints, Ints]:
-    """As `parse_one`, for some values without NULLs. Nothing holds after the first that is no date."""
-    shape, _ = parse_one(strings[0].as_py(), spelling)
-    if shape == DIGITS:
+    """`parse_one` for an array without NULLs. The results after the first that is no date are arbitrary."""
+    code, _ = parse_one(strings[0].as_py(), spelling)
+    if code == DIGITS:
         return np.full(len(strings), DIGITS, np.uint8), np.zeros(len(strings), np.int64)
     try:
         # One value first: a cast that fails does so for each value, which is slow.
-        _as_iso(strings[:1], spelling).cast(TYPES[shape])
-        times = _as_iso(strings, spelling).cast(TYPES[shape])
+        _as_iso(strings[:1], spelling).cast(TYPES[code])
+        times = _as_iso(strings, spelling).cast(TYPES[code])
     except pa.ArrowInvalid:
         return _parse_distinct(strings, spelling)
-    micros = to_numpy(times).astype(np.int64) * DAY if shape == DATE else to_numpy(times)
-    return np.where(micros < (1 - _EPOCH) * DAY, DIGITS, shape).astype(np.uint8), micros
+    micros = to_numpy(times).astype(np.int64) * DAY if code == DATE else to_numpy(times)
+    return np.where(micros < (1 - _EPOCH) * DAY, DIGITS, code).astype(np.uint8), micros
 
 
 def _as_iso(strings: pa.StringArray, spelling: str) -> pa.StringArray:
-    """Zero-padded dates with a time, which are too many to read one by one, in Arrow's order."""
+    """Zero-padded timestamps rewritten as ISO 8601, since too many are distinct to parse one by one."""
     first = strings[0].as_py()
     if len(first) <= len("2024-12-31") or first[4] == "-":
         return strings
@@ -102,11 +102,11 @@ def _as_iso(strings: pa.StringArray, spelling: str) -> pa.StringArray:
 def _parse_distinct(strings: pa.StringArray, spelling: str) -> tuple[Ints, Ints]:
     coded = strings.dictionary_encode()
     size = len(coded.dictionary)
-    shapes, micros = np.full(size, DIGITS, np.uint8), np.zeros(size, np.int64)
+    codes, micros = np.full(size, DIGITS, np.uint8), np.zeros(size, np.int64)
     for index, text in enumerate(coded.dictionary.to_pylist()):
-        shape, micros[index] = parse_one(text, spelling)
-        if shape == DIGITS:
+        code, micros[index] = parse_one(text, spelling)
+        if code == DIGITS:
             break
-        shapes[index] = shape
-    codes = to_numpy(coded.indices)
-    return shapes[codes], micros[codes]
+        codes[index] = code
+    indices = to_numpy(coded.indices)
+    return codes[indices], micros[indices]

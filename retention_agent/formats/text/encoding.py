@@ -9,24 +9,25 @@ from retention_agent.formats.base import Dialect
 from retention_agent.formats.text.records import BLOCK_BYTES
 from retention_agent.formats.text.streams import Read, open_bytes
 
-_MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
-_WITHOUT_MARK = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
+_BOM_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
 _EVIDENCE_LINES = 50
 _MAX_CHAOS = {"utf_8": inf, "cp1252": 1.0}
-"""Cyrillic or Chinese text read as Windows-1252 scores above 1."""
+"""The candidates, best first, with charset_normalizer's limit: Cyrillic as Windows-1252 scores above 1."""
 
 
-def _named(encoding: str) -> str:
+def _canonical_name(encoding: str) -> str:
+    """The canonical name of an encoding, in the variant that writes no byte-order mark."""
     try:
         "".encode(encoding)
     except LookupError:
         raise FileError(f"source.csv.encoding is {encoding!r}, which is no known encoding") from None
     name = codecs.lookup(encoding).name
-    return _WITHOUT_MARK.get(name, name)
+    return _WITHOUT_BOM.get(name, name)
 
 
-def _detected(data: bytes, read: Read) -> str:
-    """Only lines outside ASCII tell encodings apart, and the first may come late."""
+def _detect_encoding(data: bytes, read: Read) -> str:
+    """UTF-8 or Windows-1252, judged from the first lines outside ASCII, however late those come."""
     while data.isascii():
         if not (data := read(BLOCK_BYTES)):
             return "utf-8"
@@ -40,16 +41,15 @@ def _detected(data: bytes, read: Read) -> str:
     fitting = [match.encoding for match in found if match.chaos < _MAX_CHAOS[match.encoding]]
     if not fitting:
         raise FileError("its text is neither UTF-8 nor Windows-1252: set source.csv.encoding")
-    return _named(min(fitting, key=list(_MAX_CHAOS).index))
+    return _canonical_name(min(fitting, key=list(_MAX_CHAOS).index))
 
 
-def storage_of(path: Path, name: str, encoding: str | None) -> Dialect:
-    """A byte-order mark decides outright; without one, `encoding` does."""
+def detect_storage(path: Path, name: str, encoding: str | None) -> Dialect:
+    """A file's compression and encoding. A byte-order mark decides; then `encoding`; then detection."""
     suffix = name.lower().rpartition(".")[2]
     dialect = Dialect("gz" if suffix == "gz" else "zst" if suffix == "zst" else None)
     with open_bytes(path, dialect.compression) as read:
         head = read(1 << 16)
-        marked = next((known for known in _MARKED if head.startswith("\ufeff".encode(known))), None)
-        return Dialect(
-            dialect.compression, marked or (_named(encoding) if encoding else _detected(head, read))
-        )
+        marked = next((known for known in _BOM_ENCODINGS if head.startswith("\ufeff".encode(known))), None)
+        encoding = marked or (_canonical_name(encoding) if encoding else _detect_encoding(head, read))
+    return Dialect(dialect.compression, encoding)

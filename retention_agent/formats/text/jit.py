@@ -1,8 +1,8 @@
-"""Byte loops that are interpreted for small inputs and compiled once the work repays numba's start-up.
+"""Runs byte loops (kernels): interpreted for small inputs, and compiled once that repays numba's start-up.
 
 A kernel allocates nothing, so the same source runs on memoryviews and on arrays. Its helpers are the
-functions of its own module whose names start with `_`: numba's cache only notices edits to that file.
-The exception is seeking.py, after an edit of which this folder's `__pycache__` must be deleted.
+functions of its own module whose names start with `_`: numba's cache only notices edits to that file. The
+exception is simd.py, after an edit of which this folder's `__pycache__` must be deleted.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from retention_agent.formats.text.simd import teach_numba
+from retention_agent.formats.text.simd import register_overloads
 from retention_agent.runtime.jit import compile_cached
 
 Buffer = Any
@@ -26,7 +26,7 @@ _steps = 0
 _lock = Lock()
 
 
-def run(kernel: Callable[..., Any], steps: int, *args: Any) -> Any:
+def run_kernel(kernel: Callable[..., Any], steps: int, *args: Any) -> Any:
     """Call a kernel that will look at about `steps` bytes."""
     global _steps
     _steps += steps
@@ -39,7 +39,7 @@ def run(kernel: Callable[..., Any], steps: int, *args: Any) -> Any:
 
 @cache
 def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    teach_numba()
+    register_overloads()
     for name, helper in kernel.__globals__.items():
         if name.startswith("_") and isfunction(helper):
             _register(helper)

@@ -10,18 +10,19 @@ from retention_agent.formats.text.cells import Syntax
 from retention_agent.formats.text.records import parse_records
 
 _FIRST_RECORDS = 8
-"""In most files these few already have every key."""
+"""How many records are parsed before the rest. In most files these already have every key."""
 
 
 class UsedKeys:
-    """Parses the records that it is shown only while some key is unseen. Other formats keep all columns."""
+    """Tracks which of a layout's keys occur in some records. Other formats keep all their columns."""
 
     def __init__(self, syntax: Syntax, layout: Layout, kept: Iterable[str] = ()) -> None:
         """The columns in `kept` stay even if no record has them."""
         self._syntax, self._layout = syntax, layout
         self._unseen = set(layout.names).difference(kept) if layout.format == "jsonl" else set()
 
-    def see(self, records: pa.BinaryArray) -> None:
+    def observe(self, records: pa.BinaryArray) -> None:
+        """Note the keys of these records, which are parsed only while some key is unseen."""
         for some in (records[:_FIRST_RECORDS], records[_FIRST_RECORDS:]):
             if self._unseen and len(some):
                 for cells in self._syntax.cells(parse_records(some, self._layout), self._layout, 0):

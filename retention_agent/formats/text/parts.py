@@ -16,12 +16,12 @@ from retention_agent.errors import FileError
 from retention_agent.formats.arrays import Ints, Mask, from_numpy, to_numpy
 from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout
 from retention_agent.formats.text.records import RecordBlock, parse_records
-from retention_agent.formats.versions import require_known, require_version
+from retention_agent.formats.versions import require_known_keys, require_version
 from retention_agent.runtime.prefetch import background_writer
 
 VERSION = 1
 RECORD = "record"
-DAMAGED = "an archive part is damaged"
+DAMAGED = "an archive file is damaged; run `verify`"
 _KEY = "retention_agent"
 _SCHEMA = pa.schema([pa.field(ROW_ID, pa.int64(), False), pa.field(RECORD, pa.binary(), False)])
 _LAYOUT_KEYS = ("format", "columns", "dialect")
@@ -53,12 +53,12 @@ def concat(chunks: Sequence[RecordChunk]) -> RecordChunk:
 
 @dataclass
 class TextPartMetadata:
-    """The file before the cut, and what is needed to undo a cut of columns."""
+    """The file's layout and preamble before the take, and what is needed to undo a take of columns."""
 
     layout: Layout
     preamble: bytes
     hot_preamble: bytes
-    """The preamble after the cut."""
+    """The preamble after the take."""
     columns: tuple[str, ...] = ()
     """The columns that a cells part took."""
     drop: bool = False
@@ -74,9 +74,9 @@ class TextPartMetadata:
 
 
 @contextmanager
-def writing(path: Path, about: TextPartMetadata) -> Iterator[Callable[[RecordChunk], None]]:
-    """`about` is stored as it stands at the end."""
-    waiting: list[RecordChunk] = []
+def create_part(path: Path, metadata: TextPartMetadata) -> Iterator[Callable[[RecordChunk], None]]:
+    """Yields a function that adds records to a new part. `metadata` is stored as it is on leaving."""
+    pending: list[RecordChunk] = []
 
     def write(chunks: list[RecordChunk]) -> None:
         chunk = concat(chunks)
@@ -85,10 +85,10 @@ def writing(path: Path, about: TextPartMetadata) -> Iterator[Callable[[RecordChu
 
     def add(chunk: RecordChunk) -> None:
         if len(chunk):
-            waiting.append(chunk)
-        if sum(held.records.nbytes for held in waiting) >= _GROUP_BYTES:
-            submit(waiting.copy())
-            waiting.clear()
+            pending.append(chunk)
+        if sum(buffered.records.nbytes for buffered in pending) >= _GROUP_BYTES:
+            submit(pending.copy())
+            pending.clear()
 
     with (
         pa.OSFile(str(path), "wb") as file,
@@ -105,13 +105,13 @@ def writing(path: Path, about: TextPartMetadata) -> Iterator[Callable[[RecordChu
     ):
         with background_writer(write) as submit:
             yield add
-        if waiting:
-            write(waiting)
-        writer.add_key_value_metadata({_KEY: about.dump()})
+        if pending:
+            write(pending)
+        writer.add_key_value_metadata({_KEY: metadata.dump()})
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def _open_part(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with pa.OSFile(str(path)) as file:
             yield pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
@@ -126,14 +126,15 @@ def _field_names(kind: type) -> list[str]:
 
 
 def about_part(path: Path) -> TextPartMetadata:
-    with _opened(path) as file:
+    """The metadata of a part. Refuses a part of a later version."""
+    with _open_part(path) as file:
         found = json.loads(file.metadata.metadata[_KEY.encode()])
         require_version(found.pop("version"), VERSION)
-        require_known(found, _field_names(TextPartMetadata))
+        require_known_keys(found, _field_names(TextPartMetadata))
         stored = found["layout"]
-        require_known(stored, _LAYOUT_KEYS)
-        require_known(stored["dialect"], _field_names(Dialect))
-        require_known(chain.from_iterable(stored["columns"]), _field_names(Column))
+        require_known_keys(stored, _LAYOUT_KEYS)
+        require_known_keys(stored["dialect"], _field_names(Dialect))
+        require_known_keys(chain.from_iterable(stored["columns"]), _field_names(Column))
         columns = tuple(Column(**column) for column in stored["columns"])
         return TextPartMetadata(
             Layout(stored["format"], columns, Dialect(**stored["dialect"])),
@@ -145,7 +146,7 @@ def about_part(path: Path) -> TextPartMetadata:
         )
 
 
-def block_of(records: pa.BinaryArray, layout: Layout) -> RecordBlock:
+def parse_part_records(records: pa.BinaryArray, layout: Layout) -> RecordBlock:
     """A part's records as a block. Raises `FileError` unless each of them is one row."""
     block = parse_records(records, layout)
     if len(block) != len(records):
@@ -153,8 +154,8 @@ def block_of(records: pa.BinaryArray, layout: Layout) -> RecordBlock:
     return block
 
 
-def chunks_of(path: Path) -> Iterator[RecordChunk]:
-    with _opened(path) as file:
+def read_chunks(path: Path) -> Iterator[RecordChunk]:
+    with _open_part(path) as file:
         for group in range(file.num_row_groups):
             for batch in file.reader.read_row_group(group, use_threads=False).to_batches():
                 yield RecordChunk(to_numpy(batch[ROW_ID]), batch[RECORD])

@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 
 from retention_agent.errors import FileError
-from retention_agent.formats.arrays import Ints, joined, slices
+from retention_agent.formats.arrays import Ints, binary_slices, joined_bytes
 from retention_agent.formats.base import Dialect, Layout
 from retention_agent.formats.text import scan
-from retention_agent.formats.text.jit import run
+from retention_agent.formats.text.jit import run_kernel
 from retention_agent.formats.text.streams import Read, open_text
 
 BLOCK_BYTES = 4 << 20
@@ -27,7 +27,7 @@ LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class BadRecordError(FileError):
-    """A fault at a byte of the text. `reading` turns that into a line number."""
+    """An error at a byte offset of the text, which `open_records` turns into a line number."""
 
     def __init__(self, position: int, reason: str) -> None:
         super().__init__(reason)
@@ -53,12 +53,12 @@ class RecordBlock:
 
     @property
     def records(self) -> pa.BinaryArray:
-        return slices(self.data, self.offsets)
+        return binary_slices(self.data, self.offsets)
 
     def rows(self, start: int, stop: int) -> "RecordBlock":
         return RecordBlock(self.data, self.offsets[start : stop + 1], self.firsts[start:stop], self.position)
 
-    def fault(self, row: int, reason: str) -> BadRecordError:
+    def error_at(self, row: int, reason: str) -> BadRecordError:
         return BadRecordError(self.position + int(self.firsts[row]), reason)
 
 
@@ -74,13 +74,13 @@ def find_rows(data: bytes, layout: Layout, final: bool, position: int = 0) -> tu
     delimiter = ord(dialect_of(layout).delimiter) if layout.format == "csv" else scan.SPACE
     quoted = layout.format == "csv" and b'"' in data
     kernel, steps = (scan.quoted_rows, len(data)) if quoted else (scan.plain_rows, len(data) // 8)
-    count, broken = run(kernel, steps, data, final, delimiter, firsts, offsets[1:])
+    count, broken = run_kernel(kernel, steps, data, final, delimiter, firsts, offsets[1:])
     return RecordBlock(data, offsets[: count + 1].copy(), firsts[:count].copy(), position), broken
 
 
 def parse_records(records: pa.BinaryArray, layout: Layout) -> RecordBlock:
     """Whole records as a block, whose cells can then be found."""
-    return find_rows(bytes(joined(records)), layout, final=True)[0]
+    return find_rows(bytes(joined_bytes(records)), layout, final=True)[0]
 
 
 class RecordReader:
@@ -92,19 +92,19 @@ class RecordReader:
         self.header: RecordBlock | None = None
         while len(self._data) < len(BOM_UTF8) and not self._final:
             self._fill()
-        self.preamble = self._consume(self._titles())
+        self.preamble = self._consume(self._skipped_bytes())
         if dialect_of(layout).header:
-            self.header = self._header()
+            self.header = self._read_header()
             self.preamble += self._consume(self.header.size)
         ending = LINE_END.search(self.preamble) or LINE_END.search(self._data)
         self.newline = ending.group() if ending else b"\n"
 
     def _fill(self) -> None:
-        held = len(self._data)
-        if held > RECORD_LIMIT:
+        buffered = len(self._data)
+        if buffered > RECORD_LIMIT:
             reason = f"starts a record longer than {RECORD_LIMIT >> 20} MiB; is a quote left open?"
             raise BadRecordError(self._position, reason)
-        more = self._read(max(BLOCK_BYTES, min(held, RECORD_LIMIT - held)))
+        more = self._read(max(BLOCK_BYTES, min(buffered, RECORD_LIMIT - buffered)))
         self._data += more
         self._final = not more
 
@@ -113,7 +113,8 @@ class RecordReader:
         self._position += size
         return taken
 
-    def _titles(self) -> int:
+    def _skipped_bytes(self) -> int:
+        """The length of the byte-order mark and the skipped lines."""
         at = len(BOM_UTF8) if self._data.startswith(BOM_UTF8) else 0
         for _ in range(dialect_of(self._layout).skip_rows):
             while (end := LINE_END.search(self._data, at)) is None or end.end() == len(self._data):
@@ -123,13 +124,13 @@ class RecordReader:
             at = end.end()
         return at
 
-    def _header(self) -> RecordBlock:
+    def _read_header(self) -> RecordBlock:
         size = 512
         while True:
             whole = size >= len(self._data)
             block, broken = find_rows(self._data[:size], self._layout, whole and self._final, self._position)
             if broken == 0:
-                raise block.fault(0, "has a header whose quotes don't pair up")
+                raise block.error_at(0, "has a header whose quotes don't pair up")
             if len(block) or (whole and self._final):
                 return block.rows(0, 1)
             if whole:
@@ -137,14 +138,16 @@ class RecordReader:
             size = min(size * 8, RECORD_LIMIT * 4)
 
     def blocks(self, limit: int | None = None) -> Iterator[RecordBlock]:
-        """All rows, strictly; or the first `limit`, whatever an owner has written onto their end."""
+        """Blocks of all rows, refusing broken quotes; or of the first `limit`, whatever follows them."""
         while limit != 0:
             block, broken = find_rows(self._data, self._layout, self._final, self._position)
             if limit is not None:
                 block = block.rows(0, limit)
                 limit -= len(block)
             elif broken >= 0:
-                raise block.fault(broken, "has a quote that is never closed, or text after a closing quote")
+                raise block.error_at(
+                    broken, "has a quote that is never closed, or text after a closing quote"
+                )
             self._data = self._data[block.size :]
             self._position += block.size
             if len(block):
@@ -170,7 +173,8 @@ def _line_at(path: Path, dialect: Dialect, position: int) -> int:
 
 
 @contextmanager
-def reading(path: Path, layout: Layout) -> Iterator[RecordReader]:
+def open_records(path: Path, layout: Layout) -> Iterator[RecordReader]:
+    """Open a text file. A `BadRecordError` becomes a `FileError` that names the line."""
     dialect = dialect_of(layout)
     try:
         with open_text(path, dialect) as read:

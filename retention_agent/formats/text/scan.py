@@ -62,7 +62,7 @@ def _next_line(data: Buffer, at: int, stop: int, final: bool) -> int:
 
 
 def plain_rows(text: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: Buffer) -> tuple[int, int]:
-    """As `quoted_rows` where no field is quoted: the lines with more than padding and delimiters."""
+    """`quoted_rows` for text without quotes: a row is a line with more than padding and delimiters."""
     count = at = 0
     data, stop = unchecked(text), len(text)
     while at < stop:
@@ -79,7 +79,7 @@ def plain_rows(text: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: 
 
 
 def quoted_rows(text: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: Buffer) -> tuple[int, int]:
-    """The number of whole rows, and the first of them whose quotes are broken, or -1."""
+    """Fill in where each whole row starts and ends. Returns their count, and the first broken one or -1."""
     count = at = 0
     data, stop, broken = unchecked(text), len(text), -1
     while at < stop:
@@ -168,7 +168,7 @@ def _is_key(data: Buffer, at: int, stop: int, key: int, size: int) -> bool:
 
 
 def _slot(data: Buffer, at: int, stop: int, keys: Buffer, known: int, guess: int) -> int:
-    """Which known key is at `at`, or `known`. Keys mostly keep their order, so the first guess is right."""
+    """The slot of the known key at `at`, or `known`. Keys mostly keep their order, so `guess` goes first."""
     for step in range(known):
         slot = guess + step if guess + step < known else guess + step - known
         if _is_key(data, at, stop, keys[slot, 0], keys[slot, 1]):

@@ -1,4 +1,4 @@
-"""A file's text as UTF-8, whatever its compression and encoding, and the way back."""
+"""Reading and writing a file's text as UTF-8, whatever its compression and encoding."""
 
 import codecs
 import re
@@ -21,26 +21,26 @@ _ZSTD_LEVELS = (1, 3, 6, 9, 15, 19)
 _ZSTD_SAMPLE = 1 << 20
 _ZSTD_CHECKSUM = 4
 _DAMAGE: Any = (EOFError, zlib_ng.error, OSError)
-_KEEP = "retention-agent-keep"
-_KEPT = re.compile("([\udc00-\udcff])")
+_ESCAPE_HANDLER = "retention-agent-keep"
+_ESCAPED_BYTE = re.compile("([\udc00-\udcff])")
 
 
-def _keep(error: Any) -> tuple[str, int]:
-    """Like surrogateescape, but for every byte: half a UTF-16 character must survive a restore too."""
+def _escape_bytes(error: Any) -> tuple[str, int]:
+    """An error handler like surrogateescape, but for every byte, so that half a UTF-16 character survives."""
     return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
 
 
-codecs.register_error(_KEEP, _keep)
+codecs.register_error(_ESCAPE_HANDLER, _escape_bytes)
 
 
 def _encode(text: str, encoding: str) -> bytes:
-    parts = enumerate(_KEPT.split(text))
+    parts = enumerate(_ESCAPED_BYTE.split(text))
     return b"".join(bytes([ord(part) - 0xDC00]) if i % 2 else part.encode(encoding) for i, part in parts)
 
 
 @contextmanager
 def open_bytes(path: Path, compression: str | None) -> Iterator[Read]:
-    """Reads through every gzip member or zstd frame."""
+    """Yields a function that reads the decompressed bytes, through every gzip member or zstd frame."""
     with ExitStack() as stack:
         stream: Any = stack.enter_context(path.open("rb"))
         if compression == "gz":
@@ -62,13 +62,13 @@ def open_bytes(path: Path, compression: str | None) -> Iterator[Read]:
 
 @contextmanager
 def open_text(path: Path, dialect: Dialect) -> Iterator[Read]:
-    """Bytes that the encoding doesn't define come through as invalid UTF-8, for a survey to refuse."""
+    """Yields a function that reads the text as UTF-8. Undefined bytes become invalid UTF-8."""
     with open_bytes(path, dialect.compression) as read:
         yield read if dialect.encoding == "utf-8" else _transcoded(read, dialect.encoding)
 
 
 def _transcoded(read: Read, encoding: str) -> Read:
-    decoder = codecs.getincrementaldecoder(encoding)(_KEEP)
+    decoder = codecs.getincrementaldecoder(encoding)(_ESCAPE_HANDLER)
 
     def read_text(size: int) -> bytes:
         while True:
@@ -82,8 +82,8 @@ def _transcoded(read: Read, encoding: str) -> Read:
     return read_text
 
 
-def _zstd_like(path: Path) -> Any:
-    """A frame doesn't record its level, so take the lowest that packs the file's start as tightly."""
+def _matching_zstd_compressor(path: Path) -> Any:
+    """A compressor at the lowest level that packs the file's start as tightly. Frames record no level."""
     import zstandard
 
     text, packed = b"", 0
@@ -109,12 +109,12 @@ def _compressor(file: BinaryIO, compression: str, like: Path) -> Any:
         with like.open("rb") as original:
             level = _GZIP_LEVELS.get(original.read(9)[8:], 6)
         return gzip_ng.GzipNGFile("", "wb", level, file, mtime=0)
-    return _zstd_like(like).stream_writer(file, closefd=False)
+    return _matching_zstd_compressor(like).stream_writer(file, closefd=False)
 
 
 @contextmanager
 def create_text(path: Path, dialect: Dialect, like: Path) -> Iterator[Write]:
-    """Takes UTF-8, and writes it compressed about as tightly as the file `like`."""
+    """Yields a function that writes UTF-8 in the dialect, compressed about as tightly as the file `like`."""
     with ExitStack() as stack:
         stream = stack.enter_context(path.open("wb"))
         if dialect.compression:

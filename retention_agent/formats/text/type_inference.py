@@ -1,4 +1,4 @@
-"""A column's type, judged on every value: each way to read it stands until a value rules it out."""
+"""Inferring a column's type from all its values: each spelling is a candidate until a value rules it out."""
 
 import re
 from collections.abc import Callable, Collection, Set
@@ -11,18 +11,25 @@ import pyarrow.compute as pc
 
 from retention_agent.formats.arrays import Ints
 from retention_agent.formats.base import DATE_DOUBT, NUMBER_DOUBT, OPEN_DOUBTS, YEAR_DOUBT, Column, Kind
-from retention_agent.formats.text import cell_classes as sh
+from retention_agent.formats.text import cell_classes as classes
 from retention_agent.formats.text import dates, numerals
 
-_FRACTIONS = {sh.DECIMAL, sh.THREE_PLACES}
-_NUMBERS = {sh.INTEGER, sh.LONG} | _FRACTIONS
-_FITS: dict[str, Set[int]] = {"boolean": {sh.BOOLEAN}, "point": _NUMBERS, "comma": _NUMBERS} | dict.fromkeys(
-    dates.SPELLINGS, frozenset(dates.TYPES)
-)
-_RIVALS = {"point": "comma", "comma": "point", "dmy": "mdy", "mdy": "dmy"}
+_FRACTIONS = {classes.DECIMAL, classes.THREE_PLACES}
+_NUMBERS = {classes.INTEGER, classes.LONG} | _FRACTIONS
+_ALLOWED_CLASSES: dict[str, Set[int]] = {
+    "boolean": {classes.BOOLEAN},
+    "point": _NUMBERS,
+    "comma": _NUMBERS,
+} | dict.fromkeys(dates.SPELLINGS, frozenset(dates.TYPES))
+_ALTERNATIVES = {"point": "comma", "comma": "point", "dmy": "mdy", "mdy": "dmy"}
 _AMOUNT = re.compile(r"-?[$€£¥]? ?-?\d[\d.,]* ?[%$€£¥]?")
 _ZONED = "+zone"
-_KNOWN_SHAPES = {"boolean": sh.BOOLEAN, "integer": sh.INTEGER, "number": sh.DECIMAL, "date": sh.DATE}
+_CLASS_OF_KIND = {
+    "boolean": classes.BOOLEAN,
+    "integer": classes.INTEGER,
+    "number": classes.DECIMAL,
+    "date": classes.DATE,
+}
 
 
 def split_spelling(column: Column) -> tuple[str, bool]:
@@ -33,171 +40,189 @@ def split_spelling(column: Column) -> tuple[str, bool]:
 
 @dataclass
 class TypeCandidate:
-    firsts: dict[int, int] = field(default_factory=dict)
-    """The first row of each shape. A shape that only the known layout vouches for has -1."""
+    first_rows: dict[int, int] = field(default_factory=dict)
+    """The first row of each cell class, or -1 for one that is only implied by the known layout."""
     least: float = np.inf
     greatest: float = -np.inf
 
 
 class TypeInferrer:
-    def __init__(self, name: str, known: Column | None, spelled: bool) -> None:
-        """`spelled` says that numbers may have marks in them, as they may not in JSON."""
-        self.name, self.known, self._spelled = name, known, spelled
-        self.readings = {spelling: TypeCandidate() for spelling in _FITS}
-        self.counts = np.zeros(sh.SHAPES, np.int64)
+    def __init__(self, name: str, known: Column | None, allows_marks: bool) -> None:
+        """`allows_marks` says that numbers may have thousands marks or a decimal comma, unlike in JSON."""
+        self.name, self.known, self._allows_marks = name, known, allows_marks
+        self.candidates = {spelling: TypeCandidate() for spelling in _ALLOWED_CLASSES}
+        self.counts = np.zeros(classes.CLASS_COUNT, np.int64)
         self.nested = False
         self._ruled_out: dict[str, int] = {}
         self._first_value = -1
         self._short_years = False
         self._doubt: str | None = None
-        self._text_witness: list[int] = []
+        self._text_rows: list[int] = []
         if known and known.kind != "empty" and known.doubt not in OPEN_DOUBTS:
-            self._stand_by(known)
+            self._restrict_to(known)
 
-    def _stand_by(self, known: Column) -> None:
-        """Appended rows may widen a type, but the rows that are left never narrow it."""
+    def _restrict_to(self, known: Column) -> None:
+        """Keep only candidates that fit the known column: new rows may widen a type, but none narrows it."""
         spelling, zoned = split_spelling(known)
         if known.kind in ("text", "other"):
-            self.readings, self.nested, self._doubt = {}, known.kind == "other", known.doubt
+            self.candidates, self.nested, self._doubt = {}, known.kind == "other", known.doubt
             return
-        shape = _KNOWN_SHAPES.get(known.kind, sh.ZONED if zoned else sh.TIME)
-        allowed = [name for name, fits in _FITS.items() if shape in fits]
+        code = _CLASS_OF_KIND.get(known.kind, classes.ZONED if zoned else classes.TIME)
+        allowed = [name for name, fits in _ALLOWED_CLASSES.items() if code in fits]
         if known.spelling and spelling != "ymd":
             allowed = ["point" if spelling == "plain" else spelling]
-        self.readings = {name: TypeCandidate({shape: -1}) for name in allowed}
+        self.candidates = {name: TypeCandidate({code: -1}) for name in allowed}
 
-    def see(self, start: int, shapes: Ints, counts: Ints, text: Callable[[], pa.StringArray]) -> None:
-        """Take in the rows from `start` on. `text` gives the cells that are neither empty nor missing."""
+    def observe(self, start: int, codes: Ints, counts: Ints, text: Callable[[], pa.StringArray]) -> None:
+        """Update the candidates with rows from `start` on. `text` gives the cells that hold a value."""
         self.counts += counts
-        present = {shape for shape in np.flatnonzero(counts).tolist() if shape > sh.MISSING}
+        present = {code for code in np.flatnonzero(counts).tolist() if code > classes.MISSING}
         if not present:
             return
         if self._first_value < 0:
-            self._first_value = start + int(np.argmax(shapes > sh.MISSING))
-        text, before, one_way = cache(text), list(self.readings), None
-        for spelling, reading in list(self.readings.items()):
-            read, found = shapes, present
-            if spelling in dates.SPELLINGS and sh.DIGITS in present:
-                values, micros = one_way or dates.parse(text(), spelling)
-                read, found = _spread(values, shapes)
-                if found <= _FITS[spelling]:
-                    one_way = (values, micros) if spelling == "ymd" else one_way
-                    reading.least = min(reading.least, int(micros.min()) / 1e6)
-                    reading.greatest = max(reading.greatest, int(micros.max()) / 1e6)
-            elif self._spelled and spelling in numerals.PATTERNS and _needs_text(spelling, present):
+            self._first_value = start + int(np.argmax(codes > classes.MISSING))
+        text, before, unambiguous = cache(text), list(self.candidates), None
+        for spelling, candidate in list(self.candidates.items()):
+            read, seen = codes, present
+            if spelling in dates.SPELLINGS and classes.DIGITS in present:
+                values, micros = unambiguous or dates.parse(text(), spelling)
+                read, seen = _scatter(values, codes)
+                if seen <= _ALLOWED_CLASSES[spelling]:
+                    unambiguous = (values, micros) if spelling == "ymd" else unambiguous
+                    candidate.least = min(candidate.least, int(micros.min()) / 1e6)
+                    candidate.greatest = max(candidate.greatest, int(micros.max()) / 1e6)
+            elif self._allows_marks and spelling in numerals.PATTERNS and _needs_text(spelling, present):
                 if numerals.PATTERNS[spelling].match(text()[0].as_py()):
-                    read, found = _spread(numerals.shapes_of(text(), spelling), shapes)
+                    read, seen = _scatter(numerals.classify(text(), spelling), codes)
                 else:
-                    read, found = np.where(shapes > sh.MISSING, sh.WORDS, 0), {sh.WORDS}
-            elif spelling == "comma" and sh.DECIMAL in present:
-                read, found = np.where(shapes == sh.DECIMAL, sh.WORDS, shapes), present | {sh.WORDS}
-            if misfits := found - _FITS[spelling]:
-                self._ruled_out[spelling] = start + min(int(np.argmax(read == shape)) for shape in misfits)
-                del self.readings[spelling]
+                    read, seen = np.where(codes > classes.MISSING, classes.WORDS, 0), {classes.WORDS}
+            elif spelling == "comma" and classes.DECIMAL in present:
+                read = np.where(codes == classes.DECIMAL, classes.WORDS, codes)
+                seen = present | {classes.WORDS}
+            if unfit := seen - _ALLOWED_CLASSES[spelling]:
+                self._ruled_out[spelling] = start + min(int(np.argmax(read == code)) for code in unfit)
+                del self.candidates[spelling]
                 continue
-            for shape in found - reading.firsts.keys():
-                reading.firsts[shape] = start + int(np.argmax(read == shape))
-        if self.readings.keys() & set(dates.SPELLINGS) and not self._short_years:
+            for code in seen - candidate.first_rows.keys():
+                candidate.first_rows[code] = start + int(np.argmax(read == code))
+        if self.candidates.keys() & set(dates.SPELLINGS) and not self._short_years:
             self._short_years = _has_short_years(text())
-        if before and not self.readings:
-            self._explain(max(self._ruled_out[spelling] for spelling in before), text)
+        if before and not self.candidates:
+            self._record_text_cause(max(self._ruled_out[spelling] for spelling in before), text)
 
-    def _explain(self, row: int, text: Callable[[], pa.StringArray]) -> None:
-        """Note the row that made this column text, if the others look like something else."""
-        typed = int(self.counts[sh.BOOLEAN : sh.DIGITS].sum())
+    def _record_text_cause(self, row: int, text: Callable[[], pa.StringArray]) -> None:
+        """Record the row that made this column text, and why, if its other values look typed."""
+        typed = int(self.counts[classes.BOOLEAN : classes.DIGITS].sum())
         values = text()
         sample = [values[int(i)].as_py() for i in np.linspace(0, len(values) - 1, min(len(values), 5))]
         share = sum(map(looks_typed, sample)) / len(sample)
         if typed or share or row != self._first_value:
-            self._text_witness = [row]
+            self._text_rows = [row]
         amounts = not typed and all(map(_AMOUNT.fullmatch, sample))
-        if amounts and not self._spelled:
+        if amounts and not self._allows_marks:
             self._doubt = "its numbers are JSON strings, or have more digits than 64 bits hold"
         elif amounts and not any(value[0].isdigit() and value[-1].isdigit() for value in sample):
             self._doubt = "its numbers carry a currency or percent sign"
-        elif 2 * typed > self.counts[sh.BOOLEAN :].sum() or share > 0.5:
+        elif 2 * typed > self.counts[classes.BOOLEAN :].sum() or share > 0.5:
             self._doubt = (
                 f"row {row + 1} holds a value that is not of the same type as the rest, or that has leading "
                 "zeros or more digits than the type holds"
             )
 
     @property
-    def evidence(self) -> set[str]:
+    def proven_spellings(self) -> set[str]:
         """The decimal mark or date order that this column proves."""
-        return {
-            name for name, rival in _RIVALS.items() if name in self.readings and rival not in self.readings
-        }
+        return {name for name in self.candidates if _ALTERNATIVES.get(name, name) not in self.candidates}
 
-    def verdict(
-        self, rows: int, ordered: Collection[str], shown: Collection[str], usual: bool
+    def result(
+        self, rows: int, configured: Collection[str], proven: Collection[str], assume_point: bool
     ) -> "InferredType":
-        """`ordered` and `shown` are the spellings that the policy names and that other columns prove.
+        """The column's type, once all rows are seen.
 
-        `usual` says that the file is of a kind in which 1.234 has a decimal point.
+        `configured` and `proven` are the spellings that the policy names and that other columns prove.
+        `assume_point` says that the file is of a kind in which 1.234 has a decimal point.
         """
-        if not self.readings:
-            return self._text(self._doubt, self._text_witness)
+        if not self.candidates:
+            return self._text_result(self._doubt, self._text_rows)
         if self._first_value < 0:
             if self.known and self.known.kind != "empty":
                 return InferredType(self.known)
             # With no number beside it, `NA` may as well be North America.
-            return self._text(None) if self.counts[sh.MISSING] else InferredType(Column(self.name, "empty"))
-        spelling = self._spelling(ordered, shown, usual)
+            empty = Column(self.name, "empty")
+            return self._text_result(None) if self.counts[classes.MISSING] else InferredType(empty)
+        spelling = self._choose_spelling(configured, proven, assume_point)
         if spelling is None:
-            return self._text(NUMBER_DOUBT if "point" in self.readings else DATE_DOUBT)
-        settled = self.known is not None and self.known.kind in ("date", "timestamp")
-        if spelling in dates.SPELLINGS and self._short_years and not (settled or {"dmy", "mdy"} & {*ordered}):
-            return self._text(YEAR_DOUBT)
-        verdict = self._typed(spelling)
-        witnesses = {*verdict.witnesses}
-        if _RIVALS.get(spelling) in self._ruled_out and (self._marked or (not usual and self._threes)):
-            witnesses.add(self._ruled_out[_RIVALS[spelling]])
-        if 2 * self.counts[sh.BOOLEAN :].sum() < rows:
+            return self._text_result(NUMBER_DOUBT if "point" in self.candidates else DATE_DOUBT)
+        was_date = self.known is not None and self.known.kind in ("date", "timestamp")
+        if (
+            spelling in dates.SPELLINGS
+            and self._short_years
+            and not (was_date or {"dmy", "mdy"} & {*configured})
+        ):
+            return self._text_result(YEAR_DOUBT)
+        result = self._typed_result(spelling)
+        witnesses = {*result.witnesses}
+        if _ALTERNATIVES.get(spelling) in self._ruled_out and (
+            self._has_marks or (not assume_point and self._has_three_places)
+        ):
+            witnesses.add(self._ruled_out[_ALTERNATIVES[spelling]])
+        if 2 * self.counts[classes.BOOLEAN :].sum() < rows:
             witnesses.add(self._first_value)
-        return replace(verdict, witnesses=witnesses - {-1})
+        return replace(result, witnesses=witnesses - {-1})
 
     @property
-    def _marked(self) -> bool:
-        return bool(self.counts[sh.DIGITS])
+    def _has_marks(self) -> bool:
+        return bool(self.counts[classes.DIGITS])
 
     @property
-    def _threes(self) -> bool:
-        return bool(self.counts[sh.THREE_PLACES])
+    def _has_three_places(self) -> bool:
+        return bool(self.counts[classes.THREE_PLACES])
 
-    def _spelling(self, ordered: Collection[str], shown: Collection[str], usual: bool) -> str | None:
-        first = next(iter(self.readings))
-        if len(self.readings) == 1 or first == "ymd" or not (self._marked or self._threes):
+    def _choose_spelling(
+        self, configured: Collection[str], proven: Collection[str], assume_point: bool
+    ) -> str | None:
+        """Choose among the remaining candidates, or return None if the values are ambiguous."""
+        first = next(iter(self.candidates))
+        if len(self.candidates) == 1 or first == "ymd" or not (self._has_marks or self._has_three_places):
             return first
-        for hints in (ordered, shown):
-            if len(named := self.readings.keys() & hints) == 1:
+        for hints in (configured, proven):
+            if len(named := self.candidates.keys() & hints) == 1:
                 return named.pop()
-        if first == "point" and self._marked and len({(*r.firsts,) for r in self.readings.values()}) == 1:
+        if (
+            first == "point"
+            and self._has_marks
+            and len({(*r.first_rows,) for r in self.candidates.values()}) == 1
+        ):
             # Only spaces or signs, which both spellings read alike, unless 1,234 and 1.234 both occur.
-            return None if _FRACTIONS & self.readings[first].firsts.keys() else first
-        return "point" if usual and not self._marked else None
+            return None if _FRACTIONS & self.candidates[first].first_rows.keys() else first
+        return "point" if assume_point and not self._has_marks else None
 
-    def _typed(self, spelling: str) -> "InferredType":
-        reading = self.readings[spelling]
-        firsts = reading.firsts
+    def _typed_result(self, spelling: str) -> "InferredType":
+        candidate = self.candidates[spelling]
+        first_rows = candidate.first_rows
         if spelling == "boolean":
             return InferredType(Column(self.name, "boolean"))
         if spelling in dates.SPELLINGS:
-            if sh.ZONED in firsts and len(firsts) > 1:
-                return self._text("only some of its times have an offset from UTC", firsts.values())
-            kind: Kind = "date" if firsts.keys() == {sh.DATE} else "timestamp"
-            column = Column(self.name, kind, spelling=spelling + (_ZONED if sh.ZONED in firsts else ""))
-            return InferredType(column, [firsts[sh.TIME]] if len(firsts) > 1 else [], reading)
-        fractions = [firsts[shape] for shape in _FRACTIONS & firsts.keys()]
-        if fractions and sh.LONG in firsts:
+            if classes.ZONED in first_rows and len(first_rows) > 1:
+                return self._text_result(
+                    "only some of its times have an offset from UTC", first_rows.values()
+                )
+            kind: Kind = "date" if first_rows.keys() == {classes.DATE} else "timestamp"
+            column = Column(
+                self.name, kind, spelling=spelling + (_ZONED if classes.ZONED in first_rows else "")
+            )
+            return InferredType(column, [first_rows[classes.TIME]] if len(first_rows) > 1 else [], candidate)
+        fractions = [first_rows[code] for code in _FRACTIONS & first_rows.keys()]
+        if fractions and classes.LONG in first_rows:
             doubt = "it mixes fractions with integers that a 64-bit float would round"
-            return self._text(doubt, [min(fractions), firsts[sh.LONG]])
-        written = spelling if self._marked or spelling == "comma" else "plain" if fractions else None
+            return self._text_result(doubt, [min(fractions), first_rows[classes.LONG]])
+        written = spelling if self._has_marks or spelling == "comma" else "plain" if fractions else None
         if self.known and self.known.spelling in numerals.PATTERNS:
             written = self.known.spelling
         column = Column(self.name, "number" if fractions else "integer", spelling=written)
-        return InferredType(column, [min(fractions)] if fractions and sh.INTEGER in firsts else [])
+        return InferredType(column, [min(fractions)] if fractions and classes.INTEGER in first_rows else [])
 
-    def _text(self, doubt: str | None, witnesses: Collection[int] = ()) -> "InferredType":
+    def _text_result(self, doubt: str | None, witnesses: Collection[int] = ()) -> "InferredType":
         column = Column(self.name, "other") if self.nested else Column(self.name, "text", doubt=doubt)
         return InferredType(column, {*witnesses} - {-1})
 
@@ -214,19 +239,19 @@ def looks_typed(text: str) -> bool:
     if not any(map(str.isdigit, text)):
         return text.lower() in ("true", "false")
     return any(pattern.match(text) for pattern in numerals.PATTERNS.values()) or any(
-        dates.parse_one(text, spelling)[0] != sh.DIGITS for spelling in ("dmy", "mdy")
+        dates.parse_one(text, spelling)[0] != classes.DIGITS for spelling in ("dmy", "mdy")
     )
 
 
 def _needs_text(spelling: str, present: set[int]) -> bool:
-    ambiguous = spelling == "comma" and sh.THREE_PLACES in present and sh.DECIMAL not in present
-    return ambiguous or sh.DIGITS in present
+    ambiguous = spelling == "comma" and classes.THREE_PLACES in present and classes.DECIMAL not in present
+    return ambiguous or classes.DIGITS in present
 
 
-def _spread(values: Ints, shapes: Ints) -> tuple[Ints, set[int]]:
-    """The shapes of the cells that hold values, put back among all rows; and which shapes occur."""
-    read = np.zeros(len(shapes), np.uint8)
-    read[shapes > sh.MISSING] = values
+def _scatter(values: Ints, codes: Ints) -> tuple[Ints, set[int]]:
+    """The classes of the cells that hold values, put back among all rows; and which classes occur."""
+    read = np.zeros(len(codes), np.uint8)
+    read[codes > classes.MISSING] = values
     return read, set(np.flatnonzero(np.bincount(values)).tolist())
 
 

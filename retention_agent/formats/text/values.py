@@ -8,33 +8,32 @@ import pyarrow as pa
 from retention_agent.errors import FileError
 from retention_agent.formats.arrays import Mask, batch_without_columns, from_numpy
 from retention_agent.formats.base import Column, Layout
-from retention_agent.formats.text import cell_classes as sh
+from retention_agent.formats.text import cell_classes as classes
 from retention_agent.formats.text import dates, numerals
-from retention_agent.formats.text.cells import Cells, Shapes, Syntax
+from retention_agent.formats.text.cells import CellClasses, Cells, Syntax
 from retention_agent.formats.text.records import RecordBlock
 from retention_agent.formats.text.type_inference import split_spelling
 
 _TYPES = {"empty": pa.null(), "boolean": pa.bool_(), "integer": pa.int64(), "number": pa.float64()}
-_READY: dict[str, tuple[type, tuple[int, ...]]] = {
-    "boolean": (np.bool_, (sh.BOOLEAN,)),
-    "integer": (np.int64, (sh.INTEGER,)),
-    "number": (np.float64, (sh.INTEGER, sh.DECIMAL, sh.THREE_PLACES)),
+_TYPES["date"] = dates.TYPES[classes.DATE]
+_PARSED_BY_CLASSIFIER: dict[str, tuple[type, tuple[int, ...]]] = {
+    "boolean": (np.bool_, (classes.BOOLEAN,)),
+    "integer": (np.int64, (classes.INTEGER,)),
+    "number": (np.float64, (classes.INTEGER, classes.DECIMAL, classes.THREE_PLACES)),
 }
-"""For each kind, the shapes whose values can come from classifying them, with no second parse."""
+"""For each kind, its dtype and the cell classes whose values the classifier gives, with no second parse."""
 _AS_WRITTEN = ("text", "other")
 
 
 def arrow_type(column: Column) -> pa.DataType:
-    if column.kind in ("date", "timestamp"):
-        return dates.TYPES[
-            sh.DATE if column.kind == "date" else sh.ZONED if split_spelling(column)[1] else sh.TIME
-        ]
+    if column.kind == "timestamp":
+        return dates.TYPES[classes.ZONED if split_spelling(column)[1] else classes.TIME]
     return _TYPES.get(column.kind, pa.string())
 
 
-def _times(strings: pa.StringArray, valid: Mask, column: Column) -> pa.Array:
-    shapes, parsed = dates.parse(strings.drop_null(), split_spelling(column)[0])
-    if (shapes == sh.DIGITS).any():
+def _parse_times(strings: pa.StringArray, valid: Mask, column: Column) -> pa.Array:
+    codes, parsed = dates.parse(strings.drop_null(), split_spelling(column)[0])
+    if (codes == classes.DIGITS).any():
         raise pa.ArrowInvalid
     micros = np.zeros(len(valid), np.int64)
     micros[valid] = parsed
@@ -42,22 +41,24 @@ def _times(strings: pa.StringArray, valid: Mask, column: Column) -> pa.Array:
     return from_numpy(values, valid).view(arrow_type(column))
 
 
-def _typed(syntax: Syntax, cells: Cells, column: Column, found: Shapes, index: int) -> pa.Array:
-    valid, counts = found.shapes[index] > sh.MISSING, found.counts[index].tolist()
-    filled = sum(counts[sh.MISSING + 1 :])
+def _typed_column(
+    syntax: Syntax, cells: Cells, column: Column, classified: CellClasses, index: int
+) -> pa.Array:
+    valid, counts = classified.codes[index] > classes.MISSING, classified.counts[index].tolist()
+    filled = sum(counts[classes.MISSING + 1 :])
     if not filled:
         return pa.nulls(len(valid), arrow_type(column))
-    dtype, shapes = _READY.get(column.kind, (None, ()))
-    if column.spelling != "comma" and sum(counts[shape] for shape in shapes) == filled:
-        values = np.where(valid, found.values[index], 0)
+    dtype, codes = _PARSED_BY_CLASSIFIER.get(column.kind, (None, ()))
+    if column.spelling != "comma" and sum(counts[code] for code in codes) == filled:
+        values = np.where(valid, classified.values[index], 0)
         if not np.isnan(values).any():
             return from_numpy(values.astype(dtype, copy=False), valid)
     strings = syntax.text(cells, column.name, valid)
     try:
         if column.kind in ("date", "timestamp"):
-            return _times(strings, valid, column)
+            return _parse_times(strings, valid, column)
         if column.spelling in numerals.PATTERNS:
-            strings = numerals.plain(strings, column.spelling)
+            strings = numerals.normalize(strings, column.spelling)
         return strings.cast(arrow_type(column))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise FileError(f"column {column.name!r} has changed since the file was indexed") from None
@@ -65,11 +66,12 @@ def _typed(syntax: Syntax, cells: Cells, column: Column, found: Shapes, index: i
 
 def _batch(syntax: Syntax, cells: Cells, columns: Sequence[Column]) -> pa.RecordBatch:
     typed = [c.name for c in columns if c.kind not in _AS_WRITTEN and c.name in cells.slots]
-    found, places = syntax.shapes(cells, typed), {name: index for index, name in enumerate(typed)}
+    classified = syntax.cell_classes(cells, typed)
+    positions = {name: index for index, name in enumerate(typed)}
     arrays = []
     for column in columns:
-        if column.name in places:
-            arrays.append(_typed(syntax, cells, column, found, places[column.name]))
+        if column.name in positions:
+            arrays.append(_typed_column(syntax, cells, column, classified, positions[column.name]))
         elif column.name in cells.slots:
             arrays.append(syntax.text(cells, column.name))
         else:
@@ -80,13 +82,14 @@ def _batch(syntax: Syntax, cells: Cells, columns: Sequence[Column]) -> pa.Record
 def read_block(
     syntax: Syntax, layout: Layout, names: Sequence[str], block: RecordBlock
 ) -> Iterator[pa.RecordBatch]:
+    """The typed values of these columns in a block of records."""
     if not names:
         yield batch_without_columns(len(block))
         return
-    places = {name: place for place, name in enumerate(layout.names)}
-    if unknown := [name for name in names if name not in places]:
-        raise FileError(f"has no column {unknown[0]!r}")
-    columns = [layout.columns[places[name]] for name in names]
-    slots = max(places[name] for name in names) + 1
+    positions = {name: place for place, name in enumerate(layout.names)}
+    if unknown := [name for name in names if name not in positions]:
+        raise FileError(f"it has no column {unknown[0]!r}")
+    columns = [layout.columns[positions[name]] for name in names]
+    slots = max(positions[name] for name in names) + 1
     for cells in syntax.cells(block, layout, slots):
         yield _batch(syntax, cells, columns)

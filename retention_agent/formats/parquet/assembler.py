@@ -8,7 +8,7 @@ import pyarrow as pa
 from zlib_ng import zlib_ng
 
 from retention_agent.errors import FileError
-from retention_agent.formats.base import MISMATCH
+from retention_agent.formats.base import READ_BACK_MISMATCH
 from retention_agent.formats.parquet import encoder, footer, thrift
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.spec import (
@@ -29,106 +29,101 @@ _INDEXES = (
 
 
 @dataclass
-class _Placed:
+class _WrittenGroup:
     encoded: bytes
     indexes: list[tuple[int, int, bytes]]
-    """Page indexes, which go at the end of the file: the leaf, the chunk's field, the content."""
+    """Its page indexes, which go at the end of the file: the leaf, the chunk's field, the content."""
 
 
-class Assembly:
-    """A file being written. Only one thread at a time may add to it."""
+class FileAssembler:
+    """Appends encoded row groups to a file, then its footer. Only one thread at a time may add to it."""
 
-    def __init__(self, path: Path, form: FileTemplate) -> None:
-        self._form = form
+    def __init__(self, path: Path, template: FileTemplate) -> None:
+        self._template = template
         self._out = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self.path = path
         self.size = self._checksum = self.rows = 0
-        self._groups: list[_Placed] = []
+        self._groups: list[_WrittenGroup] = []
 
-    def add(self, origin: pa.NativeFile, group: Struct) -> bytes:
-        """Copy a row group of `origin`, giving its chunks the form's names and types.
+    def add(self, source: pa.NativeFile, group: Struct) -> bytes:
+        """Copy a row group of `origin`, giving its chunks the template's names and types.
 
-        Changes `group` to say where it now lies, and returns it encoded.
+        Updates the offsets in `group`, and returns it encoded.
         """
         pending = bytearray(b"" if self.size else MAGIC)
-        start = self.size + len(pending)
+        start, leaves = self.size + len(pending), self._template.schema.leaves
         indexes: list[tuple[int, int, bytes]] = []
-        for number, (leaf, chunk) in enumerate(
-            zip(self._form.schema.leaves, group[RowGroup.CHUNKS], strict=True)
-        ):
+        for number, (leaf, chunk) in enumerate(zip(leaves, group[RowGroup.CHUNKS], strict=True)):
             meta = chunk[ColumnChunk.META]
             first = footer.first_page(meta)
-            shift = self._copy(origin, first, meta[ColumnMetaData.COMPRESSED], pending) - first
+            shift = self._copy(source, first, meta[ColumnMetaData.COMPRESSED], pending) - first
             for key in (ColumnMetaData.DATA_PAGE, ColumnMetaData.DICTIONARY_PAGE):
                 if meta.get(key):
                     meta[key] += shift
             chunk[ColumnChunk.OFFSET] = 0
             meta[ColumnMetaData.TYPE], meta[ColumnMetaData.PATH] = leaf.physical, leaf.encoded_path
-            if metadata := self._form.settings.leaf(leaf.path).metadata:
+            if metadata := self._template.settings.leaf(leaf.path).metadata:
                 meta[ColumnMetaData.METADATA] = bytes.fromhex(metadata)
             for key, length in _INDEXES:
                 if key in chunk:
-                    index = origin.read_at(chunk[length], chunk[key])
-                    indexes.append(
-                        (number, key, _shifted(index, shift) if key == ColumnChunk.OFFSET_INDEX else index)
-                    )
+                    index = source.read_at(chunk[length], chunk[key])
+                    if key == ColumnChunk.OFFSET_INDEX:
+                        index = _shift_offset_index(index, shift)
+                    indexes.append((number, key, index))
         for chunk in group[RowGroup.CHUNKS]:
             meta = chunk[ColumnChunk.META]
             if meta.get(ColumnMetaData.BLOOM):
                 meta[ColumnMetaData.BLOOM] = self._copy(
-                    origin, meta[ColumnMetaData.BLOOM], meta[ColumnMetaData.BLOOM_LENGTH], pending
+                    source, meta[ColumnMetaData.BLOOM], meta[ColumnMetaData.BLOOM_LENGTH], pending
                 )
         self._write(pending)
         group[RowGroup.OFFSET] = start
         group.pop(RowGroup.ORDINAL, None)
         self.rows += group[RowGroup.ROWS]
-        self._groups.append(_Placed(thrift.encode(group), indexes))
+        self._groups.append(_WrittenGroup(thrift.encode(group), indexes))
         return self._groups[-1].encoded
 
     def finish(self) -> None:
-        """Write the footer, and see that the disk has every byte."""
-        form = self._form
-        ending = dict(encoder.writer_fields(form.schema))
-        ending |= {
-            FileMetaData.VERSION: form.version,
-            FileMetaData.SCHEMA: form.schema.encoded,
-            FileMetaData.ROWS: self.rows,
-        }
-        ending |= {FileMetaData.GROUPS: [self._with_indexes(placed) for placed in self._groups]}
-        self._write(footer.frame(ending | footer.metadata_field(form.metadata)))
+        """Write the footer, then read the file back and compare its checksum."""
+        template = self._template
+        groups = [self._with_indexes(written) for written in self._groups]
+        fields = footer.describe_groups(template.version, template.schema.encoded, groups, b"")
+        fields |= encoder.writer_fields(template.schema) | {FileMetaData.ROWS: self.rows}
+        self._write(footer.encode_footer(fields | footer.metadata_field(template.metadata)))
         checksum = 0
         with self.path.open("rb", buffering=0) as file:
             while block := file.read(min(_BLOCK, self.size)):
                 checksum = zlib_ng.crc32(block, checksum)
         if checksum != self._checksum:
-            raise FileError(MISMATCH)
+            raise FileError(READ_BACK_MISMATCH)
 
     def close(self) -> None:
         os.close(self._out)
 
-    def _with_indexes(self, placed: _Placed) -> bytes:
-        if not placed.indexes:
-            return placed.encoded
-        group = thrift.decode(placed.encoded, {RowGroup.CHUNKS: {}})[0]
+    def _with_indexes(self, written: _WrittenGroup) -> bytes:
+        """Write a row group's page indexes, and return its footer entry with their offsets."""
+        if not written.indexes:
+            return written.encoded
+        group = thrift.decode(written.encoded, {RowGroup.CHUNKS: {}})[0]
         pending = bytearray()
-        for number, key, index in sorted(placed.indexes, key=lambda entry: -entry[1]):
+        for number, key, index in sorted(written.indexes, key=lambda entry: -entry[1]):
             group[RowGroup.CHUNKS][number] |= {key: self.size + len(pending), dict(_INDEXES)[key]: len(index)}
             pending += index
         self._write(pending)
         return thrift.encode(group)
 
-    def _copy(self, origin: pa.NativeFile, start: int, length: int, pending: bytearray) -> int:
-        """Append a range of `origin`, and return where it lies. Small ones are joined in `pending`."""
-        place = self.size + len(pending)
+    def _copy(self, source: pa.NativeFile, start: int, length: int, pending: bytearray) -> int:
+        """Append a range of `origin`, and return its new offset. Small ones are buffered in `pending`."""
+        offset = self.size + len(pending)
         if length < _SMALL_CHUNK and len(pending) < _BLOCK:
-            pending += origin.read_at(length, start)
-            return place
+            pending += source.read_at(length, start)
+            return offset
         self._write(pending)
         pending.clear()
-        stream = origin.get_stream(start, length)
+        stream = source.get_stream(start, length)
         while block := stream.read_buffer(_BLOCK):
             self._write(memoryview(block))
-        return place
+        return offset
 
     def _write(self, data: bytes | bytearray | memoryview) -> None:
         self._checksum = zlib_ng.crc32(data, self._checksum)
@@ -138,7 +133,7 @@ class Assembly:
             written += os.write(self._out, data[written:] if written else data)
 
 
-def _shifted(offset_index: bytes, shift: int) -> bytes:
+def _shift_offset_index(offset_index: bytes, shift: int) -> bytes:
     index = thrift.decode(offset_index, {OffsetIndex.PAGES: {}})[0]
     for page in index[OffsetIndex.PAGES]:
         page[OffsetIndex.PAGE_OFFSET] += shift

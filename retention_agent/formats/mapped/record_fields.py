@@ -13,11 +13,11 @@ _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _MEMBER = re.compile(rf"\s*,?\s*(({_STRING})\s*:\s*)({_STRING}|[^\s,}}\[{{]+)?")
 
 
-def decode(record: bytes) -> str:
+def decode_record(record: bytes) -> str:
     return record.decode(errors="surrogateescape")
 
 
-def encode(record: str) -> bytes:
+def encode_record(record: str) -> bytes:
     return record.encode(errors="surrogateescape")
 
 
@@ -27,15 +27,15 @@ def quote(text: str, delimiter: str) -> str:
     return '"' + text.replace('"', '""') + '"' if special else text
 
 
-def content(field: str) -> str:
+def unquote(field: str) -> str:
     """A delimited field without its padding and outer quotes."""
     field = field.strip(" \t")
     return field[1:-1].strip(" \t") if field.startswith('"') else field
 
 
-def join(fields: Sequence[str], delimiter: str) -> str:
+def join_fields(fields: Sequence[str], delimiter: str) -> str:
     """Delimited fields as a row. One pair of quotes keeps a row of NULLs from being an empty line."""
-    return delimiter.join(fields) if any(map(content, fields)) else '""' + delimiter * (len(fields) - 1)
+    return delimiter.join(fields) if any(map(unquote, fields)) else '""' + delimiter * (len(fields) - 1)
 
 
 @cache
@@ -44,7 +44,7 @@ def _field_pattern(delimiter: str) -> re.Pattern[str]:
     return re.compile(rf'(?:[{pad}]*"[^"]*(?:""[^"]*)*")?{rest}')
 
 
-def split(record: str, delimiter: str) -> tuple[str, list[str], str]:
+def split_fields(record: str, delimiter: str) -> tuple[str, list[str], str]:
     """A delimited record's blank lines, its fields with their quotes and padding, and its line end."""
     body = record.rstrip("\r\n")
     if '"' not in body:

@@ -1,22 +1,22 @@
-"""Operations on stored values. NumPy is bridged by buffers, because `pa.array` imports pandas."""
+"""Filtering, blanking, recoding and comparing columns of stored values."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.formats.arrays import Mask, from_numpy, single, to_numpy
+from retention_agent.formats.arrays import Mask, from_numpy, to_array, to_numpy
 
 _FLOAT_BITS = {pa.float16(): pa.int16(), pa.float32(): pa.int32(), pa.float64(): pa.int64()}
 
 
-def pick(table: pa.Table, mask: Mask) -> pa.Table:
+def filter_rows(table: pa.Table, mask: Mask) -> pa.Table:
     """The rows where `mask` holds."""
     if mask.all():
         return table
     return pc.take(table, from_numpy(np.flatnonzero(mask)), boundscheck=False)
 
 
-def blank(column: pa.ChunkedArray, mask: Mask) -> pa.ChunkedArray:
+def set_null(column: pa.ChunkedArray, mask: Mask) -> pa.ChunkedArray:
     """The column with NULL where `mask` holds."""
     return column.take(from_numpy(np.arange(len(mask)), ~mask))
 
@@ -28,8 +28,8 @@ def used_codes(coded: pa.DictionaryArray) -> Mask:
     return used
 
 
-def prune(coded: pa.DictionaryArray) -> pa.DictionaryArray:
-    """Without unused entries, which Arrow would write to the dictionary page."""
+def prune_dictionary(coded: pa.DictionaryArray) -> pa.DictionaryArray:
+    """The array without unused dictionary entries, which Arrow would write to the dictionary page."""
     used = used_codes(coded)
     if used.all():
         return coded
@@ -47,14 +47,14 @@ def recode(coded: pa.DictionaryArray, dictionary: pa.Array) -> pa.DictionaryArra
 
 
 def same_bits(one: pa.ChunkedArray, other: pa.ChunkedArray) -> bool:
-    """Equality under which NaN equals itself and -0.0 differs from 0.0."""
+    """Whether two columns are equal bit for bit, so that NaN equals itself and -0.0 differs from 0.0."""
     if one.type != other.type:
         return False
     if pa.types.is_dictionary(one.type):
-        mine, theirs = single(one), single(other)
+        mine, theirs = to_array(one), to_array(other)
         return bool(mine.equals(theirs) or mine.equals(recode(theirs, mine.dictionary)))
     if one.type.num_fields:
-        return _same_leaves(single(one), single(other))
+        return _same_leaves(to_array(one), to_array(other))
     if (bits := _FLOAT_BITS.get(one.type)) is not None:
         one, other = (pa.chunked_array([c.view(bits) for c in side.chunks], bits) for side in (one, other))
     return bool(one.equals(other))

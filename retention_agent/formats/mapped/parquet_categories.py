@@ -4,31 +4,30 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyroaring import BitMap
 
-from retention_agent.formats.mapped.casting import LossyCastError
+from retention_agent.formats.mapped.exact_cast import LossyCastError
 from retention_agent.formats.parquet import categories
-from retention_agent.formats.parquet.categories import Order
+from retention_agent.formats.parquet.categories import LabelOrder
 from retention_agent.formats.parquet.file_template import FileTemplate
 from retention_agent.formats.parquet.reader import BatchReader
 
 _MAX_LABELS = 100_000
-"""Every row group repeats them all, so beyond this each has just its own."""
+"""The most categories that are merged. Every row group repeats them all, so beyond this each has its own."""
 
 
 class MergedCategories:
     def __init__(self) -> None:
         self._found: dict[str, dict[bytes, None]] = {}
         self._first_count: dict[str, int] = {}
-        self._orders: dict[str, list[Order]] = {}
+        self._orders: dict[str, list[LabelOrder]] = {}
         self._written: dict[str, pa.Array] = {}
 
-    def add(self, source: BatchReader, form: FileTemplate, orders: Mapping[str, Order]) -> None:
-        """Take in the categories of a file, the hot one first, and the orders that a part recorded."""
-        for name in categories.categorical(form).keys() & source.schema.columns.keys():
+    def add(self, source: BatchReader, template: FileTemplate, orders: Mapping[str, LabelOrder]) -> None:
+        """Add a file's categories and the orders that a part recorded. The hot file must come first."""
+        for name in categories.categorical_columns(template).keys() & source.schema.columns.keys():
             found = self._found.setdefault(key := name.lower(), {})
-            if len(found) <= _MAX_LABELS and (counted := categories.census(source, name, BitMap(), BitMap())):
-                found |= dict.fromkeys(counted.labels)
+            if len(found) <= _MAX_LABELS and (usage := categories.find_usage(source, name)):
+                found |= dict.fromkeys(usage.labels)
                 self._first_count.setdefault(key, 0 if orders else len(found))
                 if name in orders:
                     self._orders.setdefault(key, []).append(orders[name])
@@ -40,15 +39,14 @@ class MergedCategories:
             self._written[key] = pa.array(self._ordered(key), pa.binary()).cast(values.type)
         labels = pc.unique(pa.concat_arrays([self._written[key], values.drop_null()]))
         self._written[key] = labels if len(labels) <= _MAX_LABELS else labels[:0]
-        codes, kind = pc.index_in(values, labels), field.type
-        if len(labels) >= 1 << (kind.bit_width - pa.types.is_signed_integer(kind.index_type)):
-            raise LossyCastError(field, pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
-        return pa.DictionaryArray.from_arrays(codes.cast(kind.index_type), labels, ordered=kind.ordered)
+        codes, dtype = pc.index_in(values, labels), field.type
+        if len(labels) >= 1 << (dtype.bit_width - pa.types.is_signed_integer(dtype.index_type)):
+            raise LossyCastError(field, pa.dictionary(pa.int32(), dtype.value_type, dtype.ordered))
+        return pa.DictionaryArray.from_arrays(codes.cast(dtype.index_type), labels, ordered=dtype.ordered)
 
     def _ordered(self, key: str) -> list[bytes]:
         labels, orders = list(self._found.get(key, ())), self._orders.get(key, [])
         if len(labels) > _MAX_LABELS:
             return []
-        return (
-            labels if len(labels) == self._first_count.get(key) else categories.restore_order(labels, orders)
-        )
+        unchanged = len(labels) == self._first_count.get(key)
+        return labels if unchanged else categories.restore_order(labels, orders)
