@@ -43,7 +43,7 @@ def write(name, rows, path, rng):
 
 @dataclass
 class Taken:
-    piece: LocalPart
+    file: LocalPart
     values: dict
     """By row id, the values that the part should hold."""
     dropped: tuple = ()
@@ -72,7 +72,7 @@ class Model:
             return ids[self.rng.randint(0, len(ids)) :][: int(share * len(ids))]
         return [number for number in ids if self.rng.random() < share]
 
-    def cut(self):
+    def take(self):
         rng, ids = self.rng, BitMap(self.rows)
         rows = self.some(ids) if rng.random() < 0.7 else []
         columns = [name for name in self.names[1:] if rng.random() < 0.4] if rng.random() < 0.5 else []
@@ -83,8 +83,8 @@ class Model:
             return
         columns, drop = (columns, drop) if cells else ([], False)
         out = SplitOutputs(self.fresh(), self.fresh(), self.fresh())
-        cut = Removal(ids, BitMap(rows), tuple(columns), BitMap(cells), drop)
-        self.path, self.layout = out.hot, self.format.split(self.path, self.layout, cut, out)
+        removal = Removal(ids, BitMap(rows), tuple(columns), BitMap(cells), drop)
+        self.path, self.layout = out.hot, self.format.split(self.path, self.layout, removal, out)
         assert (out.rows.exists(), out.cells.exists()) == (bool(rows), bool(columns))
         if rows:
             self.parts.insert(0, Taken(LocalPart("rows", out.rows), {n: self.rows.pop(n) for n in rows}))
@@ -97,46 +97,46 @@ class Model:
 
     def restore(self, parts=None):
         if parts is None:
-            kinds = [part.piece.kind for part in self.parts]
+            kinds = [part.file.kind for part in self.parts]
             free = self.parts[: [*kinds, "cells"].index("cells")]
             newest = self.parts[: self.rng.randint(0, len(self.parts))]
             parts = self.rng.choice([newest, [part for part in free if self.rng.random() < 0.5]])
         if not parts:
             return
-        out, pieces = self.fresh(), [part.piece for part in parts]
+        out, files = self.fresh(), [part.file for part in parts]
         self.path, self.layout = (
             out,
-            self.format.rebuild(self.path, self.layout, BitMap(self.rows), pieces, out),
+            self.format.rebuild(self.path, self.layout, BitMap(self.rows), files, out),
         )
         for part in list(parts):
             self.parts.remove(part)
             self.names = [name for name in NAMES if name in self.names or name in part.dropped]
             for number, values in part.values.items():
-                if part.piece.kind == "rows" or number in self.rows:
+                if part.file.kind == "rows" or number in self.rows:
                     self.rows[number] = self.rows.get(number, {}) | values
 
     def delete(self):
         """Delete some archived rows, from every part that has any of their values."""
-        archived = [number for part in self.parts if part.piece.kind == "rows" for number in part.values]
+        archived = [number for part in self.parts if part.file.kind == "rows" for number in part.values]
         gone = self.some(archived)
         self.deleted.update(gone)
         for part in self.parts:
-            self.format.scrub_part(part.piece.path, BitMap(gone), out := self.fresh())
-            part.piece = LocalPart(part.piece.kind, out)
+            self.format.scrub_part(part.file.path, BitMap(gone), out := self.fresh())
+            part.file = LocalPart(part.file.kind, out)
             part.values = {number: values for number, values in part.values.items() if number not in gone}
             content = repr(pq.read_table(out).to_pylist()) + repr(pq.read_metadata(out).metadata)
             assert not any(f"<{number}>" in content for number in gone)
 
     def expire(self):
         """Lose the oldest part, if it has rows."""
-        if self.parts and self.parts[-1].piece.kind == "rows":
+        if self.parts and self.parts[-1].file.kind == "rows":
             self.deleted.update(self.parts.pop().values)
 
     def check_without_hot_file(self):
-        archived = {number for part in self.parts if part.piece.kind == "rows" for number in part.values}
+        archived = {number for part in self.parts if part.file.kind == "rows" for number in part.values}
         if archived:
-            pieces, out = [part.piece for part in self.parts], self.fresh()
-            layout = self.format.rebuild(None, self.layout, BitMap(), pieces, out)
+            parts, out = [part.file for part in self.parts], self.fresh()
+            layout = self.format.rebuild(None, self.layout, BitMap(), parts, out)
             rows = [row for batch in self.format.read(out, layout) for row in batch.to_pylist()]
             assert rows == [self.original[number] for number in sorted(archived)]
 
@@ -150,7 +150,7 @@ class Model:
         assert hot == [{name: self.rows[n][name] for name in self.names} for n in sorted(self.rows)]
         for part in self.parts[:2]:
             held = {
-                row.pop(ROW_ID): row for b in self.format.read_part(part.piece.path) for row in b.to_pylist()
+                row.pop(ROW_ID): row for b in self.format.read_part(part.file.path) for row in b.to_pylist()
             }
             assert list(held) == sorted(part.values)
             assert all(row.items() <= part.values[number].items() for number, row in held.items())
@@ -161,7 +161,7 @@ class Model:
 def test_a_random_history_loses_doubles_and_revives_nothing(name, seed, tmp_path):
     rng = random.Random(seed)
     model = Model(name, tmp_path, rng)
-    steps = [model.cut] * 6 + [model.restore] * 3 + ([model.delete, model.expire] if seed % 2 else [])
+    steps = [model.take] * 6 + [model.restore] * 3 + ([model.delete, model.expire] if seed % 2 else [])
     for _ in range(12):
         rng.choice(steps)()
         model.check()

@@ -143,8 +143,10 @@ def test_a_row_is_its_named_values():
 
 
 def hashes_of(path):
-    form = get_format(format_name(path.name))
-    table = pa.Table.from_batches(form.read(path, form.survey(path, path.name, CsvOptions()).layout))
+    file_format = get_format(format_name(path.name))
+    table = pa.Table.from_batches(
+        file_format.read(path, file_format.survey(path, path.name, CsvOptions()).layout)
+    )
     return row_hashes({name: value_hashes(table[name]) for name in table.column_names}, 1).tolist()
 
 
@@ -202,9 +204,9 @@ def test_nested_values_are_recognised_after_saving_again(save, suffix, tmp_path)
 def test_hashing_imports_no_heavy_library():
     script = """
 import sys
-from retention_agent.formats.hash_text import encoded
+from retention_agent.formats.hash_text import encode_texts
 from retention_agent.formats.hashing import row_hashes, value_hashes
-row_hashes({"a": value_hashes(encoded([" a", "0", "9" * 20, "12:30", '{"a":[1]}']).cast("string"))}, 1)
+row_hashes({"a": value_hashes(encode_texts([" a", "0", "9" * 20, "12:30", '{"a":[1]}']).cast("string"))}, 1)
 sys.exit(bool({"pandas", "numba", "duckdb"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -23,21 +23,21 @@ LABEL = '{"path": "größe"}'.encode()
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_labelled_part_works_as_before(name, tmp_path):
-    form, path = get_format(name), tmp_path / f"t.{name}"
+    file_format, path = get_format(name), tmp_path / f"t.{name}"
     WRITERS[name](path)
     out, ids = SplitOutputs(tmp_path / "hot", tmp_path / "rows", tmp_path / "cells"), BitMap(range(6))
-    layout = form.survey(path, path.name, CsvOptions()).layout
-    layout = form.split(path, layout, Removal(ids, ids[:2], ("kind",), ids[2:4]), out)
+    layout = file_format.survey(path, path.name, CsvOptions()).layout
+    layout = file_format.split(path, layout, Removal(ids, ids[:2], ("kind",), ids[2:4]), out)
 
     def readings(part):
-        ours = [batch.to_pylist() for batch in form.read_part(part)]
+        ours = [batch.to_pylist() for batch in file_format.read_part(part)]
         return ours, pq.read_table(part).to_pylist(), duckdb.read_parquet(str(part)).fetchall()
 
     def restored():
-        pieces, back = [LocalPart("cells", out.cells), LocalPart("rows", out.rows)], tmp_path / "back"
-        form.rebuild(out.hot, layout, ids[2:], pieces, back)
+        parts, back = [LocalPart("cells", out.cells), LocalPart("rows", out.rows)], tmp_path / "back"
+        file_format.rebuild(out.hot, layout, ids[2:], parts, back)
         with_hot = back.read_bytes()
-        form.rebuild(None, layout, BitMap(), pieces, back)
+        file_format.rebuild(None, layout, BitMap(), parts, back)
         return with_hot, back.read_bytes()
 
     unlabelled = restored()
@@ -49,7 +49,7 @@ def test_a_labelled_part_works_as_before(name, tmp_path):
         assert read_label(part) == pq.read_metadata(part).metadata[KEY] == LABEL
         assert b"earlier" not in part.read_bytes()
         assert readings(part) == before
-        form.scrub_part(part, BitMap(), scrubbed := tmp_path / "scrubbed")
+        file_format.scrub_part(part, BitMap(), scrubbed := tmp_path / "scrubbed")
         assert read_label(scrubbed) is None
     assert restored() == unlabelled
 

@@ -14,7 +14,7 @@ from retention_agent.errors import FileError
 from retention_agent.formats.parquet import sample, wide_reader
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.policy.model import CsvOptions
-from tests.formats.text_files import small_blocks
+from tests.formats.text.files import small_blocks
 
 ROWS = 3000
 POSITIONS = [[], [0], [*range(5, 40), *range(950, 1300), 1302, 2999, 3000, 9000], range(ROWS)]
@@ -41,8 +41,8 @@ WRITERS = {
 
 
 def opened(path):
-    form = get_format(format_name(path.name))
-    return form, form.survey(path, path.name, CsvOptions()).layout
+    file_format = get_format(format_name(path.name))
+    return file_format, file_format.survey(path, path.name, CsvOptions()).layout
 
 
 @pytest.mark.parametrize("seeking", [False, True])
@@ -50,15 +50,15 @@ def opened(path):
 def test_a_sample_is_those_rows_of_a_full_read(name, seeking, tmp_path, monkeypatch):
     small_blocks(monkeypatch, 20_000)
     if seeking:
-        monkeypatch.setattr(sample, "_ROWS_WORTH_SKIPPING", 0)
+        monkeypatch.setattr(sample, "_SEEK_COST_ROWS", 0)
         monkeypatch.setattr(sample, "_BATCH_ROWS", 64)
-        monkeypatch.setattr(wide_reader, "_BAND_BYTES", 10_000)
+        monkeypatch.setattr(wide_reader, "_LEAF_SET_BYTES", 10_000)
     WRITERS[name](path := tmp_path / name)
-    form, layout = opened(path)
-    whole = pa.Table.from_batches(form.read(path, layout))
+    file_format, layout = opened(path)
+    whole = pa.Table.from_batches(file_format.read(path, layout))
     rows = whole.to_pylist()
     for positions in POSITIONS:
-        found = pa.Table.from_batches(form.read_sample(path, layout, BitMap(positions)), whole.schema)
+        found = pa.Table.from_batches(file_format.read_sample(path, layout, BitMap(positions)), whole.schema)
         assert found.to_pylist() == [rows[position] for position in positions if position < ROWS]
 
 
@@ -68,8 +68,8 @@ def test_pages_outside_the_sample_are_not_read(tmp_path):
     pq.write_table(table, path, row_group_size=100_000, write_page_checksum=True, **plain)
     for damaged in (30_000, 110_000, 199_000):
         path.write_bytes(path.read_bytes().replace(np.arange(damaged, damaged + 2).tobytes(), bytes(16)))
-    form, layout = opened(path)
-    (batch,) = form.read_sample(path, layout, BitMap([170_000]))
+    file_format, layout = opened(path)
+    (batch,) = file_format.read_sample(path, layout, BitMap([170_000]))
     assert batch.to_pydict() == {"n": [170_000]}
     with pytest.raises(FileError, match="damaged"):
-        list(form.read_sample(path, layout, BitMap([199_500])))
+        list(file_format.read_sample(path, layout, BitMap([199_500])))

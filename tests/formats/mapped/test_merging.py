@@ -36,7 +36,7 @@ class Thinned:
     """A file that is cut by `split`, changed by its owner and merged with its parts."""
 
     def __init__(self, folder, name, data, **options):
-        self.folder, self.options, self.pieces = folder, CsvOptions(**options), []
+        self.folder, self.options, self.parts = folder, CsvOptions(**options), []
         self.save(name, data)
         found = self.survey()
         self.layout, self.ids = found.layout, BitMap(range(found.rows))
@@ -60,24 +60,24 @@ class Thinned:
     def survey(self, path=None):
         return self.format.survey(path or self.path, self.name, self.options)
 
-    def cut(self, rows=(), columns=(), drop=False):
+    def take(self, rows=(), columns=(), drop=False):
         out = SplitOutputs(*(self.folder / f"{next(_numbers)}{self.name}" for _ in range(3)))
         rows, staying = BitMap(rows), self.ids - BitMap(rows)
-        cut = Removal(self.ids, rows, tuple(columns), staying, drop)
-        self.layout = self.format.split(self.path, self.layout, cut, out)
+        removal = Removal(self.ids, rows, tuple(columns), staying, drop)
+        self.layout = self.format.split(self.path, self.layout, removal, out)
         if rows:
-            self.pieces.insert(0, MappedPart("rows", out.rows, self.layout.format, identity(rows)))
+            self.parts.insert(0, MappedPart("rows", out.rows, self.layout.format, identity(rows)))
         if columns:
-            self.pieces.insert(0, MappedPart("cells", out.cells, self.layout.format, identity(staying)))
+            self.parts.insert(0, MappedPart("cells", out.cells, self.layout.format, identity(staying)))
         self.path, self.ids = out.hot, staying
         return self
 
     def merge(self, gone=False):
         out = self.folder / f"{next(_numbers)}{self.name}"
         if gone:
-            merge_mapped(None, replace(self.layout, columns=()), BitMap(), self.pieces, out)
+            merge_mapped(None, replace(self.layout, columns=()), BitMap(), self.parts, out)
         else:
-            merge_mapped(self.path, self.survey().layout, self.ids, self.pieces, out)
+            merge_mapped(self.path, self.survey().layout, self.ids, self.parts, out)
         return out
 
     def text(self, gone=False):
@@ -119,10 +119,10 @@ TABLE = pa.table(
 def test_reads_mapped_rows_in_target_order(tmp_path, little_memory, name, shuffled):
     frame = pd.DataFrame({"k": range(2000), "v": range(2000)})
     write = frame.to_parquet if name == "t.parquet" else lambda path: frame.to_csv(path, index=False)
-    (piece,) = Thinned(tmp_path, name, write).cut(columns=["v"]).pieces
+    (part,) = Thinned(tmp_path, name, write).take(columns=["v"]).parts
     source = np.arange(0, 2000, 2)
     target = np.random.default_rng(0).permutation(1000) * 3 if shuffled else source + 7
-    batches = list(read_mapped(replace(piece, ids=IdMap.of(source, target))))
+    batches = list(read_mapped(replace(part, ids=IdMap.of(source, target))))
     order = np.argsort(target)
     expected = {ROW_ID: target[order].tolist(), "v": source[order].tolist()}
     assert pa.Table.from_batches(batches).to_pydict() == expected
@@ -130,9 +130,9 @@ def test_reads_mapped_rows_in_target_order(tmp_path, little_memory, name, shuffl
 
 
 def test_constants_become_columns(tmp_path):
-    file = Thinned(tmp_path, "t.csv", "a\n1\n2\n").cut([0]).save("t.csv", "a,Year\n2,2023\n")
-    file.pieces = [replace(file.pieces[0], constants={"year": pa.scalar(2024)})]
-    assert next(read_mapped(file.pieces[0])).to_pylist() == [{ROW_ID: 0, "a": 1, "year": 2024}]
+    file = Thinned(tmp_path, "t.csv", "a\n1\n2\n").take([0]).save("t.csv", "a,Year\n2,2023\n")
+    file.parts = [replace(file.parts[0], constants={"year": pa.scalar(2024)})]
+    assert next(read_mapped(file.parts[0])).to_pylist() == [{ROW_ID: 0, "a": 1, "year": 2024}]
     assert file.text() == "a,Year\n1,2024\n2,2023\n"
     assert file.save("t.parquet", pa.table({"a": [2]})).values() == {"a": [1, 2], "year": [2024, None]}
 
@@ -150,12 +150,12 @@ def test_constants_become_columns(tmp_path):
     ],
 )
 def test_one_edit_is_the_only_difference(tmp_path, name, text, first, second, edit, drop):
-    file = Thinned(tmp_path, name, text).cut(columns=[first], drop=drop).cut([1], [second], drop)
+    file = Thinned(tmp_path, name, text).take(columns=[first], drop=drop).take([1], [second], drop)
     assert file.edit(*edit).text() == text.replace(*edit)
 
 
 def test_owners_value_wins_and_only_cut_columns_are_taken(tmp_path):
-    file = Thinned(tmp_path, "t.csv", "id,a,b\n1,5,x\n2,6,y\n3,7,z\n4,8,w\n").cut(columns=["a"])
+    file = Thinned(tmp_path, "t.csv", "id,a,b\n1,5,x\n2,6,y\n3,7,z\n4,8,w\n").take(columns=["a"])
     file.ids = BitMap([0, 1, 3])
     assert file.save("t.csv", "id,a,b\n1,9,x\n2,,\n4,NA,w\n").text() == "id,a,b\n1,9,x\n2,6,\n4,8,w\n"
     file.save("t.parquet", pa.table({"id": [1, 2, 4], "A": [9, None, None], "b": ["x", None, "w"]}))
@@ -163,14 +163,14 @@ def test_owners_value_wins_and_only_cut_columns_are_taken(tmp_path):
 
 
 def test_archived_records_take_the_new_line_end_and_compression(tmp_path):
-    file = Thinned(tmp_path, "t.csv", CSV).cut([1, 3])
+    file = Thinned(tmp_path, "t.csv", CSV).take([1, 3])
     file.save("t.csv.gz", gzip.compress(file.path.read_bytes().replace(b"\n", b"\r\n")))
     expected = CSV.replace("\n", "\r\n").replace("two\r", "two")
     assert gzip.decompress(file.merge().read_bytes()).decode() == expected
 
 
 def test_fields_keep_their_text_under_another_delimiter_and_order(tmp_path):
-    file = Thinned(tmp_path, "t.csv", CSV).cut([0, 1], ["note"], drop=True)
+    file = Thinned(tmp_path, "t.csv", CSV).take([0, 1], ["note"], drop=True)
     file.save("t.tsv", "PRICE\tzip\tid\tnew\n\t00501\t3\tp\n4.0\t94110\t4\tq")
     assert file.text() == (
         'PRICE\tzip\tid\tnew\tnote\n1.50\t02116\t1\t\ta, b\n2.25\t10001\t2\t\t"two\nlines"\n'
@@ -179,18 +179,18 @@ def test_fields_keep_their_text_under_another_delimiter_and_order(tmp_path):
 
 
 def test_numbers_and_dates_are_respelled_where_they_would_be_misread(tmp_path):
-    file = Thinned(tmp_path, "t.csv", "x;day\n1.234,50;03/04/2024\n2,5;25/04/2024\n").cut([0])
+    file = Thinned(tmp_path, "t.csv", "x;day\n1.234,50;03/04/2024\n2,5;25/04/2024\n").take([0])
     assert (
         file.save("t.csv", "x,day\n2.5,04/25/2024\n").text() == "x,day\n1234.50,2024-04-03\n2.5,04/25/2024\n"
     )
-    file = Thinned(tmp_path, "t.parquet", pa.table({"k": ["a", "b", "c"], "x": [1.125, 2.5, 1e-7]})).cut(
+    file = Thinned(tmp_path, "t.parquet", pa.table({"k": ["a", "b", "c"], "x": [1.125, 2.5, 1e-7]})).take(
         [0, 2]
     )
     assert file.save("t.csv", "k;x\nb;2,5\n").text() == "k;x\na;1,125\nb;2,5\nc;1,0e-7\n"
 
 
 def test_conversions_between_json_and_other_formats(tmp_path):
-    file = Thinned(tmp_path, "t.jsonl", JSONL).cut([0, 1, 2])
+    file = Thinned(tmp_path, "t.jsonl", JSONL).take([0, 1, 2])
     assert file.save("t.csv", "id,big,note\n4,8,z\n").text().splitlines()[:3] == [
         "id,big,tags,note",
         '1,123456789012345678901234,"[""a"", {""b"": ""}""}]",x',
@@ -198,12 +198,12 @@ def test_conversions_between_json_and_other_formats(tmp_path):
     ]
     first = file.save("t.jsonl", '{"ID":4}\n').text().splitlines()[0]
     assert first == '{"ID":1,"big":123456789012345678901234,"tags":["a", {"b": "}"}],"note":"x"}'
-    file = Thinned(tmp_path, "t.csv", CSV).cut([0, 1, 2]).save("t.jsonl", '{"id":4}\n')
+    file = Thinned(tmp_path, "t.csv", CSV).take([0, 1, 2]).save("t.jsonl", '{"id":4}\n')
     assert file.text().splitlines()[0] == '{"id":1,"zip":"02116","price":1.50,"note":"a, b"}'
     nested = {"k": [1, 2], "v": [{"a": [1, 2], "b": "x"}, {"a": [], "b": None}]}
-    file = Thinned(tmp_path, "t.parquet", pa.table(nested)).cut([0]).save("t.jsonl", '{"k":2}\n')
+    file = Thinned(tmp_path, "t.parquet", pa.table(nested)).take([0]).save("t.jsonl", '{"k":2}\n')
     assert json.loads(file.text().splitlines()[0]) == {"k": 1, "v": nested["v"][0]}
-    file = Thinned(tmp_path, "t.jsonl", '{"k":1,"v":{"a":[1,2],"b":"x"}}\n{"k":2}\n').cut([0])
+    file = Thinned(tmp_path, "t.jsonl", '{"k":1,"v":{"a":[1,2],"b":"x"}}\n{"k":2}\n').take([0])
     assert file.save("t.parquet", pa.table(nested)[1:]).values() == nested
 
 
@@ -221,7 +221,7 @@ WRITERS = {
 @pytest.mark.parametrize("old", ["duckdb.parquet", "duckdb.csv", "polars.jsonl"])
 def test_any_writer_and_format_gives_the_same_values(tmp_path, old, new):
     file = Thinned(tmp_path, old, lambda path: WRITERS[old](TABLE, path))
-    file.cut([0], ["x"], drop=True).cut([2], ["s"])
+    file.take([0], ["x"], drop=True).take([2], ["s"])
     hot = pa.Table.from_batches(file.format.read(file.path, file.layout))
     assert file.save(new, lambda path: WRITERS[new](hot, path)).values() == TABLE.to_pydict()
 
@@ -240,7 +240,7 @@ def test_any_writer_and_format_gives_the_same_values(tmp_path, old, new):
     ],
 )
 def test_a_column_is_widened_only_as_needed(tmp_path, old, hot, kind):
-    file = Thinned(tmp_path, "t.parquet", pa.table({"v": old})).cut([0])
+    file = Thinned(tmp_path, "t.parquet", pa.table({"v": old})).take([0])
     found = pq.read_table(file.save("t.parquet", pa.table({"v": hot})).merge())["v"]
     assert found.type == kind
     assert repr(found.cast(old.type, safe=False).to_pylist()) == repr(old.to_pylist())
@@ -257,7 +257,7 @@ def test_a_column_is_widened_only_as_needed(tmp_path, old, hot, kind):
     ],
 )
 def test_a_value_that_fits_no_type_is_refused(tmp_path, old, hot):
-    file = Thinned(tmp_path, "t.parquet", pa.table({"v": old})).cut([0])
+    file = Thinned(tmp_path, "t.parquet", pa.table({"v": old})).take([0])
     with pytest.raises(FileError, match="column 'v'") as error:
         file.save("t.parquet", pa.table({"v": hot})).merge()
     assert "2116" not in str(error.value)
@@ -268,12 +268,12 @@ def test_a_value_that_fits_no_type_is_refused(tmp_path, old, hot):
 def test_pandas_frames_come_back_and_can_be_thinned_again(tmp_path, index, resave):
     size = pd.Categorical(["S", "L", "M", "S"], ["S", "M", "L", "XL"], ordered=True)
     frame = pd.DataFrame({"a": [1, 2, 3, 4], "n": pd.array([1, None, 3, 4], "Int32"), "size": size}, index)
-    file = Thinned(tmp_path, "t.parquet", frame.to_parquet).cut([1], ["n"], drop=True)
+    file = Thinned(tmp_path, "t.parquet", frame.to_parquet).take([1], ["n"], drop=True)
     if resave:
         file.save("t.parquet", pd.read_parquet(file.path).to_parquet)
     out = file.merge()
     pd.testing.assert_frame_equal(pd.read_parquet(out), frame)
-    again = Thinned(tmp_path, "t.parquet", out.read_bytes()).cut([0], ["a"], drop=True)
+    again = Thinned(tmp_path, "t.parquet", out.read_bytes()).take([0], ["a"], drop=True)
     assert pd.read_parquet(again.path)["n"].tolist() == [pd.NA, 3, 4]
 
 
@@ -286,7 +286,7 @@ def test_schema_metadata_codec_and_int96_are_kept(tmp_path, times):
     labels = pa.array(["a", "b", "a"]).cast(pa.dictionary(pa.int8(), pa.string()))
     table = pa.table({"t": times, "wide": wide, "label": labels}, metadata={"owner": "me"})
     options = {"use_deprecated_int96_timestamps": True, "compression": "brotli"}
-    file = Thinned(tmp_path, "t.parquet", lambda path: pq.write_table(table, path, **options)).cut([0])
+    file = Thinned(tmp_path, "t.parquet", lambda path: pq.write_table(table, path, **options)).take([0])
     found = pq.ParquetFile(file.merge(), coerce_int96_timestamp_unit=times.type.unit)
     assert found.read().equals(table, check_metadata=True)
     first = found.metadata.row_group(0).column(0)
@@ -295,24 +295,24 @@ def test_schema_metadata_codec_and_int96_are_kept(tmp_path, times):
 
 def test_what_cannot_be_written_faithfully_is_refused(tmp_path):
     spans = duckdb.sql("SELECT to_days(range::INT) AS span FROM range(2)")
-    file = Thinned(tmp_path, "t.parquet", lambda path: spans.write_parquet(str(path))).cut([0])
+    file = Thinned(tmp_path, "t.parquet", lambda path: spans.write_parquet(str(path))).take([0])
     with pytest.raises(FileError, match="its column 'span'"):
         file.merge()
     with pytest.raises(FileError, match="archived column 'span'"):
         file.save("t.csv", "k\n1\n").merge()
-    file = Thinned(tmp_path, "t.csv", "a,b\n日本,1\ncafé,2\n").cut([0])
+    file = Thinned(tmp_path, "t.csv", "a,b\n日本,1\ncafé,2\n").take([0])
     with pytest.raises(FileError, match="UTF-8"):
         file.save("t.csv", "a,b\ncafé,2\n".encode("cp1252")).merge()
-    file = Thinned(tmp_path, "t.csv", "1,2,3\n4,5,6\n7,8,9\n", header=False).cut([0])
+    file = Thinned(tmp_path, "t.csv", "1,2,3\n4,5,6\n7,8,9\n", header=False).take([0])
     with pytest.raises(FileError, match="no header"):
         file.save("t.csv", "4,6\n7,9\n").merge()
 
 
 @pytest.mark.parametrize(("name", "data"), [("t.csv", CSV), ("t.parquet", TABLE)])
 def test_wrong_ids_are_refused(tmp_path, name, data):
-    file = Thinned(tmp_path, name, data).cut([1])
+    file = Thinned(tmp_path, name, data).take([1])
     file.ids = BitMap(range(len(file.ids)))
-    with pytest.raises(FileError, match="both in the file and in a part"):
+    with pytest.raises(FileError, match="both in the file and in the archive"):
         file.merge()
     file.ids = BitMap([0])
     with pytest.raises(FileError, match="rows that were counted"):
@@ -320,7 +320,7 @@ def test_wrong_ids_are_refused(tmp_path, name, data):
 
 
 def test_a_write_that_goes_wrong_is_noticed(tmp_path, monkeypatch):
-    texts, tables = Thinned(tmp_path, "t.csv", CSV).cut([1]), Thinned(tmp_path, "t.parquet", TABLE).cut([1])
+    texts, tables = Thinned(tmp_path, "t.csv", CSV).take([1]), Thinned(tmp_path, "t.parquet", TABLE).take([1])
     create, write = text_merge.create_text, pq.ParquetWriter.write_table
     monkeypatch.setattr(
         text_merge, "create_text", lambda p, d, like: create(p, replace(d, encoding="utf-7"), like)
@@ -333,20 +333,26 @@ def test_a_write_that_goes_wrong_is_noticed(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("drop", [False, True])
 def test_without_the_file_every_archived_value_is_written(tmp_path, drop):
-    assert Thinned(tmp_path, "t.csv", CSV).cut([0], ["zip"], drop).cut([2], ["note"], drop).text(True) == CSV
-    assert Thinned(tmp_path, "t.jsonl", JSONL).cut([0], ["big"], drop).cut([2]).cut([1]).text(True) == JSONL
+    assert (
+        Thinned(tmp_path, "t.csv", CSV).take([0], ["zip"], drop).take([2], ["note"], drop).text(True) == CSV
+    )
+    assert (
+        Thinned(tmp_path, "t.jsonl", JSONL).take([0], ["big"], drop).take([2]).take([1]).text(True) == JSONL
+    )
     schema = pa.schema([pa.field("k", pa.int64(), nullable=False), ("v", pa.string())])
     file = Thinned(tmp_path, "t.parquet", pa.table({"k": [1, 2, 3], "v": list("abc")}, schema))
-    found = pq.read_table(file.cut([0], ["v"], drop).cut([2]).merge(gone=True))
+    found = pq.read_table(file.take([0], ["v"], drop).take([2]).merge(gone=True))
     assert found.to_pydict() == {"k": [1, None, 3], "v": list("abc")}
 
 
 @pytest.mark.parametrize("name", ["duckdb.csv", "duckdb.parquet"])
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_many_pieces_are_not_open_at_once(tmp_path, monkeypatch, name, interleaved):
-    file = Thinned(tmp_path, name, lambda path: WRITERS[name](pa.table({"v": range(4)}), path)).cut([0, 1, 2])
+    file = Thinned(tmp_path, name, lambda path: WRITERS[name](pa.table({"v": range(4)}), path)).take(
+        [0, 1, 2]
+    )
     places = np.arange(120).reshape(3, 40).T if interleaved else np.arange(120).reshape(40, 3)
-    file.pieces = [replace(file.pieces[0], ids=IdMap.of(np.arange(3), to)) for to in places]
+    file.parts = [replace(file.parts[0], ids=IdMap.of(np.arange(3), to)) for to in places]
     file.ids, process, open_files, opened = BitMap([120]), psutil.Process(), [], pa.OSFile
     monkeypatch.setattr(pa, "OSFile", lambda *args: open_files.append(process.num_fds()) or opened(*args))
     expected = np.repeat([0, 1, 2], 40) if interleaved else np.tile([0, 1, 2], 40)
@@ -364,7 +370,7 @@ def test_random_cuts_and_changes_lose_nothing(tmp_path, monkeypatch, little_memo
     old, new = rng.choice(list(WRITERS)), rng.choice(list(WRITERS))
     file = Thinned(tmp_path, old, lambda path: WRITERS[old](pa.Table.from_pylist(rows), path))
     for name in rng.sample(list(pools), 2):
-        file.cut(rng.sample(list(file.ids), 5), [name] * rng.randrange(2), drop=rng.random() < 0.5)
+        file.take(rng.sample(list(file.ids), 5), [name] * rng.randrange(2), drop=rng.random() < 0.5)
     hot = pa.Table.from_batches(file.format.read(file.path, file.layout))
     hot = hot.take(rng.sample(range(len(hot)), len(hot) - 3)).select(
         rng.sample(hot.column_names, hot.shape[1])
@@ -373,7 +379,7 @@ def test_random_cuts_and_changes_lose_nothing(tmp_path, monkeypatch, little_memo
     for archived in BitMap(range(size)) - file.ids:
         order.insert(rng.randrange(len(order)), archived)
     moves = IdMap.of(np.array(order), np.arange(len(order)))
-    file.pieces = [replace(piece, ids=piece.ids.then(moves)) for piece in file.pieces]
+    file.parts = [replace(part, ids=part.ids.then(moves)) for part in file.parts]
     file.ids = moves.image(file.ids)
     found = file.save(new, lambda path: WRITERS[new](hot, path)).values()
     assert found == pa.Table.from_pylist([rows[n] for n in order]).to_pydict()

@@ -34,7 +34,7 @@ class History:
 
     path: Path
     folder: Path
-    pieces: list = field(default_factory=list)
+    parts: list = field(default_factory=list)
     steps: int = 0
 
     def __post_init__(self):
@@ -45,28 +45,28 @@ class History:
         self.steps += 1
         return self.folder / f"{self.steps}-{name}.parquet"
 
-    def cut(self, rows=(), columns=(), cells=None, drop=False):
+    def take(self, rows=(), columns=(), cells=None, drop=False):
         rows = BitMap(rows)
         staying = self.ids - rows
         out = SplitOutputs(self.fresh("hot"), self.fresh("rows"), self.fresh("cells"))
-        cut = Removal(self.ids, rows, tuple(columns), staying if cells is None else BitMap(cells), drop)
-        self.layout = FORMAT.split(self.path, self.layout, cut, out)
+        removal = Removal(self.ids, rows, tuple(columns), staying if cells is None else BitMap(cells), drop)
+        self.layout = FORMAT.split(self.path, self.layout, removal, out)
         assert self.layout == survey(out.hot).layout
         assert (out.rows.exists(), out.cells.exists()) == (bool(rows), bool(columns))
         made = [LocalPart("cells", out.cells), LocalPart("rows", out.rows)]
-        self.pieces[:0] = [piece for piece in made if piece.path.exists()]
+        self.parts[:0] = [part for part in made if part.path.exists()]
         self.path, self.ids = out.hot, staying
         return out
 
-    def restore(self, pieces=None):
-        pieces = list(self.pieces if pieces is None else pieces)
+    def restore(self, parts=None):
+        parts = list(self.parts if parts is None else parts)
         out = self.fresh("restored")
-        self.layout = FORMAT.rebuild(self.path, self.layout, self.ids, pieces, out)
+        self.layout = FORMAT.rebuild(self.path, self.layout, self.ids, parts, out)
         assert self.layout == survey(out).layout
-        for piece in pieces:
-            self.pieces.remove(piece)
-            if piece.kind == "rows":
-                for batch in FORMAT.read_part(piece.path):
+        for part in parts:
+            self.parts.remove(part)
+            if part.kind == "rows":
+                for batch in FORMAT.read_part(part.path):
                     self.ids = self.ids | BitMap(batch["__row_id"].to_pylist())
         self.path = out
         return out
@@ -130,8 +130,8 @@ def traces(path, secret):
     data = path.read_bytes()
     found = [data]
     metadata = pq.read_metadata(path)
-    about = loads((metadata.metadata or {}).get(b"retention_agent.part", "{}"))
-    found += [decompress(b64decode(about[key])) for key in ("footer", "settings") if key in about]
+    part = loads((metadata.metadata or {}).get(b"retention_agent.part", "{}"))
+    found += [decompress(b64decode(part[key])) for key in ("footer", "settings") if key in part]
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
             at = chunk.dictionary_page_offset or chunk.data_page_offset

@@ -14,7 +14,7 @@ import pytest
 from retention_agent.formats.parquet import reader, thrift, wide_reader, writer
 from retention_agent.formats.parquet.format import FORMAT
 from retention_agent.formats.parquet.spec import ColumnChunk, ColumnMetaData, OffsetIndex, RowGroup
-from tests.formats.parquet_checks import DUCK, History, assert_same, duck, duck_rows, read, survey
+from tests.formats.parquet.checks import DUCK, History, assert_same, duck, duck_rows, read, survey
 
 ROWS = 60
 SPARK = "org.apache.spark.sql.parquet.row.metadata"
@@ -120,20 +120,20 @@ def test_any_history_of_cuts_is_undone(original, tmp_path):
     history = History(original, tmp_path)
     names = history.layout.names
     assert len(DUCK.from_arrow(read(original)).to_arrow_table()) == ROWS
-    history.cut(range(0, 20, 3))
+    history.take(range(0, 20, 3))
     assert_same(original, history.path, history.ids)
     blanked = [column.name for column in history.layout.columns if column.blankable]
-    history.cut([50], blanked, range(30, 55))
+    history.take([50], blanked, range(30, 55))
     assert read(history.path, blanked).slice(23, 1).to_pylist() == [dict.fromkeys(blanked)]
-    history.cut([1, 31], names[::2], drop=True)
+    history.take([1, 31], names[::2], drop=True)
     assert read(history.path).column_names == pq.read_schema(history.path).names == list(names[1::2])
-    history.cut(history.ids)
+    history.take(history.ids)
     assert survey(history.path).rows == 0
     assert_same(original, history.restore())
 
 
 def test_duckdb_alone_joins_a_part_to_the_hot_file(original, tmp_path):
-    out = History(original, tmp_path).cut(range(1, ROWS, 2))
+    out = History(original, tmp_path).take(range(1, ROWS, 2))
     assert {c for (c,) in duck(f"SELECT compression FROM parquet_metadata('{out.rows}')")} == {"ZSTD"}
     both = f"""SELECT * EXCLUDE (__row_id) FROM (
         SELECT *, 2 * file_row_number AS __row_id FROM '{out.hot}' UNION ALL FROM '{out.rows}'
@@ -147,7 +147,7 @@ def test_duckdb_alone_joins_a_part_to_the_hot_file(original, tmp_path):
 @pytest.mark.parametrize("column", ["n", "A", "small", "wide"])
 def test_statistics_keep_the_order_of_the_real_type(column, tmp_path):
     pq.write_table(varied(), path := tmp_path / "f.parquet")
-    hot = History(path, tmp_path).cut([0, ROWS - 1]).hot
+    hot = History(path, tmp_path).take([0, ROWS - 1]).hot
     chunks = pq.read_metadata(hot).row_group(0).to_dict()["columns"]
     found = next(chunk["statistics"] for chunk in chunks if chunk["path_in_schema"] == column)
     assert [found["min"], found["max"]] == varied()[column].take([1, ROWS - 2]).to_pylist()
@@ -161,7 +161,7 @@ def test_indexes_and_bloom_filters_still_find_rows(tmp_path):
         "bloom_filter_options": {"n": {"ndv": 1000}},
     }
     pq.write_table(table, path := tmp_path / "f.parquet", row_group_size=1000, **options)
-    hot = History(path, tmp_path).cut([0, 2500]).hot
+    hot = History(path, tmp_path).take([0, 2500]).hot
     for value, groups in ((3000, 1), (7000, 1), (4998, 1), (5000, 0)):
         probe = f"SELECT sum(NOT bloom_filter_excludes) FROM parquet_bloom_probe('{hot}', 'n', {value})"
         assert duck(probe) == [(groups,)]
@@ -187,12 +187,12 @@ def test_sorted_row_groups_are_never_joined(tmp_path):
             assert file.metadata.row_group(number).sorting_columns
 
     for rows in ([8, 9, 10, 11], [0, 12, 19, 20]):
-        history.cut(rows)
+        history.take(rows)
         assert_sorted()
     for _ in range(2):
-        history.restore(history.pieces[-1:])
+        history.restore(history.parts[-1:])
         assert_sorted()
-    history.cut(columns=["key"], cells=[3])
+    history.take(columns=["key"], cells=[3])
     assert not pq.read_metadata(history.path).row_group(0).sorting_columns
     assert_same(path, history.restore())
 
@@ -205,7 +205,7 @@ def test_int96_keeps_far_dates_and_nanoseconds_in_one_file(tmp_path):
     assert read(path)["far"].to_pylist() == far.to_pylist()
     assert survey(path).times == {}
     history = History(path, tmp_path)
-    part = history.cut([0]).rows
+    part = history.take([0]).rows
     assert next(FORMAT.read_part(part))["far"].to_pylist() == [datetime(9999, 12, 31)]
     assert_same(path, history.restore())
 
@@ -215,7 +215,7 @@ def test_dropping_a_column_updates_sparks_copy_of_the_schema(tmp_path):
     table = pa.table({"a": [1], "b": [2]}, metadata={SPARK: json.dumps({"type": "struct", "fields": fields})})
     pq.write_table(table, path := tmp_path / "f.parquet")
     history = History(path, tmp_path)
-    hot = history.cut(columns=["a"], drop=True).hot
+    hot = history.take(columns=["a"], drop=True).hot
     assert json.loads(pq.read_metadata(hot).metadata[SPARK.encode()])["fields"] == fields[1:]
     assert_same(path, history.restore())
 
@@ -250,10 +250,10 @@ def test_survey_gives_kinds_and_times(tmp_path):
 def test_appended_rows_come_last(tmp_path):
     pq.write_table(pa.table({"a": [0, 1, 2], "b": [0, 1, 2]}), path := tmp_path / "f.parquet")
     history = History(path, tmp_path)
-    history.cut([2], ["b"], drop=True)
+    history.take([2], ["b"], drop=True)
     pq.write_table(pa.table({"a": [0, 1, 9]}), history.path)
     out = tmp_path / "out.parquet"
-    FORMAT.rebuild(history.path, history.layout, history.ids, history.pieces, out)
+    FORMAT.rebuild(history.path, history.layout, history.ids, history.parts, out)
     assert pq.read_table(out).to_pydict() == {"a": [0, 1, 2, 9], "b": [0, 1, 2, None]}
 
 
@@ -267,19 +267,19 @@ def test_many_batches_groups_and_threads(taken, tmp_path, monkeypatch):
     table = pa.table({"x": rng.random(30_000), "word": words})
     pq.write_table(table, path := tmp_path / "f.parquet", row_group_size=4_000)
     history = History(path, tmp_path)
-    history.cut(range(30_000)[taken])
+    history.take(range(30_000)[taken])
     assert pq.read_table(history.path).equals(table.take(list(history.ids)))
-    history.cut([14_000, 29_999], ["word"], range(20_000, 21_000))
+    history.take([14_000, 29_999], ["word"], range(20_000, 21_000))
     assert pq.read_table(history.restore()).equals(table)
 
 
 def test_a_wide_row_group_is_read_in_bands(original, tmp_path, monkeypatch):
     whole = read(original)
-    monkeypatch.setattr(wide_reader, "_BAND_BYTES", 500)
+    monkeypatch.setattr(wide_reader, "_LEAF_SET_BYTES", 500)
     monkeypatch.setattr("retention_agent.formats.parquet.typed.BATCH_BYTES", 500)
     assert repr(read(original).to_pylist()) == repr(whole.to_pylist())
     history = History(original, tmp_path)
-    history.cut(range(0, ROWS, 3))
+    history.take(range(0, ROWS, 3))
     assert_same(original, history.restore())
 
 
@@ -300,7 +300,7 @@ def test_a_dictionary_that_saves_nothing_is_left_out_and_duckdb_reads_the_part(t
     )
     pq.write_table(table, tmp_path / "f.parquet")
     history = History(tmp_path / "f.parquet", tmp_path)
-    out = history.cut(range(rows // 2))
+    out = history.take(range(rows // 2))
     chunks = map(pq.read_metadata(out.hot).row_group(0).column, range(4))
     assert [chunk.has_dictionary_page for chunk in chunks] == [False, False, False, True]
     part = DUCK.sql(f"SELECT * EXCLUDE (__row_id) FROM '{out.rows}'").to_arrow_table()

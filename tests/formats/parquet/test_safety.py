@@ -15,9 +15,9 @@ from pyroaring import BitMap
 
 from retention_agent.errors import FileError
 from retention_agent.formats.base import LocalPart
-from retention_agent.formats.parquet import assembly, encoder, thrift, writer
+from retention_agent.formats.parquet import assembler, encoder, thrift, writer
 from retention_agent.formats.parquet.format import FORMAT
-from tests.formats.parquet_checks import History, duck, read, survey, traces
+from tests.formats.parquet.checks import History, duck, read, survey, traces
 
 SECRET = "zz-secret"
 NUMBER = 0x7A7A7A7A12345678
@@ -49,18 +49,23 @@ def test_a_taken_value_leaves_no_trace(rows, store_schema, how, tmp_path):
     history = write(
         tmp_path, table, row_group_size=rows // 3, store_schema=store_schema, write_page_index=True
     )
-    earlier = history.cut([0]).rows
-    out = history.cut([1, 2]) if how == "row" else history.cut(columns=table.column_names, cells=[1, 2])
+    earlier = history.take([0]).rows
+    out = history.take([1, 2]) if how == "row" else history.take(columns=table.column_names, cells=[1, 2])
     part = out.rows if how == "row" else out.cells
     assert has_secret(part)
     assert not has_secret(out.hot)
     assert not has_secret(earlier)
     FORMAT.scrub_part(part, BitMap([1]), scrubbed := tmp_path / "scrubbed")
     assert not has_secret(scrubbed)
-    history.pieces[0] = LocalPart(history.pieces[0].kind, scrubbed)
+    history.parts[0] = LocalPart(history.parts[0].kind, scrubbed)
     expected = table.to_pylist()
     expected[1:2] = [] if how == "row" else [dict.fromkeys(table.column_names)]
     assert pq.read_table(history.restore()).to_pylist() == expected
+
+
+def test_a_nested_dictionary_keeps_row_groups_from_being_copied(tmp_path):
+    history = write(tmp_path, with_secret(12).select(["nested"]), row_group_size=4)
+    assert not has_secret(history.take([1]).hot)
 
 
 @pytest.mark.parametrize("threads", [False, True])
@@ -77,23 +82,23 @@ def test_an_encoder_that_changes_values_is_caught(damage, threads, tmp_path, mon
     history = write(tmp_path, pa.table({"x": np.arange(9.0)}))
     encode = encoder.encode
 
-    def faulty(table, form):
+    def faulty(table, file_format):
         changed = pa.table({"x": damage(table["x"].to_numpy())})
-        return encode(changed if table.num_columns == 1 else table, form)
+        return encode(changed if table.num_columns == 1 else table, file_format)
 
     monkeypatch.setattr(encoder, "encode", faulty)
     monkeypatch.setattr(writer, "_SMALL_BYTES", 0 if threads else 10**6)
     with pytest.raises(FileError, match="did not read back"):
-        history.cut([5])
+        history.take([5])
 
 
 @pytest.mark.parametrize("operation", ["split", "rebuild", "scrub"])
 def test_a_bit_flipped_in_any_write_is_caught(operation, tmp_path, monkeypatch):
     table = pa.table({"x": np.arange(90.0), "y": np.arange(90)})
     history = write(tmp_path, table, row_group_size=30, write_page_index=True)
-    part = history.cut([0, 1]).rows
+    part = history.take([0, 1]).rows
     run = {
-        "split": lambda: history.cut([2], ["y"], [3]),
+        "split": lambda: history.take([2], ["y"], [3]),
         "rebuild": history.restore,
         "scrub": lambda: FORMAT.scrub_part(part, BitMap([0]), tmp_path / "scrubbed"),
     }[operation]
@@ -107,7 +112,7 @@ def test_a_bit_flipped_in_any_write_is_caught(operation, tmp_path, monkeypatch):
             data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
         return real(descriptor, data)
 
-    monkeypatch.setattr(assembly.os, "write", flaky)
+    monkeypatch.setattr(assembler.os, "write", flaky)
     while True:
         state.update(writes=0, bad=state["bad"] + 1)
         try:
@@ -126,9 +131,9 @@ def test_a_full_disk_is_an_os_error(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(writer, "_SMALL_BYTES", 0)
-    monkeypatch.setattr(assembly.os, "write", full)
+    monkeypatch.setattr(assembler.os, "write", full)
     with pytest.raises(OSError, match="No space"):
-        history.cut(range(0, 99, 2))
+        history.take(range(0, 99, 2))
 
 
 def test_a_damaged_file_is_refused_or_rewritten_as_it_reads(tmp_path):
@@ -141,7 +146,7 @@ def test_a_damaged_file_is_refused_or_rewritten_as_it_reads(tmp_path):
         try:
             before = read(path)
             history = History(path, tmp_path)
-            history.cut([0])
+            history.take([0])
             assert len(read(history.restore())) == len(before)
         except FileError as error:
             assert SECRET not in str(error)
@@ -163,7 +168,7 @@ def test_columns_that_cannot_be_told_apart_are_refused(tmp_path):
     assert "__row_id" in survey(history.path).unwritable
     assert read(history.path).to_pydict() == {"__ROW_ID": [7, 8]}
     with pytest.raises(FileError, match="rename"):
-        history.cut([0])
+        history.take([0])
 
 
 def test_impossible_cuts_are_refused(tmp_path):
@@ -176,18 +181,18 @@ def test_impossible_cuts_are_refused(tmp_path):
         (["c"], False, "no column"),
     ):
         with pytest.raises(FileError, match=reason):
-            history.cut(columns=columns, drop=drop)
+            history.take(columns=columns, drop=drop)
     history.ids.add(1)
     with pytest.raises(FileError, match="1 rows where 2"):
-        history.cut([0])
+        history.take([0])
 
 
 def test_parts_that_do_not_fit_are_refused(tmp_path):
     history = write(tmp_path, pa.table({"a": [1, 2, 3]}))
-    history.cut([0])
-    with pytest.raises(FileError, match="two parts"):
-        history.restore(history.pieces * 2)
-    with pytest.raises(FileError, match="not an archive part"):
+    history.take([0])
+    with pytest.raises(FileError, match="in the archive twice"):
+        history.restore(history.parts * 2)
+    with pytest.raises(FileError, match="not an archive file"):
         history.restore([LocalPart("rows", history.path)])
     for changed in (pa.table({"a": [0.5, 1.5]}), pa.table({"a": pa.array([2, 3], pa.timestamp("us"))})):
         pq.write_table(changed, history.path)
@@ -211,13 +216,14 @@ def test_a_round_trip_does_not_import_pandas(tmp_path):
 import sys
 from pathlib import Path
 from pyroaring import BitMap
-from retention_agent.formats.base import Cut, Outputs, Piece
+from retention_agent.formats.base import LocalPart, Removal, SplitOutputs
 from retention_agent.formats.parquet.format import FORMAT
-path, ids, out = Path({str(path)!r}), BitMap(range(12_000)), Outputs(Path("h"), Path("r"), Path("c"))
+path, ids, out = Path({str(path)!r}), BitMap(range(12_000)), SplitOutputs(Path("h"), Path("r"), Path("c"))
 layout = FORMAT.survey(path, "", None).layout
 list(FORMAT.read(path, layout))
-FORMAT.split(path, layout, Cut(ids, ids[:9], ("word",), ids[9:99]), out)
-FORMAT.rebuild(out.hot, layout, ids[9:], [Piece("cells", out.cells), Piece("rows", out.rows)], Path("b"))
+FORMAT.split(path, layout, Removal(ids, ids[:9], ("word",), ids[9:99]), out)
+parts = [LocalPart("cells", out.cells), LocalPart("rows", out.rows)]
+FORMAT.rebuild(out.hot, layout, ids[9:], parts, Path("b"))
 sys.exit("pandas" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == 0
@@ -236,12 +242,12 @@ def has_order_of_secret(path):
 
 def test_a_cells_part_does_not_record_the_categories_of_other_columns(tmp_path):
     history = with_ordered_secret(tmp_path)
-    assert not has_order_of_secret(history.cut(columns=["n"]).cells)
+    assert not has_order_of_secret(history.take(columns=["n"]).cells)
 
 
 @pytest.mark.parametrize(("taken", "gone"), [([0, 1], [1]), ([0, 1], [0, 1]), ([0], [0])], ids=str)
 def test_scrubbing_forgets_the_place_of_a_category(taken, gone, tmp_path):
-    part = with_ordered_secret(tmp_path).cut(taken).rows
+    part = with_ordered_secret(tmp_path).take(taken).rows
     FORMAT.scrub_part(part, BitMap(gone), scrubbed := tmp_path / "scrubbed")
     assert has_order_of_secret(part)
     assert not has_order_of_secret(scrubbed)
@@ -252,12 +258,12 @@ def test_scrubbing_forgets_the_place_of_a_category(taken, gone, tmp_path):
 def test_a_partly_restored_file_does_not_keep_the_place_of_a_taken_category(how, tmp_path):
     history = with_ordered_secret(tmp_path)
     original = pq.read_table(history.path)
-    history.cut([0])
-    history.cut([2])
-    assert has_order_of_secret(history.restore(history.pieces[1:]))
-    out = history.cut([1]) if how == "row" else history.cut([], ["one", "other"], [1], how == "drop")
+    history.take([0])
+    history.take([2])
+    assert has_order_of_secret(history.restore(history.parts[1:]))
+    out = history.take([1]) if how == "row" else history.take([], ["one", "other"], [1], how == "drop")
     assert not has_order_of_secret(out.hot)
-    FORMAT.scrub_part(history.pieces[0].path, BitMap([1]), scrubbed := tmp_path / "scrubbed")
+    FORMAT.scrub_part(history.parts[0].path, BitMap([1]), scrubbed := tmp_path / "scrubbed")
     assert not has_order_of_secret(scrubbed)
     assert pq.read_table(history.restore()).equals(original, check_metadata=True)
 
@@ -266,8 +272,8 @@ def test_a_partly_restored_file_does_not_keep_the_place_of_a_taken_category(how,
 def test_a_part_without_any_row_left_holds_no_value(how, tmp_path):
     blooms = {"word": {"ndv": 10}, "number": {"ndv": 10}}
     history = write(tmp_path, with_secret(12), bloom_filter_options=blooms, write_page_index=True)
-    history.cut([0, 1]) if how == "rows" else history.cut([], ["word", "coded", "nested", "number"], [0, 1])
-    FORMAT.scrub_part(history.pieces[0].path, BitMap([0, 1]), scrubbed := tmp_path / "scrubbed")
+    history.take([0, 1]) if how == "rows" else history.take([], ["word", "coded", "nested", "number"], [0, 1])
+    FORMAT.scrub_part(history.parts[0].path, BitMap([0, 1]), scrubbed := tmp_path / "scrubbed")
     assert not has_secret(scrubbed)
     assert not list(FORMAT.read_part(scrubbed))
     probe = (
@@ -275,5 +281,5 @@ def test_a_part_without_any_row_left_holds_no_value(how, tmp_path):
     )
     assert [duck(probe.format(word)) for word in (SECRET, "w2")] == [[(True,)], [(False,)]]
     hot = pq.read_table(history.path).to_pylist()
-    history.pieces = [LocalPart(how, scrubbed)]
+    history.parts = [LocalPart(how, scrubbed)]
     assert pq.read_table(history.restore()).to_pylist() == hot

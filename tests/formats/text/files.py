@@ -29,7 +29,7 @@ class TextFile:
         self.folder, self.name, self.options = folder, name, CsvOptions(**options)
         self.path, self.format = folder / name, get_format(format_name(name))
         self.path.write_bytes(b"")
-        self.layout, self.pieces, self.ids, self.count, self.cuts = None, [], BitMap(), 0, 0
+        self.layout, self.parts, self.ids, self.count, self.cuts = None, [], BitMap(), 0, 0
         self.append(data)
         self.survey()
 
@@ -56,28 +56,28 @@ class TextFile:
     def column(self, name):
         return [v for batch in self.format.read(self.path, self.layout, [name]) for v in batch[0].to_pylist()]
 
-    def cut(self, rows=(), columns=(), cells=None, drop=False):
+    def take(self, rows=(), columns=(), cells=None, drop=False):
         self.cuts += 1
         out = SplitOutputs(*(self.folder / f"{kind}{self.cuts}" for kind in ("hot", "rows", "cells")))
         staying = self.ids - BitMap(rows)
-        cut = Removal(
+        removal = Removal(
             self.ids, BitMap(rows), tuple(columns), staying if cells is None else BitMap(cells), drop
         )
-        self.layout = self.format.split(self.path, self.layout, cut, out)
+        self.layout = self.format.split(self.path, self.layout, removal, out)
         out.hot.replace(self.path)
         self.ids = staying
-        self.pieces[:0] = [LocalPart("cells", out.cells)] * bool(columns) + [
+        self.parts[:0] = [LocalPart("cells", out.cells)] * bool(columns) + [
             LocalPart("rows", out.rows)
         ] * bool(rows)
         return self.text()
 
-    def restore(self, pieces=None):
-        pieces = list(self.pieces if pieces is None else pieces)
+    def restore(self, parts=None):
+        parts = list(self.parts if parts is None else parts)
         out = self.folder / "restored"
-        self.layout = self.format.rebuild(self.path, self.layout, self.ids, pieces, out)
+        self.layout = self.format.rebuild(self.path, self.layout, self.ids, parts, out)
         out.replace(self.path)
-        for piece in pieces:
-            self.pieces.remove(piece)
-            if piece.kind == "rows":
-                self.ids |= BitMap(i for b in self.format.read_part(piece.path) for i in b[0].to_pylist())
+        for part in parts:
+            self.parts.remove(part)
+            if part.kind == "rows":
+                self.ids |= BitMap(i for b in self.format.read_part(part.path) for i in b[0].to_pylist())
         return self.text()

@@ -10,7 +10,7 @@ from pyroaring import BitMap
 from retention_agent.errors import FileError
 from retention_agent.formats.base import ROW_ID, LocalPart
 from retention_agent.formats.text import parts, rewrite
-from tests.formats.text_files import TextFile, kernels, small_blocks  # noqa: F401
+from tests.formats.text.files import TextFile, kernels, small_blocks  # noqa: F401
 
 MESSY = b'\xef\xbb\xbfReport\r\n\r\nzip,price,item\r\n02116,1.50,5" nail\n\n,,\n10001, 2 ,"a\r\nb"\r\n7,3,z'
 
@@ -53,7 +53,7 @@ def test_any_history_of_cuts_and_appends_is_undone_exactly(tmp_path, monkeypatch
             columns = rng.sample(names, rng.randint(0, max(len(names) - 1, 0)))
             drop = rng.random() < 0.3 and '""' not in file.text().decode(encoding).replace('q""', "")
             cells = [i for i in file.ids if i not in rows and (drop or rng.random() < 0.7)]
-            file.cut(rows, columns, cells, drop)
+            file.take(rows, columns, cells, drop)
             for i in cells:
                 expected[i] = {k: None if k in columns else v for k, v in expected[i].items()}
             assert file.survey().rows == len(expected) - len(rows)
@@ -68,21 +68,21 @@ def test_any_history_of_cuts_and_appends_is_undone_exactly(tmp_path, monkeypatch
 
 def test_kept_records_and_fields_keep_their_bytes(tmp_path):
     file = TextFile(tmp_path, MESSY)
-    assert file.cut([1]) == b'\xef\xbb\xbfReport\r\n\r\nzip,price,item\r\n02116,1.50,5" nail\n7,3,z'
-    assert file.cut(columns=["price"], cells=[0]).endswith(b'\r\n02116,,5" nail\n7,3,z')
-    assert file.cut(columns=["zip"], drop=True) == b'\xef\xbb\xbfReport\r\n\r\nprice,item\r\n,5" nail\n3,z'
-    assert file.cut([0, 2]) == b"\xef\xbb\xbfReport\r\n\r\nprice,item\r\n"
+    assert file.take([1]) == b'\xef\xbb\xbfReport\r\n\r\nzip,price,item\r\n02116,1.50,5" nail\n7,3,z'
+    assert file.take(columns=["price"], cells=[0]).endswith(b'\r\n02116,,5" nail\n7,3,z')
+    assert file.take(columns=["zip"], drop=True) == b'\xef\xbb\xbfReport\r\n\r\nprice,item\r\n,5" nail\n3,z'
+    assert file.take([0, 2]) == b"\xef\xbb\xbfReport\r\n\r\nprice,item\r\n"
     assert file.restore() == MESSY
 
 
 def test_json_blanks_are_null_and_other_bytes_stay(tmp_path):
     file = TextFile(tmp_path, '{ "a" : 1.50, "b":"x" }\n{"b":{"a":2}}\n', "t.jsonl")
-    assert file.cut(columns=["b"]) == b'{ "a" : 1.50, "b":null }\n{"b":null}\n'
-    assert file.cut(columns=["b"], drop=True) == b'{ "a" : 1.50 }\n{}\n'
+    assert file.take(columns=["b"]) == b'{ "a" : 1.50, "b":null }\n{"b":null}\n'
+    assert file.take(columns=["b"], drop=True) == b'{ "a" : 1.50 }\n{}\n'
 
 
 @pytest.mark.parametrize(
-    ("text", "cut", "hot"),
+    ("text", "take", "hot"),
     [
         ("a\n1\n2\n", {"columns": ["a"]}, b'a\n""\n""\n'),
         ("a,b\n1,\n2,x\n", {"columns": ["a"]}, b'a,b\n"",\n,x\n'),
@@ -90,22 +90,22 @@ def test_json_blanks_are_null_and_other_bytes_stay(tmp_path):
         ("a,b\n1,\n2,x\n", {"columns": ["a"], "drop": True}, b'b\n""\nx\n'),
     ],
 )
-def test_a_row_without_values_stays_a_row(tmp_path, text, cut, hot):
+def test_a_row_without_values_stays_a_row(tmp_path, text, take, hot):
     file = TextFile(tmp_path, text)
     rows = file.found.rows
-    assert file.cut(**cut) == hot
+    assert file.take(**take) == hot
     assert file.survey().rows == rows
     assert file.restore() == text.encode()
 
 
 def test_a_drop_that_would_leave_an_empty_line_is_refused(tmp_path):
     with pytest.raises(FileError, match="line 3 would be an empty line"):
-        TextFile(tmp_path, 'a,b,c\n1,2,3\n4,"",""\n').cut(columns=["a"], drop=True)
+        TextFile(tmp_path, 'a,b,c\n1,2,3\n4,"",""\n').take(columns=["a"], drop=True)
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.csv.zst"])
 @pytest.mark.parametrize(
-    ("cut", "appended", "after"),
+    ("take", "appended", "after"),
     [
         ({"rows": [1]}, "5,z\n", "\n5,z\n"),
         ({"rows": [1]}, "\n5,z\n", None),
@@ -118,9 +118,9 @@ def test_a_drop_that_would_leave_an_empty_line_is_refused(tmp_path):
         ({"rows": [1], "columns": ["a"], "drop": True}, "5,z\n", "\n5,z\n"),
     ],
 )
-def test_appends_after_a_last_record_without_a_line_end(tmp_path, name, cut, appended, after):
+def test_appends_after_a_last_record_without_a_line_end(tmp_path, name, take, appended, after):
     file = TextFile(tmp_path, "a,b\n1,x\n2,y", name)
-    file.cut(**cut)
+    file.take(**take)
     file.append(appended)
     assert file.restore().decode() == "a,b\n1,x\n2,y" + (after or appended)
 
@@ -129,14 +129,14 @@ def test_appends_after_a_last_record_without_a_line_end(tmp_path, name, cut, app
 def test_appended_bytes_that_are_not_text_are_kept(tmp_path, encoding, appended):
     original = "a,b\n1,café\n2,y\n".encode(encoding)
     file = TextFile(tmp_path, original)
-    file.cut([0])
+    file.take([0])
     file.append(appended)
     assert file.restore() == original + appended
 
 
 def test_a_full_width_row_after_a_drop_is_not_misread(tmp_path):
     file = TextFile(tmp_path, "a,b,c\n1,2,3\n")
-    file.cut(columns=["b"], drop=True)
+    file.take(columns=["b"], drop=True)
     file.append("4,5,\n")
     with pytest.raises(FileError, match="line 3 has more fields"):
         file.survey()
@@ -147,27 +147,27 @@ def test_a_full_width_row_after_a_drop_is_not_misread(tmp_path):
 def test_row_parts_return_in_any_order_and_around_gaps(tmp_path):
     file = TextFile(tmp_path, "n\n" + "".join(f"{i}\n" for i in range(6)))
     for rows in ([0, 3], [5], [1, 4]):
-        file.cut(rows)
-    newest, middle, _ = file.pieces
+        file.take(rows)
+    newest, middle, _ = file.parts
     assert file.restore([middle]) == b"n\n2\n5\n"
-    with pytest.raises(FileError, match="already has"):
+    with pytest.raises(FileError, match="both in the file and in the archive"):
         file.restore([middle])
     assert file.restore([newest]) == b"n\n1\n2\n4\n5\n"
 
 
 def test_parts_are_read_and_scrubbed_on_their_own(tmp_path):
     file = TextFile(tmp_path, "n;x\n1;0,5\n2;secret\n3;y\n4;hidden".replace("0,5", "w"))
-    file.cut([0, 1], ["x"])
-    cells, rows = file.pieces
+    file.take([0, 1], ["x"])
+    cells, rows = file.parts
     assert next(file.format.read_part(rows.path)).to_pydict() == {
         ROW_ID: [0, 1],
         "n": [1, 2],
         "x": ["w", "secret"],
     }
     assert next(file.format.read_part(cells.path)).to_pydict() == {ROW_ID: [2, 3], "x": ["y", "hidden"]}
-    file.cut([3])
-    file.pieces = [LocalPart(piece.kind, piece.path.with_suffix(".new")) for piece in (cells, rows)]
-    for old, new in zip((cells, rows), file.pieces, strict=True):
+    file.take([3])
+    file.parts = [LocalPart(part.kind, part.path.with_suffix(".new")) for part in (cells, rows)]
+    for old, new in zip((cells, rows), file.parts, strict=True):
         file.format.scrub_part(old.path, BitMap([1, 3]), new.path)
         assert pq.read_table(new.path).num_rows == 1
         assert b"secret" not in new.path.read_bytes()
@@ -175,11 +175,11 @@ def test_parts_are_read_and_scrubbed_on_their_own(tmp_path):
     assert file.restore() == b"n;x\n1;w\n3;y\n"
 
 
-@pytest.mark.parametrize("cut", [{"rows": [0]}, {"columns": ["a"]}, None])
-def test_a_corrupted_write_is_caught(tmp_path, monkeypatch, cut):
+@pytest.mark.parametrize("take", [{"rows": [0]}, {"columns": ["a"]}, None])
+def test_a_corrupted_write_is_caught(tmp_path, monkeypatch, take):
     file = TextFile(tmp_path, "a,b\n1,x\n2,y\n")
-    if not cut:
-        file.cut([0])
+    if not take:
+        file.take([0])
     verify = rewrite._verify
 
     def flip_then_verify(path, *rest):
@@ -188,21 +188,21 @@ def test_a_corrupted_write_is_caught(tmp_path, monkeypatch, cut):
 
     monkeypatch.setattr(rewrite, "_verify", flip_then_verify)
     with pytest.raises(FileError, match="did not read back"):
-        file.cut(**cut) if cut else file.restore()
+        file.take(**take) if take else file.restore()
 
 
 def test_a_part_that_lost_a_row_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "concat", lambda chunks: chunks[0][1:])
     with pytest.raises(FileError, match="did not read back"):
-        TextFile(tmp_path, "a\n1\n2\n3\n").cut([0, 1])
+        TextFile(tmp_path, "a\n1\n2\n3\n").take([0, 1])
 
 
 def test_a_damaged_part_is_named(tmp_path):
     file = TextFile(tmp_path, "a\nfirst\nsecond\n")
-    file.cut([0])
-    part = file.pieces[0].path
+    file.take([0])
+    part = file.parts[0].path
     part.write_bytes(part.read_bytes().replace(b"first", b"firsT"))
-    with pytest.raises(FileError, match="part is damaged"):
+    with pytest.raises(FileError, match="archive file is damaged"):
         file.restore()
 
 
@@ -211,7 +211,7 @@ def test_a_file_with_other_rows_than_were_counted_is_not_cut(tmp_path, change):
     file = TextFile(tmp_path, "a\n1\n2\n")
     file.path.write_text(change)
     with pytest.raises(FileError, match="changed since"):
-        file.cut([0])
+        file.take([0])
 
 
 @pytest.mark.parametrize(("suffix", "level"), [("gz", 1), ("gz", 6), ("gz", 9), ("zst", 1), ("zst", 19)])
@@ -220,5 +220,5 @@ def test_compression_stays_about_as_tight(tmp_path, suffix, level):
     text = "a,b\n" + "".join(f"{i},{rng.choice(['north', 'south', 'east'])}\n" for i in range(9000))
     file = TextFile(tmp_path, text, f"t.csv.{suffix}")
     size = file.path.write_bytes((gzip if suffix == "gz" else zstandard).compress(text.encode(), level))
-    file.cut([0])
+    file.take([0])
     assert file.path.stat().st_size < 1.08 * size

@@ -13,9 +13,9 @@ import zstandard
 
 from retention_agent.errors import FileError
 from retention_agent.formats.text import records
-from tests.formats.text_files import TextFile, kernels, small_blocks  # noqa: F401
+from tests.formats.text.files import TextFile, kernels, small_blocks  # noqa: F401
 
-SPECTRUM = Path(__file__).parents[3] / "shared/files/csv-spectrum"
+SPECTRUM = Path(__file__).parents[4] / "shared/files/csv-spectrum"
 CLEAN = "id,city,price,day,ok\n1,Zürich,1234.5,2024-02-01,true\n2,Besançon,,2024-12-31,false\n"
 ROWS = [
     {"id": 1, "city": "Zürich", "price": 1234.5, "day": date(2024, 2, 1), "ok": True},
@@ -65,7 +65,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, way):
     original = file.text()
     assert file.rows() == ROWS
     assert file.found.times == {"day": (1706745600, 1735603200)}
-    file.cut([1])
+    file.take([1])
     file.survey()
     assert file.rows() == ROWS[:1]
     assert file.restore() == original
@@ -74,13 +74,11 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, way):
 @pytest.mark.usefixtures("kernels")
 def test_the_splitter_agrees_with_the_csv_module(tmp_path, monkeypatch):
     rng = random.Random(0)
-    pieces = ['"', '""', '"a"', ",", ",", "\n", "\n", "\r\n", "\r", "a", "b", "é", "#"]
+    parts = ['"', '""', '"a"', ",", ",", "\n", "\n", "\r\n", "\r", "a", "b", "é", "#"]
     refused = 0
     for _ in range(600):
         small_blocks(monkeypatch, rng.choice([1, 5, 4096]))
-        text = (
-            ",".join(f"c{i}" for i in range(16)) + "\n" + "".join(rng.choices(pieces, k=rng.randint(0, 14)))
-        )
+        text = ",".join(f"c{i}" for i in range(16)) + "\n" + "".join(rng.choices(parts, k=rng.randint(0, 14)))
         try:
             expected = list(csv.reader(io.StringIO(text, newline=""), strict=True))[1:]
         except csv.Error:
@@ -113,7 +111,7 @@ def test_a_late_value_decides_the_type_and_is_a_witness(tmp_path, monkeypatch, l
     file = TextFile(tmp_path, "a\n" + "12\n" * 30_000 + last + "\n")
     assert (file.layout.columns[0].kind, file.column("a")[-1]) == (kind, value)
     assert file.found.witnesses == (30_000,)
-    file.cut([30_000])
+    file.take([30_000])
     assert file.survey().layout.columns[0].kind == kind
 
 
@@ -190,7 +188,7 @@ def test_other_columns_settle_a_spelling_and_it_outlives_them(tmp_path):
     file = TextFile(tmp_path, "a;b;c;d\n1.234;2;01/02/2024;01/01/2024\n7;2,5;01/02/2024;13/01/2024\n")
     first = {"a": 1234, "b": 2.0, "c": date(2024, 2, 1), "d": date(2024, 1, 1)}
     assert (file.rows()[0], file.found.witnesses) == (first, (1,))
-    file.cut([1])
+    file.take([1])
     file.survey()
     assert file.rows() == [first]
 
@@ -337,13 +335,13 @@ def test_json_agrees_with_the_json_module(tmp_path, monkeypatch):
 def test_small_files_load_neither_numba_nor_pandas(tmp_path):
     script = f"""
 import sys, pathlib
-from tests.formats.text_files import TextFile
+from tests.formats.text.files import TextFile
 for name, text in (("t.csv", {SAVED_AS["decimal commas"]!r}), ("t.jsonl", '{{"id":1,"ok":"a"}}\\n{{}}')):
     file = TextFile(pathlib.Path({str(tmp_path)!r}), text, name)
-    list(file.format.read(file.path, file.layout)), file.cut([1], ["ok"]), file.restore()
+    list(file.format.read(file.path, file.layout)), file.take([1], ["ok"]), file.restore()
 print(sorted({{"numba", "pandas"}} & sys.modules.keys()))
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=Path(__file__).parents[2])
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=Path(__file__).parents[3])
     assert done.stdout.strip() == b"[]", done.stderr
 
 
