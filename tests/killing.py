@@ -19,6 +19,7 @@ _context.set_forkserver_preload(
         "tests.killing",
         *(f"retention_agent.{name}" for name in ("cli.main", "api", "planner.planning", "engine.apply")),
         *(f"retention_agent.{name}" for name in ("engine.export", "report.terminal", "stores.s3.store")),
+        "retention_agent.datasets.s3.dataset",
         *(f"retention_agent.formats.{name}" for name in ("parquet.format", "text.delimited")),
     ]
 )

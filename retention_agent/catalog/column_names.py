@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from retention_agent.catalog.paths import is_selected, written_partitions
+from retention_agent.datasets.opening import open_source
 from retention_agent.errors import FileError
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.policy.model import Policy
-from retention_agent.stores.opening import open_source
 
 _EDGE_BYTES = 1 << 16
 

@@ -18,7 +18,7 @@ from retention_agent.ledger.codec import decode, encode
 from retention_agent.ledger.content import short_digest
 from retention_agent.stores.base import Entry
 
-_VERSION = 1
+_VERSION = 2
 _NO_LAYOUT = Layout("parquet", ())
 _SCHEMA = pa.schema(
     [

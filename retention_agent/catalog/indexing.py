@@ -23,6 +23,7 @@ from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.results import IndexResult, Skip, listed
 from retention_agent.ledger.state import LedgerState
 from retention_agent.stores.base import Entry
+from retention_agent.stores.problems import FileProblem
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Index:
     listing: pa.Table
     """Every file, with the catalog's columns for those that had not changed."""
     opened: dict[str, FileRecord]
-    unopened: dict[str, str]
+    unopened: dict[str, FileError]
     """Why a file could not be opened."""
     cached: dict[str, FileRecord]
     """The catalog's records of the files that the ledger names."""
@@ -39,6 +40,10 @@ class Index:
 def entries(listing: pa.Table) -> list[Entry]:
     columns = (listing[name].to_pylist() for name in ("key", "size", "mtime_ns", "token"))
     return list(map(Entry, *columns))
+
+
+def problems(listing: pa.Table) -> list[FileProblem | None]:
+    return [FileProblem[name] if name else None for name in listing["problem"].to_pylist()]
 
 
 def cached_records(listing: pa.Table) -> dict[str, FileRecord]:
@@ -62,7 +67,7 @@ def refresh(workspace: Workspace, state: LedgerState) -> Index:
         task = partial(inspect_file, workspace.job, state.number)
         for (entry, _), record in workspace.pool.map("Indexing", task, tasks):
             if isinstance(record, FileError):
-                index.unopened[entry.key] = str(record)
+                index.unopened[entry.key] = record.with_traceback(None)
             else:
                 index.opened[entry.key] = fresh[entry] = record
 
@@ -116,11 +121,9 @@ def summarise(workspace: Workspace, index: Index) -> IndexResult:
     listing = index.listing
     sizes = listing["size"].filter(listing["selected"])
     tables = listing.filter(pc.and_(listing["selected"], listing["tabular"]))
-    causes = pc.coalesce(tables["problem"], tables["error"])
-    troubled = pc.is_valid(causes)
-    errors = dict(
-        zip(tables["key"].filter(troubled).to_pylist(), causes.filter(troubled).to_pylist(), strict=True)
-    )
+    troubled = tables.filter(pc.or_(pc.is_valid(tables["problem"]), pc.is_valid(tables["error"])))
+    columns = zip(troubled["key"].to_pylist(), problems(troubled), troubled["error"].to_pylist(), strict=True)
+    errors = {key: problem or error for key, problem, error in columns}
     errors |= index.unopened | {key: record.error for key, record in index.opened.items() if record.error}
     unchanged = tables.filter(pc.invert(pc.is_in(tables["key"], pa.array(list(index.opened), pa.string()))))
     rows = sum(record.survey.rows for record in index.opened.values() if record.survey)
@@ -132,5 +135,5 @@ def summarise(workspace: Workspace, index: Index) -> IndexResult:
         rows=rows + (pc.sum(unchanged["rows"]).as_py() or 0),
         bytes=pc.sum(sizes).as_py() or 0,
         catalog=str(workspace.folder.catalog),
-        skipped=listed([Skip(key, cause, failed=True) for key, cause in errors.items()]),
+        skipped=listed([Skip(key, str(cause), failed=True) for key, cause in errors.items()]),
     )

@@ -7,15 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.file_record import FileRecord
-from retention_agent.catalog.indexing import Index, cached_records, entries, refresh
+from retention_agent.catalog.indexing import Index, cached_records, entries, problems, refresh
 from retention_agent.catalog.lineage_matching import candidates, match
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.workspace import Workspace
+from retention_agent.errors import FileError
 from retention_agent.formats.base import FileInfo, Layout, without_keys
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.state import LedgerState
 from retention_agent.stores.base import Entry
+from retention_agent.stores.problems import HIDING_FILES, FileProblem, FileProblemError
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,8 @@ class SourceFile:
     record: FileRecord | None = None
     selected: bool = True
     tabular: bool = True
-    problem: str | None = None
-    """Why the file must be left alone altogether."""
+    problem: FileProblem | FileError | None = None
+    """Why the file must be left alone altogether: a code, or the error that it was met with."""
     partitions: dict[str, pa.Scalar] = field(default_factory=dict)
 
     @property
@@ -48,6 +50,18 @@ class SourceFile:
     def layout(self) -> Layout | None:
         """For a file that can no longer be surveyed, the layout that it last had."""
         return self.survey.layout if self.survey else self.lineage.layout
+
+    @property
+    def error(self) -> str | None:
+        """The message that says why the file can't be read or must be left alone."""
+        cause = (self.record and self.record.error) or self.problem
+        return str(cause) if cause else None
+
+    @property
+    def why_rows_are_unread(self) -> str | None:
+        """The error of a table that could not be surveyed, or of a folder that may hold tables."""
+        may_have_rows = (self.tabular and self.entry.size) or self.problem in HIDING_FILES
+        return self.error if may_have_rows and not self.survey else None
 
 
 @dataclass(frozen=True)
@@ -102,13 +116,14 @@ def take_inventory(
     matches = {path: file for path, file in matches.items() if _adds_up(records[path], file)}
     holds = {file.path: file.hold_until for file in state.files.values()}
     partitions = partitions_of([*records, *(file.path for file in state.files.values())])
-    flags = (listing[name].to_pylist() for name in ("selected", "tabular", "problem"))
+    flags = (listing[name].to_pylist() for name in ("selected", "tabular"))
     files, blocked = [], {}
-    for entry, selected, tabular, problem in zip(entries(listing), *flags, strict=True):
+    for entry, listed, selected, tabular in zip(entries(listing), problems(listing), *flags, strict=True):
         matched, record = matches.get(entry.key), records.get(entry.key)
-        problem = problem or index.unopened.get(entry.key)
+        error = index.unopened.get(entry.key)
+        problem = listed or (error.problem if isinstance(error, FileProblemError) else error)
         if problem and not record:
-            blocked[entry.key] = problem
+            blocked[entry.key] = str(problem)
         if selected or matched:
             lineage = _current(entry, record, matched, state, workspace.policy.source.is_s3)
             if not matched and holds.get(entry.key):

@@ -9,33 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.paths import AGENTS_OWN, HIDDEN, is_included
+from retention_agent.datasets.base import Dataset
+from retention_agent.datasets.tables import LOG_KEYS
 from retention_agent.formats.registry import SUFFIXES
 from retention_agent.ledger.places import canonical
 from retention_agent.policy.model import Policy
-from retention_agent.stores.base import Store
-
-_TABLE_LOGS = {
-    "Delta": r"_delta_log/.*",
-    "Hudi": r"\.hoodie/.*",
-    "Iceberg": r"metadata/[^/]*\.metadata\.json(\.gz)?",
-    "Spark streaming": r"_spark_metadata/.*",
-}
-_SUMMARY = (
-    "a {} file summarises the Parquet files here and would go stale; "
-    "delete it, and readers use each file's own footer"
-)
+from retention_agent.stores.problems import FileProblem
 
 
-def _in_table(kind: str) -> str:
-    return (
-        f"belongs to a table ({kind}) whose log would be wrong after a rewrite; thin it with its own engine"
-    )
-
-
-def list_source(source: Store, policy: Policy, own: tuple[Path, ...] = ()) -> pa.Table:
-    """The scan, with `selected` and `tabular`. `own` are the agent's paths, should they lie in the source."""
+def list_source(source: Dataset, policy: Policy, own: tuple[Path, ...] = ()) -> pa.Table:
+    """The listing, with `selected` and `tabular`. `own` are the agent's paths, which are never selected."""
     source.check()
-    listing = source.scan()
+    listing = source.list()
     keys = listing["key"]
     # Few keys can be hidden or markers, and plain searches find those faster than a pattern does.
     odd = pc.or_(pc.match_substring(keys, "_"), pc.match_substring(keys, "/."))
@@ -57,7 +42,7 @@ def list_source(source: Store, policy: Policy, own: tuple[Path, ...] = ()) -> pa
     return listing.append_column("selected", selected).append_column("tabular", tabular)
 
 
-def _in_an_archive(source: Store, keys: pa.ChunkedArray) -> pa.ChunkedArray | bool:
+def _in_an_archive(source: Dataset, keys: pa.ChunkedArray) -> pa.ChunkedArray | bool:
     """Which keys are files of some policy's tier, ledger or state folder. The source may lie inside one."""
     root = os.fsencode(canonical(source.url)).decode(errors="replace") + "/"
     if re.search(AGENTS_OWN, root):
@@ -73,13 +58,16 @@ def _in_an_archive(source: Store, keys: pa.ChunkedArray) -> pa.ChunkedArray | bo
     )
 
 
-def _problems(source: Store, policy: Policy, listing: pa.Table, odd_keys: pa.ChunkedArray) -> pa.ChunkedArray:
+def _problems(
+    source: Dataset, policy: Policy, listing: pa.Table, odd_keys: pa.ChunkedArray
+) -> pa.ChunkedArray:
     keys, problem = listing["key"], listing["problem"].cast(pa.string())
-    if kind := source.enclosing_table():
-        return pc.fill_null(problem, _in_table(kind))
-    markers = {pattern: _in_table(kind) for kind, pattern in _TABLE_LOGS.items()}
-    summaries = ("_metadata", "_common_metadata") if policy.forgotten_columns == "drop" else ("_metadata",)
-    markers |= {name: _SUMMARY.format(name) for name in summaries}
+    if table := source.enclosing_table():
+        return pc.fill_null(problem, table.name)
+    summaries = {"_metadata": FileProblem.METADATA_SUMMARY}
+    if policy.forgotten_columns == "drop":
+        summaries["_common_metadata"] = FileProblem.COMMON_METADATA_SUMMARY
+    markers = {pattern: table for table, pattern in LOG_KEYS.items()} | summaries
     any_marker = f"(^|/)({'|'.join(markers)})$"
     found = odd_keys.filter(pc.match_substring_regex(odd_keys, any_marker)).to_pylist()
     for pattern, reason in markers.items():
@@ -90,5 +78,5 @@ def _problems(source: Store, policy: Policy, listing: pa.Table, odd_keys: pa.Chu
                 inside = pc.and_(
                     inside, pc.match_substring_regex(keys, r"\.(parquet|parq|pq)$", ignore_case=True)
                 )
-            problem = pc.if_else(inside, reason, problem)
+            problem = pc.if_else(inside, reason.name, problem)
     return problem

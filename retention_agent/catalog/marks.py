@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass
 from functools import cache, partial
 from urllib.parse import parse_qsl, urlencode
 
+from retention_agent.datasets.base import Dataset
 from retention_agent.errors import FileError
 from retention_agent.ledger.places import canonical, has_files, lies_in, place_at, same_place
 from retention_agent.policy.model import Policy
-from retention_agent.stores.base import Store
 
 _REQUESTS_AT_ONCE = 8
 
@@ -31,10 +31,10 @@ class FileMark:
         return cls(policy.name, canonical(policy.source.path), canonical(policy.ledger_place.path), seed)
 
     @classmethod
-    def on(cls, store: Store, key: str) -> "FileMark | None":
+    def on(cls, source: Dataset, key: str) -> "FileMark | None":
         """A file's mark. There is none on a file that is gone or can't be read."""
         with suppress(FileError, KeyError):
-            values = dict(parse_qsl(store.mark(key) or "", errors="surrogateescape"))
+            values = dict(parse_qsl(source.mark(key) or "", errors="surrogateescape"))
             return cls(values["policy"], values["source"], values["ledger"], values["seed"])
         return None
 
@@ -49,7 +49,7 @@ class FileMark:
         return bool(seed) and (self.seed == seed or in_place)
 
 
-def read_marks(source: Store, policy: Policy, keys: Sequence[str]) -> Iterator[tuple[str, FileMark]]:
+def read_marks(source: Dataset, policy: Policy, keys: Sequence[str]) -> Iterator[tuple[str, FileMark]]:
     """The keys that have a mark, each with it, as the storage has them now.
 
     Copies are left out: a file is one if it lies outside its mark's source, and that source is still there.

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Self
 from retention_agent.catalog.marks import FileMark, read_marks
 from retention_agent.catalog.sql import connect
 from retention_agent.catalog.state_folder import StateFolder
+from retention_agent.datasets.base import Dataset
+from retention_agent.datasets.opening import open_source
 from retention_agent.errors import UsageError
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.identity import (
@@ -29,8 +31,7 @@ from retention_agent.ledger.tiers import Tiers
 from retention_agent.policy.model import Policy
 from retention_agent.runtime.pool import Pool
 from retention_agent.runtime.progress import Progress, silent
-from retention_agent.stores.base import Entry, Store, StoreError
-from retention_agent.stores.opening import open_source
+from retention_agent.stores.base import Entry, StoreError
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -43,7 +44,7 @@ class TaskContext:
     """What a per-file task needs. It travels to the workers."""
 
     policy: Policy
-    source: Store
+    source: Dataset
     tiers: Tiers
     local_scratch: Path | None
     """None on a cluster, where each worker uses its own temporary folder."""

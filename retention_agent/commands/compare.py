@@ -58,7 +58,7 @@ def _entry(written: str) -> Entry:
     except YAMLError:
         entry = None
     if entry == "auto":
-        return auto_step(has_target=True)
+        return dict(auto_step(has_target=True))
     entry = entry if isinstance(entry, dict) else {"selector": written}
     step = selector_class(str(entry.get("selector"))).model_construct(**entry)
     if step.fraction is None and not step.has_rule():

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.file_record import Known, inspect_file
-from retention_agent.catalog.indexing import entries
+from retention_agent.catalog.indexing import entries, problems
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.listing import list_source
 from retention_agent.catalog.partitions import partitions_of
@@ -88,7 +88,7 @@ def preview_source(workspace: Workspace, most_files: int) -> Preview:
         raise UsageError(f"there are no files in {workspace.policy.source.path}")
     tables = listing.filter(listing["tabular"])
     blocked = tables.filter(pc.is_valid(tables["problem"]))
-    skips = list(map(Skip, blocked["key"].to_pylist(), blocked["problem"].to_pylist()))
+    skips = list(map(Skip, blocked["key"].to_pylist(), map(str, problems(blocked))))
     tables = tables.filter(pc.and_(pc.is_null(tables["problem"]), pc.greater(tables["size"], 0)))
     order = np.random.default_rng(0).permutation(len(tables))[:most_files]
     fitting = np.searchsorted(tables["size"].to_numpy()[order].cumsum(), _MAX_BYTES) + 1

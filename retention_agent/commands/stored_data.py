@@ -19,7 +19,6 @@ from retention_agent.policy.model import Policy
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.rules.search import is_table
 from retention_agent.stores.base import StoreError
-from retention_agent.stores.layout import may_hide_files
 
 TIME = pa.timestamp("us", "UTC")
 FILES = pa.schema(
@@ -79,9 +78,7 @@ class StoredData:
 
     def hot_gaps(self) -> Iterator[Skip]:
         for file in self.inventory.files:
-            cause = (file.record and file.record.error) or file.problem
-            hides_rows = (file.tabular and file.entry.size) or may_hide_files(file.problem)
-            if cause and hides_rows and not file.survey:
+            if cause := file.why_rows_are_unread:
                 yield Skip(file.path, cause, failed=True)
 
     def archive_gaps(self) -> Iterator[Skip]:
@@ -115,5 +112,5 @@ class StoredData:
                 "columns_forgotten": list(dict.fromkeys(n for take in file.takes for n in take.columns)),
                 "modified": datetime.fromtimestamp(file.mtime_ns / 1e9, UTC),
                 "hold_until": file.hold_until,
-                "problem": hot and ((hot.record and hot.record.error) or hot.problem),
+                "problem": hot and hot.error,
             }

@@ -8,6 +8,8 @@ from functools import partial
 from retention_agent.catalog.inventory import no_plain_files
 from retention_agent.catalog.listing import list_source
 from retention_agent.catalog.workspace import Workspace
+from retention_agent.datasets.base import Dataset
+from retention_agent.datasets.opening import open_source
 from retention_agent.engine.transaction import begin, recover
 from retention_agent.errors import FileError, RetentionError, UsageError
 from retention_agent.ledger import identity
@@ -19,8 +21,6 @@ from retention_agent.ledger.results import AdoptResult
 from retention_agent.ledger.state import LedgerState
 from retention_agent.policy.model import Place
 from retention_agent.reconcile.reconciliation import reconcile
-from retention_agent.stores.base import Store
-from retention_agent.stores.opening import open_source
 
 _RECENT = 20
 
@@ -113,7 +113,7 @@ def _check_former_source(workspace: Workspace, state: LedgerState, former: str) 
         )
 
 
-def _holds(source: Store, file: Lineage) -> bool:
+def _holds(source: Dataset, file: Lineage) -> bool:
     """Whether the file in the lineage's place begins with what the ledger last saw."""
     size = file.content.size if file.content else 0
     with suppress(FileError):

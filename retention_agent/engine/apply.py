@@ -202,9 +202,8 @@ def _measured(
     workspace: Workspace, state: LedgerState, plan: Plan, tally: RunCounters, upkeep: TierChanges
 ) -> RunResult:
     planned, source = plan.result, workspace.source
-    held = (
-        {path: source.old_bytes(path) for path in tally.freed} if tally.freed and source.versioned() else {}
-    )
+    versions = source.old_versions() if tally.freed else None
+    held = {path: versions.size(path) for path in tally.freed} if versions else {}
     result = replace(
         planned,
         rows=Rows(planned.rows.before, planned.rows.before - tally.rows),

@@ -8,7 +8,7 @@ from retention_agent.engine.part_labels import WHOLE_FILES
 from retention_agent.errors import FileError
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import Tiers
-from retention_agent.stores.base import Store
+from retention_agent.stores.base import BlobStore
 
 FOLDERS = ("parts", "guard", "digests", WHOLE_FILES)
 _AT_ONCE = 8
@@ -40,7 +40,7 @@ def remove(tiers: Tiers, keys: Collection[str]) -> set[str]:
         return {key for answers in refused for key in answers if key}
 
 
-def _refused(store: Store, key: str) -> str | None:
+def _refused(store: BlobStore, key: str) -> str | None:
     try:
         store.remove(key)
     except FileError:

@@ -214,7 +214,7 @@ def _erase_hot(transaction: Transaction, going: list[Matches], failures: Failure
         other = foreign.get(one.file.path)
         elsewhere = other and f"the policy `{other.policy}` has thinned it; erase its rows with that policy"
         if cause := elsewhere or one.source.problem or one.source.survey.unwritable:
-            failures.append((one.file.path, FileError(cause)))
+            failures.append((one.file.path, FileError(str(cause))))
         else:
             file = one.source
             items.append(
@@ -286,7 +286,7 @@ def _without_rows(writer: PartWriter, now: datetime, task: tuple[Lineage, BitMap
 def _remove_versions(workspace: Workspace, traces: Occurrences, failures: Failures) -> None:
     for version, (_, protected) in traces.versions.items():
         try:
-            if not protected:
-                workspace.source.remove_version(version)
+            if not protected and (versions := workspace.source.old_versions()):
+                versions.remove(version)
         except FileError as error:
             failures.append((f"{version.key} (an old version)", error))

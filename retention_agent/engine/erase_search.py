@@ -15,6 +15,7 @@ from retention_agent.catalog.inventory import Inventory
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.paths import is_selected
 from retention_agent.catalog.workspace import TaskContext, Workspace
+from retention_agent.datasets.base import OldVersions, Version
 from retention_agent.errors import FileError
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.ledger.health import unlisted_parts
@@ -24,8 +25,7 @@ from retention_agent.policy.globs import protects
 from retention_agent.rules.scanning import PROTECT, Conditions, scan_batches
 from retention_agent.rules.search import Matches, is_table, search, search_reserve
 from retention_agent.rules.where import WHERE
-from retention_agent.stores.base import ColdError, Version
-from retention_agent.stores.layout import may_hide_files
+from retention_agent.stores.base import ColdError
 
 
 @dataclass
@@ -56,10 +56,9 @@ def find_occurrences(
     traces, policy = Occurrences(), workspace.policy
     wanted = {file.id: Matches(file) for file in state.files.values() if file.archived and is_table(file)}
     for file in inventory.files:
-        cause = (file.record and file.record.error) or file.problem
         if file.survey:
             wanted[file.lineage.id] = Matches(file.lineage, file)
-        elif cause and ((file.tabular and file.entry.size) or may_hide_files(file.problem)):
+        elif cause := file.why_rows_are_unread:
             traces.fail(file.path, FileError(cause))
     traces.files = search(workspace, sql, wanted.values(), thaw=thaw)
     for one in traces.files:
@@ -67,19 +66,15 @@ def find_occurrences(
         for error in one.errors[:1]:
             traces.fail(one.file.path, error)
     traces.reserve = search_reserve(sql, reserve, traces.files)
-    versions = [
-        v for v in workspace.source.old_versions() if format_name(v.key) and is_selected(policy.source, v.key)
-    ]
-    for version, found in workspace.pool.map(
-        "Searching old versions", partial(_in_version, workspace.job, sql), versions
-    ):
-        if isinstance(found, FileError):
-            traces.fail(f"{version.key} (an old version)", found)
-        elif rows := found[WHERE]:
-            traces.versions[version] = (
-                len(rows),
-                protects(policy, version.key) or rows.intersect(found.get(PROTECT, BitMap())),
-            )
+    if versions := workspace.source.old_versions():
+        tables = [v for v in versions.all() if format_name(v.key) and is_selected(policy.source, v.key)]
+        task = partial(_in_version, workspace.job, versions, sql)
+        for version, found in workspace.pool.map("Searching old versions", task, tables):
+            if isinstance(found, FileError):
+                traces.fail(f"{version.key} (an old version)", found)
+            elif rows := found[WHERE]:
+                protected = protects(policy, version.key) or rows.intersect(found.get(PROTECT, BitMap()))
+                traces.versions[version] = (len(rows), protected)
     lost = (take.lost for file in state.files.values() for take in file.takes if take.lost)
     keys = {
         *unlisted_parts(workspace.tiers, state, anywhere=True),
@@ -109,8 +104,10 @@ def _in_file(job: TaskContext, sql: Conditions, key: str, path: Path) -> dict[st
     return scan_batches(sql, _numbered(form.read(path, layout), key), layout, {})
 
 
-def _in_version(job: TaskContext, sql: Conditions, version: Version) -> dict[str, BitMap]:
-    with job.source.fetch_version(version, job.scratch) as path:
+def _in_version(
+    job: TaskContext, versions: OldVersions, sql: Conditions, version: Version
+) -> dict[str, BitMap]:
+    with versions.fetch(version, job.scratch) as path:
         return _in_file(job, sql, version.key, path) if path.stat().st_size else {WHERE: BitMap()}
 
 

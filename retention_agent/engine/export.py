@@ -14,6 +14,7 @@ from pyroaring import BitMap
 from retention_agent.catalog.archived_rows import subset
 from retention_agent.catalog.inventory import Inventory
 from retention_agent.catalog.workspace import TaskContext, Workspace
+from retention_agent.datasets.base import listing_schema
 from retention_agent.engine.rebuild import Rebuild, write_rebuilt
 from retention_agent.engine.restore_selection import RestoreRequest, conclude, find_work, summary
 from retention_agent.errors import FileError, UsageError
@@ -25,7 +26,7 @@ from retention_agent.policy.checks import contains
 from retention_agent.policy.model import Place
 from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
 from retention_agent.runtime.pool import Pool
-from retention_agent.stores.base import ColdError, StoreError, scan_schema
+from retention_agent.stores.base import ColdError, StoreError
 
 EARLIER = "_earlier"
 """Holds `LINEAGE/PATH` for a file whose name a later file has."""
@@ -60,7 +61,7 @@ def _reconciled(workspace: Workspace, state: LedgerState) -> Reconciliation:
         workspace.source.check()
     except StoreError:
         return Reconciliation(
-            state, Inventory([], [], {}, empty=True, passed_over=scan_schema().empty_table())
+            state, Inventory([], [], {}, empty=True, passed_over=listing_schema().empty_table())
         )
     return reconcile(workspace, state)
 

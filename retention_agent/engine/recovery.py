@@ -4,11 +4,12 @@ import time
 
 from retention_agent.catalog.inventory import take_inventory
 from retention_agent.catalog.workspace import Workspace
+from retention_agent.datasets.base import Dataset
 from retention_agent.errors import FileError
 from retention_agent.ledger.content import prefixes_of
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.state import LedgerState
-from retention_agent.stores.base import MissingError, Store, StoreError
+from retention_agent.stores.base import MissingError, StoreError
 
 IN_FLIGHT_SECONDS = 5.0
 """A server can still be carrying out a request that the dead process sent."""
@@ -18,7 +19,7 @@ def swaps_that_happened(workspace: Workspace, state: LedgerState, run: str) -> t
     source = workspace.source
     if workspace.policy.source.is_s3:
         time.sleep(IN_FLIGHT_SECONDS)
-    answers = {change.file.id: source.settle(change.staged) for change in state.pending if change.staged}
+    answers = {change.file.id: source.resolve(change.staged) for change in state.pending if change.staged}
     source.sweep(run)
     answers |= {change.file.id: _was_removed(source, change) for change in state.pending if change.removes}
     if unsure := [change for change in state.pending if answers[change.file.id] is None]:
@@ -26,7 +27,7 @@ def swaps_that_happened(workspace: Workspace, state: LedgerState, run: str) -> t
     return tuple(lineage for lineage, swapped in answers.items() if swapped)
 
 
-def _was_removed(source: Store, change: Change) -> bool:
+def _was_removed(source: Dataset, change: Change) -> bool:
     """Only the file's own place can tell: one with the same bytes elsewhere may always have been there."""
     path, before = change.file.path, change.added[-1].before
     try:

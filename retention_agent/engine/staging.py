@@ -78,7 +78,7 @@ class Stager:
         policy = self.job.policy
         expires = None if policy.delete_after is None else self.time + policy.delete_after
         name = short_digest(self.run, file.id, kind)
-        held = policy.source.old_versions == "keep" and self.job.source.versioned()
+        held = policy.source.old_versions == "keep" and self.job.source.old_versions() is not None
         return Take(
             name,
             self.run,

@@ -91,7 +91,7 @@ class Transaction:
         source = self.workspace.source
         try:
             if change.staged:
-                return source.swap(change.staged)
+                return source.commit(change.staged)
             if change.removes:
                 source.delete(change.removes, self.run)
         except FileError as error:
@@ -121,7 +121,8 @@ class Transaction:
         if workspace.policy.source.old_versions == "purge" or self.operation == "erase":
             for path in sorted(state.rewritten):
                 with suppress(FileError):
-                    workspace.source.purge(path)
+                    if versions := workspace.source.old_versions():
+                        versions.purge(path)
 
     def _scrub_records(self) -> None:
         """Deleted rows leave the agent's own records too."""

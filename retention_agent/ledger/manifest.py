@@ -8,12 +8,13 @@ from typing import Literal, TypeVar
 
 from blake3 import blake3
 
+from retention_agent.datasets.base import Staged
 from retention_agent.errors import RetentionError
 from retention_agent.ledger.codec import decode, encode
 from retention_agent.ledger.lineage import Digests, Lineage, Part, Take
 from retention_agent.ledger.results import RestoreResult, RunResult, Totals
 from retention_agent.ledger.tiers import DamagedError
-from retention_agent.stores.base import Entry, Staged
+from retention_agent.stores.base import Entry
 
 VERSION = 2
 Operation = Literal["apply", "restore", "erase", "repair", "adopt", "dismiss"]

@@ -4,9 +4,9 @@ import os
 import posixpath
 from contextlib import suppress
 
+from retention_agent.datasets.opening import open_source
 from retention_agent.errors import RetentionError
 from retention_agent.policy.model import Place, Policy
-from retention_agent.stores.opening import open_source
 
 _S3 = "s3://"
 

@@ -9,7 +9,7 @@ from retention_agent.errors import FileError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Part
 from retention_agent.policy.model import Policy
-from retention_agent.stores.base import ColdError, MissingError, Store, StoreError
+from retention_agent.stores.base import BlobStore, ColdError, MissingError, StoreError
 from retention_agent.stores.opening import open_store
 
 
@@ -43,7 +43,7 @@ class Tiers:
             raise StoreError(f"{store.url}/{key} did not read back as written; check that storage")
         return Part(tier, key, expected)
 
-    def home(self, part: Part) -> Store:
+    def home(self, part: Part) -> BlobStore:
         """Keys are unique, so a tier that was moved and renamed in the policy is still found."""
         for tier in sorted(self.stores, key=lambda path: path != part.tier):
             if self.stores[tier].stat(part.key):

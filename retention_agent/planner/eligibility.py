@@ -14,7 +14,7 @@ from retention_agent.ledger.results import MAX_SKIPS_LISTED, Skip
 from retention_agent.policy.globs import protects
 from retention_agent.policy.model import Policy
 from retention_agent.rules.steps import Columns, Files
-from retention_agent.stores.layout import is_link, may_hide_files
+from retention_agent.stores.problems import HIDING_FILES, LINKS
 
 NOT_TABULAR = "not tabular; a `files` rule can take it whole"
 
@@ -80,8 +80,8 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
     if hold and hold > now:
         until = "for good" if hold.year == datetime.max.year else f"until {hold:%Y-%m-%d %H:%M} UTC"
         return Skip(file.path, f"on hold {until} after a restore; `restore --hold 0s` lifts it")
-    if file.problem and may_hide_files(file.problem):
-        return Skip(file.path, file.problem, failed=True)
+    if file.problem in HIDING_FILES:
+        return Skip(file.path, str(file.problem), failed=True)
     if not file.tabular and not covered:
         return Skip(file.path, NOT_TABULAR if reads_tables else "matches no `files` rule")
     if ambiguity := _ambiguity(policy, file):
@@ -90,7 +90,8 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
         return Skip(file.path, "younger than `source.min_age`")
     if file.problem:
         # A link has no bytes of its own to reclaim, so leaving it is no failure.
-        return Skip(file.path, file.problem, failed=(reads_tables or covered) and not is_link(file.problem))
+        failed = (reads_tables or covered) and file.problem not in LINKS
+        return Skip(file.path, str(file.problem), failed=failed)
     if age is None:
         return Skip(file.path, error or "has no date or time in `source.time`", failed=bool(error))
     whole = whole_file_step(policy, file, age) is not None

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from retention_agent.planner.draft import Draft
-from retention_agent.planner.eligibility import protects
+from retention_agent.policy.globs import protects
 from retention_agent.policy.model import Policy, Step
 from retention_agent.rules.steps import Files, Where
 

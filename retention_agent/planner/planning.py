@@ -116,7 +116,7 @@ def _check_source(workspace: Workspace, state: LedgerState, inventory: Inventory
             "files in it. Is its disk mounted? Nothing was changed, and nothing expires until it is back"
         )
     deletes = policy.action == "delete" or policy.delete_after is not None
-    if deletes and policy.source.old_versions == "keep" and workspace.source.versioned():
+    if deletes and policy.source.old_versions == "keep" and workspace.source.old_versions():
         raise UsageError(
             f"{policy.where('source.old_versions')}: the bucket keeps old versions, in which deleted rows "
             "would stay; set `old_versions: purge`"

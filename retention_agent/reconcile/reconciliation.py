@@ -80,7 +80,7 @@ def reconcile(
     inventory = replace(
         inventory,
         files=[
-            replace(file, problem=causes[file.path]) if file.path in causes else file
+            replace(file, problem=FileError(causes[file.path])) if file.path in causes else file
             for file in inventory.files
         ],
         detached=[file for file in inventory.detached if file.id not in blocked],

@@ -40,14 +40,14 @@ def on(cluster):
 
 def test_the_plan_equals_the_local_one_and_no_data_passes_the_coordinator(lake, cluster, monkeypatch):
     from retention_agent.planner.sample import read
-    from retention_agent.stores.s3.store import S3Store
+    from retention_agent.stores.s3.storage import S3Storage
 
     # A sample smaller than the source, so that the workers score the rest.
     monkeypatch.setattr(read, "_MAX_ROWS", 6000)
     steps = [{"selector": "where", "sql": "batch = 3"}, {"selector": "enn"}]
     keys = {"target": "late", "ignore": ["id"], "guard": {"enforce": False}}
     local = retention_agent.plan(lake.policy(steps, **keys).policy_file, state=lake.root / "local")
-    monkeypatch.delattr(S3Store, "fetch")
+    monkeypatch.delattr(S3Storage, "fetch")
     remote = retention_agent.plan(lake.policy(steps, **keys, **on(cluster)).policy_file, state=lake.state)
     assert remote.files == local.files and remote.result.impact == local.result.impact
     assert remote.result.impact.sampled

@@ -324,7 +324,7 @@ def test_a_filesystem_without_attributes_does_not_fail_the_rewrite(site, monkeyp
         raise OSError(errno.EOPNOTSUPP, "not supported")
 
     for call in ("setxattr", "getxattr", "listxattr"):
-        monkeypatch.setattr(f"retention_agent.stores.local.attributes.{call}", unsupported)
+        monkeypatch.setattr(f"retention_agent.datasets.local.attributes.{call}", unsupported)
     assert_restores(site, thin(site))
 
 

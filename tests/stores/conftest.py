@@ -1,6 +1,7 @@
 import pytest
+from botocore.retries.standard import ExponentialBackoff
 
-from tests.servers import PROGRAMS
+from tests.servers import PROGRAMS, FaultProxy
 from tests.stores.sites import Folder, Prefix
 
 
@@ -21,3 +22,14 @@ def site(request, tmp_path):
         if request.param == "local"
         else Prefix(tmp_path, request.getfixturevalue(request.param))
     )
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    monkeypatch.setattr(ExponentialBackoff, "delay_amount", lambda *_: 0)
+
+
+@pytest.fixture
+def proxy(s3):
+    with FaultProxy(s3.endpoint) as started:
+        yield started

@@ -1,10 +1,11 @@
-"""A folder or a prefix as its owner sees it, so that one test can run against every store."""
+"""A folder or a prefix as its owner sees it, so that one test can run against every store and dataset."""
 
 import os
 import time
 
+from retention_agent.datasets.opening import open_source
 from retention_agent.policy.model import Place
-from retention_agent.stores.opening import open_source
+from retention_agent.stores.opening import open_store
 
 RUN = "20270102T030000-4f2a"
 
@@ -14,12 +15,15 @@ class Site:
         self.scratch = scratch
 
     def store(self):
+        return open_store(self.place())
+
+    def dataset(self):
         return open_source(self.place())
 
-    def stage(self, store, key, content, like=None, run=RUN, **options):
-        path = store.staging_path(key, run, self.scratch)
+    def stage(self, dataset, key, content, like=None, run=RUN, **options):
+        path = dataset.staging_path(key, run, self.scratch)
         path.write_bytes(content)
-        return store.stage(key, path, run, store.stat(key) if like is None else like, **options)
+        return dataset.stage(key, path, run, dataset.stat(key) if like is None else like, **options)
 
 
 class Folder(Site):

@@ -1,31 +1,19 @@
-"""Replies that fail or get lost, servers that ignore conditions, and the lock."""
+"""Replies that fail or get lost, and the lock."""
 
 import threading
 import traceback
 
 import pytest
-from botocore.retries.standard import ExponentialBackoff
 
 from retention_agent.errors import FileError, LockedError
 from retention_agent.policy.model import Place
-from retention_agent.stores import layout
-from retention_agent.stores.base import ChangedError, ExistsError, OutcomeUnknownError, StoreError
+from retention_agent.stores.base import StoreError
 from retention_agent.stores.opening import open_store
 from retention_agent.stores.s3 import lease, processes, uploads
-from tests.servers import FaultProxy
 from tests.stores.children import die, in_child
 from tests.stores.sites import RUN, Prefix
 
-
-@pytest.fixture(autouse=True)
-def no_backoff(monkeypatch):
-    monkeypatch.setattr(ExponentialBackoff, "delay_amount", lambda *_: 0)
-
-
-@pytest.fixture
-def proxy(s3):
-    with FaultProxy(s3.endpoint) as started:
-        yield started
+pytestmark = pytest.mark.usefixtures("no_backoff")
 
 
 def behind(proxy, server, tmp_path, **options):
@@ -33,103 +21,6 @@ def behind(proxy, server, tmp_path, **options):
     site.endpoint = proxy.endpoint
     site.put("a", b"old")
     return site, site.store()
-
-
-def test_reading_writes_nothing(s3, proxy, tmp_path):
-    _, store = behind(proxy, s3, tmp_path)
-    store.check(create=True)
-    assert store.scan().num_rows == len(store.keys("")) == 1
-    assert (store.enclosing_table(), store.versioned(), store.read("a")) == (None, False, b"old")
-    assert int(store.describe("a")["mtime_ns"]) == store.stat("a").mtime_ns
-    assert {method for method, _ in proxy.requests} == {"GET", "HEAD"}
-
-
-@pytest.mark.parametrize("remote", [False, True])
-@pytest.mark.parametrize("kind", ["fail", "timeout", "drop"])
-def test_one_spoilt_reply_changes_nothing(s3, proxy, tmp_path, kind, remote):
-    site, store = behind(proxy, s3, tmp_path, versioned=True)
-    staged = site.stage(store, "a", b"new", remote=remote)
-    faults = [proxy.inject(kind, "POST" if "upload" in staged.handle else "PUT", r"/a(\?|$)")]
-    faults += [proxy.inject(kind, "PUT", "/own$"), proxy.inject(kind, "DELETE", "/a$")]
-    entry = store.swap(staged)
-    assert (entry, store.read("a"), store.old_bytes("a")) == (store.stat("a"), b"new", 3)
-    store.create("own", b"x")
-    store.delete(entry, RUN)
-    assert site.contents() == {"own": b"x"}
-    assert [fault.fired for fault in faults] == [1, 1, 1]
-
-
-@pytest.mark.parametrize(("kind", "happened"), [("drop", True), ("fail", False)])
-def test_an_outage_leaves_the_outcome_to_settle(s3, proxy, tmp_path, kind, happened):
-    site, store = behind(proxy, s3, tmp_path)
-    staged = site.stage(store, "a", b"new")
-    proxy.inject(kind, "PUT", "/a$", action=lambda: proxy.inject("fail", times=None))
-    with pytest.raises(OutcomeUnknownError):
-        store.swap(staged)
-    proxy.clear()
-    assert store.settle(staged) is happened
-    assert site.contents() == {"a": b"new" if happened else b"old"}
-
-
-def test_an_owner_who_overwrites_an_unanswered_swap_does_not_make_it_undone(s3, proxy, tmp_path):
-    site, store = behind(proxy, s3, tmp_path)
-    staged = site.stage(store, "a", b"new")
-    proxy.inject("drop", "PUT", "/a$")
-    proxy.inject("pass", "PUT", "/a$", nth=2, action=lambda: site.put("a", b"new and more"))
-    with pytest.raises(OutcomeUnknownError):
-        store.swap(staged)
-    assert store.settle(staged) is None
-
-
-@pytest.mark.parametrize("conditions", ["heeded", "ignored"])
-@pytest.mark.parametrize("method", ["PUT", "POST", "DELETE"])
-def test_a_write_at_the_last_instant_wins(seaweedfs, tmp_path, method, conditions):
-    with FaultProxy(seaweedfs.endpoint) as proxy:
-        if conditions == "ignored":
-            proxy.ignored_headers = {"if-match", "if-none-match"}
-        site, store = behind(proxy, seaweedfs, tmp_path, versioned=conditions == "ignored")
-        staged = site.stage(store, "a", b"new", remote=method == "POST")
-        proxy.inject("pass", method, r"/a(\?|$)", action=lambda: site.put("a", b"theirs"))
-        with pytest.raises(ChangedError):
-            store.delete(staged.replaces, RUN) if method == "DELETE" else store.swap(staged)
-        store.discard(staged)
-    assert (site.contents(), site.uploads()) == ({"a": b"theirs"}, [])
-
-
-def test_a_server_that_ignores_conditions_needs_a_quiet_hour(s3, proxy, tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "RIVALS_S", 0)
-    proxy.ignored_headers = {"if-match", "if-none-match"}
-    site, store = behind(proxy, s3, tmp_path)
-    with pytest.raises(ChangedError, match="ignores conditions on put_object"):
-        site.stage(store, "a", b"new")
-    with pytest.raises(ChangedError, match="ignores conditions on delete_object"):
-        store.delete(store.stat("a"), RUN)
-    with store.lock("lock"), pytest.raises(ExistsError):
-        store.create("a", b"own")
-    monkeypatch.setattr(layout, "QUIET_NS", 0)
-    store.swap(site.stage(store, "a", b"new"))
-    assert site.contents() == {"a": b"new"}
-
-
-def test_minio_ignores_the_condition_on_a_delete(minio, tmp_path):
-    site = Prefix(tmp_path, minio)
-    site.put("a", b"old")
-    with pytest.raises(ChangedError, match="less than an hour"):
-        site.store().delete(site.store().stat("a"), RUN)
-
-
-@pytest.mark.parametrize("times", [1, None])
-def test_an_upload_whose_id_got_lost_is_aborted(s3, proxy, tmp_path, monkeypatch, times):
-    monkeypatch.setattr(uploads, "PUT_LIMIT", 1)
-    site, store = behind(proxy, s3, tmp_path, versioned=True)
-    theirs = site.client.create_multipart_upload(**site.at("a"))["UploadId"]
-    proxy.inject("drop", "POST", r"/a\?uploads", times=times)
-    if times:
-        store.swap(site.stage(store, "a", b"new"))
-    else:
-        with pytest.raises(StoreError):
-            site.stage(store, "a", b"new")
-    assert site.uploads() == [theirs]
 
 
 def test_a_download_resumes(s3, proxy, tmp_path):
@@ -150,13 +41,6 @@ def test_one_denied_key_is_not_a_denied_store(s3, proxy, tmp_path):
     proxy.inject("deny", times=None)
     with pytest.raises(StoreError, match="AccessDenied"):
         store.stat("a")
-
-
-def test_a_lost_bucket_is_not_a_deleted_object(server):
-    store = open_store(Place(path="s3://no-such-bucket/x", endpoint_url=server.endpoint))
-    for act in (store.check, store.scan, lambda: store.stat("a")):
-        with pytest.raises(StoreError, match="NoSuchBucket"):
-            act()
 
 
 def test_no_secret_reaches_a_message(s3, proxy):

@@ -4,23 +4,21 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from retention_agent.errors import FileError, RetentionError
+from retention_agent.errors import RetentionError
 from retention_agent.stores.base import ExistsError, MissingError, StoreError
-from retention_agent.stores.layout import DENIED, SYMBOLIC_LINK
+from retention_agent.stores.problems import FileProblem, FileProblemError
 
-OF_ONE_FILE: dict[int | None, tuple[type[FileError], str]] = {
-    errno.ENOENT: (MissingError, "no such file"),
-    errno.EEXIST: (ExistsError, "a file of that name exists"),
-    errno.EACCES: (FileError, DENIED),
-    errno.EPERM: (FileError, "not permitted; it is immutable, or only its owner may replace it"),
-    errno.ELOOP: (FileError, SYMBOLIC_LINK),
-    errno.ENOTDIR: (FileError, "a part of its path is a symbolic link or a file, not a folder"),
-    errno.EISDIR: (FileError, "not a regular file"),
-    errno.ENXIO: (FileError, "not a regular file"),
-    errno.ENAMETOOLONG: (FileError, "its path is too long for the filesystem"),
-    errno.EBUSY: (FileError, "a mount point or otherwise in use, so it can't be replaced"),
-    errno.EXDEV: (FileError, "mounted by itself, so it can't be replaced; mount its folder"),
-    errno.EAGAIN: (FileError, "another program holds a lease on it; the next run tries again"),
+PROBLEMS: dict[int | None, FileProblem] = {
+    errno.EACCES: FileProblem.DENIED,
+    errno.EPERM: FileProblem.NOT_PERMITTED,
+    errno.ELOOP: FileProblem.SYMBOLIC_LINK,
+    errno.ENOTDIR: FileProblem.NOT_IN_A_FOLDER,
+    errno.EISDIR: FileProblem.NOT_REGULAR,
+    errno.ENXIO: FileProblem.NOT_REGULAR,
+    errno.ENAMETOOLONG: FileProblem.PATH_TOO_LONG,
+    errno.EBUSY: FileProblem.BUSY,
+    errno.EXDEV: FileProblem.MOUNTED,
+    errno.EAGAIN: FileProblem.LEASED,
 }
 ADVICE: dict[int | None, str] = {
     errno.ENOSPC: "free some space",
@@ -30,9 +28,12 @@ ADVICE: dict[int | None, str] = {
 
 
 def explain(error: OSError, url: str) -> RetentionError:
-    if error.errno in OF_ONE_FILE:
-        kind, reason = OF_ONE_FILE[error.errno]
-        return kind(reason)
+    if error.errno == errno.ENOENT:
+        return MissingError("no such file")
+    if error.errno == errno.EEXIST:
+        return ExistsError("a file of that name exists")
+    if error.errno in PROBLEMS:
+        return FileProblemError(PROBLEMS[error.errno])
     advice = ADVICE.get(error.errno, "check the disk and its mount")
     return StoreError(f"{url}: {error.strerror or error}; {advice}, then run again")
 

@@ -1,16 +1,22 @@
 """Walking a folder, and what a file's status means."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
 
 from retention_agent.stores.base import Entry
-from retention_agent.stores.layout import HARD_LINKED, HIDDEN, SYMBOLIC_LINK, UNLISTED
-from retention_agent.stores.local.failures import OF_ONE_FILE
+from retention_agent.stores.layout import HIDDEN
+from retention_agent.stores.local.failures import PROBLEMS
 from retention_agent.stores.local.syscalls import Name
+from retention_agent.stores.problems import FileProblem
 
 INT64 = 2**63 - 1
 LAST_S = INT64 // 10**9 - 1
+_UNLISTED: dict[int | None, FileProblem] = {
+    errno.EACCES: FileProblem.UNLISTED_DENIED,
+    errno.ENAMETOOLONG: FileProblem.UNLISTED_TOO_LONG,
+}
 
 
 def entry_of(key: str, status: os.stat_result) -> Entry:
@@ -20,16 +26,16 @@ def entry_of(key: str, status: os.stat_result) -> Entry:
     return Entry(key, status.st_size, max(-LAST_S, min(seconds, LAST_S)) * 10**9 + rest, token)
 
 
-def problem_of(mode: int, links: int) -> str | None:
+def problem_of(mode: int, links: int) -> FileProblem | None:
     if stat.S_ISLNK(mode):
-        return SYMBOLIC_LINK
+        return FileProblem.SYMBOLIC_LINK
     if not stat.S_ISREG(mode):
-        return "not a regular file"
-    return HARD_LINKED if links > 1 else None
+        return FileProblem.NOT_REGULAR
+    return FileProblem.HARD_LINKED if links > 1 else None
 
 
 def walk(
-    root: int, problems: dict[str, str], *, deep: bool = True, after: str = ""
+    root: int, problems: dict[str, FileProblem], *, deep: bool = True, after: str = ""
 ) -> Iterator[tuple[str, int, list[str], list[str]]]:
     """Each folder's key prefix, descriptor, files and temporary names. Fills in `problems`."""
     pending = [""]
@@ -51,7 +57,7 @@ def walk(
                     pending += [path for path in inner if path > after or after.startswith(path)]
                 yield prefix, folder, files, hidden
         except OSError as error:
-            if not prefix or error.errno not in OF_ONE_FILE:
+            if not prefix or error.errno not in (errno.ENOENT, *PROBLEMS):
                 raise
-            if not isinstance(error, FileNotFoundError):
-                problems[prefix[:-1]] = f"{UNLISTED} ({error.strerror})"
+            if error.errno != errno.ENOENT:
+                problems[prefix[:-1]] = _UNLISTED.get(error.errno, FileProblem.UNLISTED)

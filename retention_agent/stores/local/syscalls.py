@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from retention_agent.errors import FileError
+from retention_agent.stores.problems import FileProblem, FileProblemError
 
 LINUX = sys.platform == "linux"
 NOREPLACE, EXCHANGE = 1, 2
@@ -48,7 +48,7 @@ class Name(NamedTuple):
         file = os.open(self.name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=self.folder)
         try:
             if not flags & os.O_DIRECTORY and not stat.S_ISREG(os.fstat(file).st_mode):
-                raise FileError("not a regular file")
+                raise FileProblemError(FileProblem.NOT_REGULAR)
             yield file
         finally:
             os.close(file)

@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
-from retention_agent.stores.base import StoreError, scan_schema
-from retention_agent.stores.layout import COLD, HIDDEN, ODD_KEY
+from retention_agent.stores.base import StoreError
+from retention_agent.stores.layout import HIDDEN
 from retention_agent.stores.s3.bucket import Bucket
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -69,32 +66,3 @@ def folders(bucket: Bucket) -> list[str]:
     listed = pages(bucket, bucket.prefix, Delimiter="/")
     paths = {path for page in listed for path in page.paths("Prefix", of="CommonPrefixes")}
     return sorted(path[len(bucket.prefix) : -1] for path in paths)
-
-
-def scan(bucket: Bucket, only: str | None) -> pa.Table:
-    import pyarrow as pa
-
-    # An object sorts before everything else that starts with its name.
-    listed = [first_page(bucket, bucket.prefix + only, MaxKeys=2)] if only else pages(bucket, bucket.prefix)
-    return pa.Table.from_batches([_batch(page, bucket.prefix, only) for page in listed], scan_schema())
-
-
-def _batch(page: ListPage, prefix: str, only: str | None) -> pa.RecordBatch:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    size, time, etag, kind = (
-        pa.array(page.column(tag), pa.string()) for tag in ("Size", "LastModified", "ETag", "StorageClass")
-    )
-    key = pc.utf8_slice_codeunits(pa.array(page.paths(), pa.string()), len(prefix))
-    # Whole seconds, because that is all that a HEAD tells.
-    time = pc.floor_temporal(time.cast(pa.timestamp("ns", "UTC")), unit="second")
-    odd = pc.if_else(
-        pc.match_substring_regex(key, r"(^|/)\.{0,2}(/|$)"), ODD_KEY, pa.scalar(None, pa.string())
-    )
-    problem = pc.if_else(pc.is_in(kind, pa.array(COLD)), "in cold storage, where it can't be read", odd)
-    columns = [key, size.cast(pa.int64()), time.cast(pa.int64()), pc.utf8_trim(etag, '"'), problem]
-    unlisted = pc.match_substring_regex(key, rf"(^|/)(\Q{HIDDEN}\E|$)")
-    return pa.record_batch(columns, schema=scan_schema()).filter(
-        pc.equal(key, only) if only else pc.invert(unlisted)
-    )

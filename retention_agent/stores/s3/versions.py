@@ -26,10 +26,6 @@ def of(bucket: Bucket, key: str) -> list[Reply]:
     return [version for version in listed if version["Key"] == bucket.path(key)]
 
 
-def old_bytes(bucket: Bucket, key: str) -> int:
-    return sum(version.get("Size", 0) for version in of(bucket, key) if not version["IsLatest"])
-
-
 def purge(bucket: Bucket, key: str) -> None:
     """A delete marker on top goes last, when there is nothing left for it to hide."""
     _delete(bucket, key, [found for found in of(bucket, key) if not (found["IsLatest"] and "Size" in found)])

@@ -8,9 +8,9 @@ from typing import Any
 
 from retention_agent.errors import RetentionError
 from retention_agent.stores.base import ChangedError, ExistsError, OutcomeUnknownError
-from retention_agent.stores.layout import CHANGED, require_quiet
+from retention_agent.stores.layout import CHANGED
 from retention_agent.stores.s3 import uploads, versions
-from retention_agent.stores.s3.attributes import Stamp, arguments_for, entry_of
+from retention_agent.stores.s3.attributes import Stamp, arguments_for
 from retention_agent.stores.s3.bucket import Bucket, Reply
 from retention_agent.stores.s3.failures import CONFLICT, MISSING, Failure
 from retention_agent.stores.s3.probe import COMPLETE, DELETE, PUT, heeds_conditions
@@ -35,12 +35,6 @@ class Write:
         if self.etag is not None and head.get("ETag", "").strip('"') != self.etag:
             raise ChangedError(CHANGED)
         return head
-
-    def require_safe(self, operation: str, head: Reply) -> None:
-        """Without conditions, an owner's write is safe only if it is unlikely, or kept as a version."""
-        if head and not heeds_conditions(self.bucket, operation) and self.bucket.versioning != "Enabled":
-            because = f"this server ignores conditions on {operation} and the bucket keeps no versions"
-            require_quiet(entry_of(self.key, head).mtime_ns, because)
 
     def put(self, content: bytes | Path, like: dict[str, str], stamp: Stamp) -> str:
         with uploads.body_of(content) as body:

@@ -17,23 +17,17 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 
-from retention_agent.stores.layout import CHUNK, run_prefix
+from retention_agent.stores.layout import CHUNK
 from retention_agent.stores.local import syscalls
+from retention_agent.stores.local.storage import CONTENT, remove_staging_dir
 from retention_agent.stores.local.syscalls import Name
 
-CONTENT, SPARE, NOTE, SCRAP = "content", "spare", "note", "scrap"
+SPARE, NOTE, SCRAP = "spare", "note", "scrap"
 PIECE = 16 << 20
 PATIENCE_S = 2.0
 """How long a writer gets to close a displaced file."""
 
 log = logging.getLogger(__name__)
-
-
-def make_aside(folder: int, run: str) -> str:
-    """Each call gets its own folder, because a task that is run twice must not disturb itself."""
-    name = run_prefix(run) + secrets.token_hex(6)
-    os.mkdir(name, 0o700, dir_fd=folder)
-    return name
 
 
 @dataclass(frozen=True)
@@ -133,11 +127,7 @@ class Aside:
 
     def remove(self) -> None:
         """The note goes first: without it, what is left counts as settled."""
-        for name in sorted(os.listdir(self.folder), key=lambda name: name != NOTE):
-            Name(self.folder, name).unlink()
-        # NFS keeps a file that is still open under another name. The next sweep gets the folder.
-        with suppress(OSError):
-            os.rmdir(self.home.name, dir_fd=self.home.folder)
+        remove_staging_dir(self.home, self.folder, first=NOTE)
 
     def _holds(self, inode: int) -> bool:
         held = (Name(self.folder, name).status() for name in (CONTENT, SPARE))

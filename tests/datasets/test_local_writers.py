@@ -13,8 +13,9 @@ from contextlib import suppress
 
 import pytest
 
+from retention_agent.datasets.local import staging_dir, swapping
 from retention_agent.stores.base import ChangedError, ExistsError
-from retention_agent.stores.local import staging_dir, swapping, syscalls
+from retention_agent.stores.local import syscalls
 from tests.stores.children import die, in_child, survives
 from tests.stores.sites import RUN, Folder
 
@@ -86,7 +87,7 @@ def start_blocked(path, line):
 def test_live_appenders_lose_no_line(folder, tmp_path, monkeypatch, bursts, deleting):
     monkeypatch.setattr(staging_dir, "PATIENCE_S", 10)
     monkeypatch.setattr(swapping, "GRACE_S", 0.02)
-    path, stop, store = folder.put("log", b""), tmp_path / "stop", folder.store()
+    path, stop, dataset = folder.put("log", b""), tmp_path / "stop", folder.dataset()
     command = [sys.executable, "-S", "-c", APPENDER, path]
     writers = [
         subprocess.Popen([*command, f"w{n}", str(b), stop], stdout=subprocess.PIPE)
@@ -96,17 +97,17 @@ def test_live_appenders_lose_no_line(folder, tmp_path, monkeypatch, bursts, dele
 
     def forget():
         while len(archive) < 15 and time.monotonic() < deadline:
-            if not (entry := store.stat("log")) or not entry.size:
+            if not (entry := dataset.stat("log")) or not entry.size:
                 time.sleep(0.001)
                 continue
             lines = path.read_bytes().splitlines(keepends=True)
             with suppress(ChangedError):
                 if deleting:
-                    store.delete(entry, RUN)
+                    dataset.delete(entry, RUN)
                 else:
-                    store.swap(folder.stage(store, "log", b"".join(lines[1::2]), entry))
+                    dataset.commit(folder.stage(dataset, "log", b"".join(lines[1::2]), entry))
                 archive.append(lines if deleting else lines[::2])
-            store.sweep(RUN)
+            dataset.sweep(RUN)
 
     try:
         with ThreadPoolExecutor(1) as pool:
@@ -123,73 +124,75 @@ def test_live_appenders_lose_no_line(folder, tmp_path, monkeypatch, bursts, dele
 
 
 def test_a_file_that_is_open_for_writing_is_left_alone(folder):
-    path, store = folder.put("a", OLD), folder.store()
-    staged = folder.stage(store, "a", NEW)
+    path, dataset = folder.put("a", OLD), folder.dataset()
+    staged = folder.stage(dataset, "a", NEW)
     with path.open("ab"):
-        for act in (lambda: store.swap(staged), lambda: store.delete(staged.replaces, RUN)):
+        for act in (lambda: dataset.commit(staged), lambda: dataset.delete(staged.replaces, RUN)):
             with pytest.raises(ChangedError, match="open for writing"):
                 act()
     with path.open("rb") as reader:
-        store.swap(staged)
+        dataset.commit(staged)
         assert reader.read() == OLD
     assert folder.contents() == {"a": NEW}
 
 
 def test_writers_that_meet_both_inodes(folder, monkeypatch):
     monkeypatch.setattr(staging_dir, "PATIENCE_S", 10)
-    path, store, writers = folder.put("a", OLD), folder.store(), []
-    staged = folder.stage(store, "a", NEW)
+    path, dataset, writers = folder.put("a", OLD), folder.dataset(), []
+    staged = folder.stage(dataset, "a", NEW)
     before, after = (lambda line=line: writers.append(start_blocked(path, line)) for line in (b"x\n", b"y\n"))
     around(monkeypatch, syscalls, "renameat2", before, after)
     with pytest.raises(ChangedError):
-        store.swap(staged)
+        dataset.commit(staged)
     for writer in writers:
         writer.join()
-    store.discard(staged)
+    dataset.discard(staged)
     assert folder.contents() in ({"a": OLD + b"x\ny\n"}, {"a": OLD + b"y\nx\n"})
 
 
 @pytest.mark.parametrize("deleting", [False, True])
 def test_a_replacement_at_the_last_instant_wins(folder, monkeypatch, deleting):
-    path, store = folder.put("a", OLD), folder.store()
-    staged = folder.stage(store, "a", NEW)
+    path, dataset = folder.put("a", OLD), folder.dataset()
+    staged = folder.stage(dataset, "a", NEW)
     around(monkeypatch, swapping, "_remove_checksum", after=lambda: folder.put("b", b"theirs").rename(path))
     with pytest.raises(ChangedError):
-        store.delete(staged.replaces, RUN) if deleting else store.swap(staged)
-    assert store.settle(staged) is False
-    store.sweep(RUN)
+        dataset.delete(staged.replaces, RUN) if deleting else dataset.commit(staged)
+    assert dataset.resolve(staged) is False
+    dataset.sweep(RUN)
     assert folder.contents() == {"a": b"theirs"}
 
 
 @pytest.mark.parametrize("deleting", [False, True])
 def test_without_leases_only_quiet_files_change(folder, like_nfs, deleting):
     def forget(key):
-        store.delete(store.stat(key), RUN) if deleting else store.swap(folder.stage(store, key, NEW))
+        dataset.delete(dataset.stat(key), RUN) if deleting else dataset.commit(
+            folder.stage(dataset, key, NEW)
+        )
 
     for key, age in {"busy": 3000, "quiet": HOURS, "woken": HOURS}.items():
         folder.put(key, OLD, age)
-    store = folder.store()
+    dataset = folder.dataset()
     with pytest.raises(ChangedError, match="less than an hour"):
         forget("busy")
     forget("quiet")
     with (folder.root / "woken").open("ab") as sleeper:
         forget("woken")
         sleeper.write(b"late\n")
-    store.sweep(RUN)
+    dataset.sweep(RUN)
     changed = {"woken": OLD + b"late\n"} if deleting else {"quiet": NEW, "woken": NEW + b"late\n"}
     assert folder.contents() == {"busy": OLD} | changed
 
 
 def test_without_an_exchange_nothing_is_overwritten(folder, monkeypatch):
     monkeypatch.setattr(syscalls, "renameat2", lambda *_: False)
-    store = folder.store()
-    first, second = (folder.stage(store, "a", content, {}) for content in (OLD, NEW))
-    store.swap(first)
+    dataset = folder.dataset()
+    first, second = (folder.stage(dataset, "a", content, {}) for content in (OLD, NEW))
+    dataset.commit(first)
     with pytest.raises(ExistsError):
-        store.swap(second)
+        dataset.commit(second)
     with pytest.raises(ChangedError, match="can't exchange"):
-        store.swap(folder.stage(store, "a", NEW))
-    store.sweep(RUN)
+        dataset.commit(folder.stage(dataset, "a", NEW))
+    dataset.sweep(RUN)
     assert folder.contents() == {"a": OLD}
 
 
@@ -202,11 +205,11 @@ def test_a_kill_at_every_step(tmp_path_factory, request, nfs, writer, deleting):
     outcomes = set()
     for steps in itertools.count():
         folder = Folder(tmp_path_factory.mktemp("kill"))
-        path, crc, store = folder.put("a", OLD, HOURS), folder.put(".a.crc", b"crc"), folder.store()
-        staged = folder.stage(store, "a", NEW)
+        path, crc, dataset = folder.put("a", OLD, HOURS), folder.put(".a.crc", b"crc"), folder.dataset()
+        staged = folder.stage(dataset, "a", NEW)
         # Stands for a writer that is held up on the original when the agent dies.
         original = os.open(path, os.O_PATH)
-        act = (store.delete, staged.replaces, RUN) if deleting else (store.swap, staged)
+        act = (dataset.delete, staged.replaces, RUN) if deleting else (dataset.commit, staged)
         finished = survives(lambda act=act: act[0](*act[1:]), steps)
         shown = path.read_bytes() if path.exists() else None
         assert shown in (OLD, None if deleting else NEW)
@@ -215,8 +218,8 @@ def test_a_kill_at_every_step(tmp_path_factory, request, nfs, writer, deleting):
         if late:
             append(type(path)(f"/proc/self/fd/{original}"), late)
         os.close(original)
-        assert store.settle(staged) is (shown == NEW)
-        store.sweep(RUN)
+        assert dataset.resolve(staged) is (shown == NEW)
+        dataset.sweep(RUN)
         crc.unlink(missing_ok=True)
         assert folder.contents() == ({"a": (shown or OLD) + late} if shown or late else {})
         outcomes.add(shown)
@@ -226,47 +229,49 @@ def test_a_kill_at_every_step(tmp_path_factory, request, nfs, writer, deleting):
 
 
 def killed_after_the_exchange(folder, monkeypatch):
-    """The store, the staged file, and the path that the original has now."""
+    """The dataset, the staged file, and the path that the original has now."""
     folder.put("a", OLD)
-    store = folder.store()
-    staged = folder.stage(store, "a", NEW)
-    assert not in_child(lambda: (around(monkeypatch, syscalls, "renameat2", after=die), store.swap(staged)))
-    return store, staged, folder.root / staged.handle["aside"] / staging_dir.CONTENT
+    dataset = folder.dataset()
+    staged = folder.stage(dataset, "a", NEW)
+    assert not in_child(
+        lambda: (around(monkeypatch, syscalls, "renameat2", after=die), dataset.commit(staged))
+    )
+    return dataset, staged, folder.root / staged.handle["aside"] / staging_dir.CONTENT
 
 
 def test_a_salvage_that_is_killed_adds_each_line_once(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(staging_dir, "PIECE", 12)
     for steps in itertools.count():
         folder = Folder(tmp_path_factory.mktemp("kill"))
-        store, staged, displaced = killed_after_the_exchange(folder, monkeypatch)
+        dataset, staged, displaced = killed_after_the_exchange(folder, monkeypatch)
         append(displaced, b"first\nsecond\n")
-        finished = survives(lambda store=store, staged=staged: store.settle(staged), steps)
+        finished = survives(lambda dataset=dataset, staged=staged: dataset.resolve(staged), steps)
         append(folder.root / "a", b"other\n")
-        assert store.settle(staged) is True
-        store.sweep(RUN)
+        assert dataset.resolve(staged) is True
+        dataset.sweep(RUN)
         assert sorted(folder.contents()["a"].split()) == [b"1", b"first", b"other", b"second"]
         if finished:
             break
 
 
 def test_after_a_kill_a_writer_that_stays_gets_its_file_back(folder, monkeypatch):
-    store, staged, displaced = killed_after_the_exchange(folder, monkeypatch)
+    dataset, staged, displaced = killed_after_the_exchange(folder, monkeypatch)
     with displaced.open("ab", buffering=0) as writer:
         writer.write(b"x\n")
-        assert store.settle(staged) is False
-        store.sweep(RUN)
+        assert dataset.resolve(staged) is False
+        dataset.sweep(RUN)
         writer.write(b"y\n")
     assert folder.contents() == {"a": OLD + b"x\ny\n"}
 
 
 @pytest.mark.parametrize("both", [False, True])
 def test_after_a_kill_a_rewrite_of_the_displaced_file_is_kept(folder, monkeypatch, both):
-    store, staged, displaced = killed_after_the_exchange(folder, monkeypatch)
+    dataset, staged, displaced = killed_after_the_exchange(folder, monkeypatch)
     displaced.write_bytes(b"another table\n")
     if both:
         append(folder.root / "a", b"x\n")
-    assert store.settle(staged) is (None if both else False)
-    store.sweep(RUN)
+    assert dataset.resolve(staged) is (None if both else False)
+    dataset.sweep(RUN)
     found = {key.partition("-")[0]: content for key, content in folder.contents().items()}
     assert found == (
         {"a": NEW + b"x\n", "a.displaced": b"another table\n"} if both else {"a": b"another table\n"}

@@ -10,13 +10,15 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from retention_agent.datasets.local.staging_dir import Aside, Look, Note
+from retention_agent.datasets.precautions import checksum_key, require_quiet
 from retention_agent.errors import FileError
 from retention_agent.stores.base import ChangedError, Entry, OutcomeUnknownError
-from retention_agent.stores.layout import CHANGED, checksum_key, require_quiet
+from retention_agent.stores.layout import CHANGED
 from retention_agent.stores.local import syscalls
 from retention_agent.stores.local.listing import entry_of, problem_of
-from retention_agent.stores.local.staging_dir import Aside, Look, Note
 from retention_agent.stores.local.syscalls import Name
+from retention_agent.stores.problems import FileProblemError
 
 WRITING = "open for writing"
 LIVELY_NS = 10**9
@@ -107,7 +109,7 @@ def _require_same(file: int, entry: Entry) -> None:
     if entry_of(entry.key, status) != entry:
         raise ChangedError(CHANGED)
     if problem := problem_of(status.st_mode, status.st_nlink):
-        raise FileError(problem)
+        raise FileProblemError(problem)
 
 
 def _shut_out_writers(aside: Aside, file: int, entry: Entry) -> bool:

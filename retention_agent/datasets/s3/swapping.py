@@ -11,13 +11,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import gettempdir
 
-from retention_agent.stores.base import ChangedError, Entry, Staged
-from retention_agent.stores.layout import CHANGED, HIDDEN, checksum_key, run_prefix
-from retention_agent.stores.s3 import attributes, reading, uploads
-from retention_agent.stores.s3.attributes import Stamp
+from retention_agent.datasets.base import Staged
+from retention_agent.datasets.precautions import checksum_key, require_quiet
+from retention_agent.datasets.s3 import attributes
+from retention_agent.stores.base import ChangedError, Entry
+from retention_agent.stores.layout import CHANGED, HIDDEN, run_prefix
+from retention_agent.stores.s3 import reading, uploads
+from retention_agent.stores.s3.attributes import Stamp, arguments_for, entry_of
 from retention_agent.stores.s3.bucket import Bucket, Reply
 from retention_agent.stores.s3.failures import MISSING
-from retention_agent.stores.s3.probe import COMPLETE, DELETE, PUT
+from retention_agent.stores.s3.probe import COMPLETE, DELETE, PUT, heeds_conditions
 from retention_agent.stores.s3.uploads import Upload
 from retention_agent.stores.s3.writing import Write, goes_in_parts
 
@@ -40,7 +43,7 @@ def stage(
     like = {"mtime_ns": str(int(time.time()) * 10**9)} | like
     handle = {"write": stamp.write, "like": json.dumps(like)} | ({"mark": mark} if mark else {})
     if in_parts:
-        upload = Upload.start(bucket, key, attributes.arguments_for(like, stamp), run_prefix(run))
+        upload = Upload.start(bucket, key, arguments_for(like, stamp), run_prefix(run))
         upload.send(path, stamp.size)
         handle |= {"upload": upload.id, "scratch": upload.receipt}
     elif remote:
@@ -109,7 +112,10 @@ def remove_staging(path: Path) -> None:
 def _admit(write: Write, operation: str) -> Reply:
     if head := write.recheck():
         attributes.require_no_hold(write.bucket, write.key, head)
-        write.require_safe(operation, head)
+        # Without conditions, an owner's write is safe only if it is unlikely, or kept as a version.
+        if not heeds_conditions(write.bucket, operation) and write.bucket.versioning != "Enabled":
+            because = f"this server ignores conditions on {operation} and the bucket keeps no versions"
+            require_quiet(entry_of(write.key, head).mtime_ns, because)
     return head
 
 

@@ -10,21 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from retention_agent.datasets.base import listing_schema
+from retention_agent.datasets.local.statx import statuses
 from retention_agent.runtime.prefetch import ordered_map
-from retention_agent.stores.base import scan_schema
-from retention_agent.stores.local.failures import OF_ONE_FILE
+from retention_agent.stores.local.failures import PROBLEMS
 from retention_agent.stores.local.listing import INT64, LAST_S, problem_of, walk
-from retention_agent.stores.local.statx import statuses
+from retention_agent.stores.problems import FileProblem
 
 BATCH = 8192
 BATCHES_BEFORE_COMPILING = 12
 """Only a long listing repays numba's start-up, and can then use several threads."""
-NOT_UTF8 = "its name is not valid UTF-8; rename it"
 
 
 def scan(root: int, only: str | None) -> pa.Table:
     # The keys that have no status to show, or no name that Arrow can hold.
-    problems: dict[str, str] = {}
+    problems: dict[str, FileProblem] = {}
     folders = (map(prefix.__add__, names) for prefix, _, names, _ in walk(root, problems))
     batches = _batched(iter([only]) if only is not None else chain.from_iterable(folders))
     found = [_describe(root, problems, False, keys) for keys in islice(batches, BATCHES_BEFORE_COMPILING)]
@@ -32,7 +32,8 @@ def scan(root: int, only: str | None) -> pa.Table:
     keys = [os.fsencode(key).decode(errors="backslashreplace") for key in problems]
     zeros = [0] * len(keys)
     odd = pa.record_batch(
-        [keys, zeros, zeros, [""] * len(keys), list(problems.values())], schema=scan_schema()
+        [keys, zeros, zeros, [""] * len(keys), [problem.name for problem in problems.values()]],
+        schema=listing_schema(),
     )
     return pa.Table.from_batches([*found, odd])
 
@@ -45,16 +46,16 @@ def _is_utf8(text: str) -> bool:
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
-def _describe(root: int, problems: dict[str, str], compiled: bool, keys: list[str]) -> pa.RecordBatch:
+def _describe(root: int, problems: dict[str, FileProblem], compiled: bool, keys: list[str]) -> pa.RecordBatch:
     if not _is_utf8("".join(keys)):
-        problems |= {key: NOT_UTF8 for key in keys if not _is_utf8(key)}
+        problems |= {key: FileProblem.NOT_UTF8 for key in keys if not _is_utf8(key)}
         keys = list(filter(_is_utf8, keys))
     rows, errors = statuses(root, keys, compiled)
     for at, error in errors.items():
-        if error.errno not in OF_ONE_FILE:
+        if error.errno in PROBLEMS:
+            problems[keys[at]] = PROBLEMS[error.errno]
+        elif not isinstance(error, FileNotFoundError):
             raise error
-        if not isinstance(error, FileNotFoundError):
-            problems[keys[at]] = OF_ONE_FILE[error.errno][1]
     if errors:
         rows, keys = np.delete(rows, list(errors)), [key for at, key in enumerate(keys) if at not in errors]
     mode, links, inode = rows["mode"], rows["links"], rows["inode"] & INT64
@@ -62,6 +63,7 @@ def _describe(root: int, problems: dict[str, str], compiled: bool, keys: list[st
     mtime = rows["mtime_s"].clip(-LAST_S, LAST_S) * 10**9 + rows["mtime_ns"]
     causes: list[str | None] = [None] * len(keys)
     for row in np.flatnonzero((mode & 0o170000 != stat.S_IFREG) | (links > 1)):
-        causes[row] = problem_of(int(mode[row]), int(links[row]))
+        if problem := problem_of(int(mode[row]), int(links[row])):
+            causes[row] = problem.name
     token = pc.binary_join_element_wise(pc.cast(inode, pa.string()), pc.cast(ctime, pa.string()), "-")
-    return pa.record_batch([keys, rows["size"].copy(), mtime, token, causes], schema=scan_schema())
+    return pa.record_batch([keys, rows["size"].copy(), mtime, token, causes], schema=listing_schema())

@@ -1,0 +1,1 @@
+"""Plain objects under an S3 prefix."""

@@ -1,0 +1,1 @@
+from tests.stores.conftest import folder, no_backoff, proxy, server, site  # noqa: F401
