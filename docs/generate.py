@@ -17,14 +17,14 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from retention_agent import demo, errors
+from retention_agent import errors
 from retention_agent.cli.main import cli
-from retention_agent.commands import comparison, events, explanation, init, query, stored_data
+from retention_agent.commands import comparison, demo, events, explanation, init, query, stored_data, validate
 from retention_agent.commands.schema import policy_schema
 from retention_agent.ledger import results
 from retention_agent.planner.validation import step_class
 from retention_agent.policy import model
-from retention_agent.report import history, status, validation
+from retention_agent.report import history, status
 from retention_agent.rules.steps import RULES
 from retention_agent.selectors.base import Selector
 from retention_agent.selectors.registry import BUILT_IN
@@ -35,7 +35,7 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "demo": (demo.Demo,),
     "init": (init.Starter,),
     "compare": (comparison.Comparison,),
-    "validate": (validation.Validation,),
+    "validate": (validate.Validation,),
     "index": (results.IndexResult,),
     **dict.fromkeys(("plan", "apply", "run"), (results.RunResult,)),
     "restore": (results.RestoreResult,),

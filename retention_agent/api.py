@@ -6,18 +6,20 @@ Each takes a policy or the path of one. `state` is the state folder, and `progre
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from retention_agent.catalog.state_folder import known_policies, state_root
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import RetentionError
 from retention_agent.ledger.plan import Plan
 from retention_agent.planner.validation import load_outline, load_policy
+from retention_agent.policy.mistakes import PolicyError, PolicyKeyError
 from retention_agent.policy.model import Policy
 from retention_agent.policy.units import parse_duration
 from retention_agent.runtime.progress import Progress, silent
+from retention_agent.workspace import Workspace
 
 if TYPE_CHECKING:
     from retention_agent.commands.comparison import Comparison
@@ -48,20 +50,19 @@ def open_workspace(policy: PolicyLike, state: Folder = None, progress: Progress 
 
 def index(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> IndexResult:
     """Bring the catalog up to date."""
-    from retention_agent.catalog.indexing import refresh, summarise
+    from retention_agent.catalog.indexing import summarise
 
     with open_workspace(policy, state, progress) as workspace:
-        return summarise(workspace, refresh(workspace, workspace.read_ledger()))
+        found = workspace.catalog.refresh(workspace.ledger.read())
+        return summarise(workspace.policy, workspace.folder.catalog, found)
 
 
 def plan(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> Plan:
     """Decide and save what to forget. `Plan.result` has the figures."""
-    from retention_agent.planner.planning import make_plan
+    from retention_agent.commands.run import plan_and_save
 
     with open_workspace(policy, state, progress) as workspace:
-        made, _ = make_plan(workspace, workspace.read_ledger())
-        workspace.folder.save_plan(made)
-        return made
+        return plan_and_save(workspace)
 
 
 def apply(
@@ -72,37 +73,25 @@ def apply(
     progress: Progress = silent,
 ) -> RunResult:
     """Carry out a plan, given itself or its id. Default: the latest that was saved."""
-    from retention_agent.engine.apply import apply_plan
-    from retention_agent.engine.transaction import locked
+    from retention_agent.commands.run import apply_saved_plan
 
     if isinstance(policy, Plan):
         policy, plan = policy.policy_file, policy
-    with open_workspace(policy, state, progress) as workspace, locked(workspace) as ledger:
-        chosen = workspace.folder.load_plan(plan) if plan is None or isinstance(plan, str) else plan
-        return _noted(workspace, apply_plan(workspace, ledger, chosen))
+    with open_workspace(policy, state, progress) as workspace:
+        return apply_saved_plan(workspace, plan)
 
 
 def run(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> RunResult:
     """Plan and apply under one lock."""
-    from retention_agent.engine.apply import apply_plan
-    from retention_agent.engine.transaction import locked
-    from retention_agent.planner.planning import make_plan
+    from retention_agent.commands.run import plan_and_apply
 
-    with open_workspace(policy, state, progress) as workspace, locked(workspace) as ledger:
-        return _noted(workspace, apply_plan(workspace, ledger, *make_plan(workspace, ledger)))
-
-
-def _noted(workspace: Workspace, result: RunResult) -> RunResult:
-    """A run that changes nothing leaves no manifest, so `status` learns of it from the state folder."""
-    workspace.folder.save_result(result)
-    return result
+    with open_workspace(policy, state, progress) as workspace:
+        return plan_and_apply(workspace)
 
 
 def recover(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> None:
     """Finish or undo an interrupted run, as every command that changes data does first."""
-    from retention_agent.engine.transaction import locked
-
-    with open_workspace(policy, state, progress) as workspace, locked(workspace, "bear"):
+    with open_workspace(policy, state, progress) as workspace, workspace.locked("bear"):
         pass
 
 
@@ -125,7 +114,6 @@ def restore(
     from retention_agent.engine.export import restore_to
     from retention_agent.engine.restore import restore_in_place
     from retention_agent.engine.restore_selection import RestoreRequest
-    from retention_agent.engine.transaction import locked
 
     if hold == "forever":
         until = datetime(9999, 12, 31, tzinfo=UTC)
@@ -135,13 +123,13 @@ def restore(
         run, (file,) if isinstance(file, str) else tuple(file), until, hold is not None, dry_run, where
     )
     with open_workspace(policy, state, progress) as workspace:
-        workspace.require_ledger_place()
+        workspace.ledger.require_place()
         if to is not None:
-            return restore_to(workspace, workspace.read_ledger(any_source=True), request, Path(to))
-        if dry_run:
-            return restore_in_place(workspace, workspace.read_ledger(), request)
-        with locked(workspace, "bear") as ledger:
-            return restore_in_place(workspace, ledger, request)
+            return restore_to(
+                workspace.context, workspace.pool, workspace.catalog, workspace.ledger, request, Path(to)
+            )
+        with nullcontext(workspace.ledger.read()) if dry_run else workspace.locked("bear") as recorded:
+            return restore_in_place(workspace.transaction(recorded, "restore"), workspace.catalog, request)
 
 
 def erase(
@@ -154,13 +142,12 @@ def erase(
 ) -> EraseResult:
     """Remove the rows that meet a SQL condition for good, wherever they are. Always look at `remaining`."""
     from retention_agent.engine.erase import erase as remove
-    from retention_agent.engine.transaction import locked
 
-    with open_workspace(policy, state, progress) as workspace:
-        if dry_run:
-            return remove(workspace, workspace.read_ledger(), where, dry_run)
-        with locked(workspace) as ledger:
-            return remove(workspace, ledger, where, dry_run)
+    with (
+        open_workspace(policy, state, progress) as workspace,
+        nullcontext(workspace.ledger.read()) if dry_run else workspace.locked() as recorded,
+    ):
+        return remove(workspace.transaction(recorded, "erase"), workspace.catalog, where, dry_run)
 
 
 def repair(
@@ -168,14 +155,15 @@ def repair(
 ) -> RepairResult:
     """Mend the ledger after damage, and say what is lost."""
     from retention_agent.engine.repair import repair as mend
-    from retention_agent.engine.transaction import locked
 
     with open_workspace(policy, state, progress) as workspace:
-        workspace.require_ledger_place()
-        if dry_run:
-            return mend(workspace, workspace.read_ledger(repairing=True), dry_run)
-        with locked(workspace, "repair") as ledger:
-            return mend(workspace, ledger, dry_run)
+        workspace.ledger.require_place()
+        with (
+            nullcontext(workspace.ledger.read(repairing=True))
+            if dry_run
+            else workspace.locked("repair") as recorded
+        ):
+            return mend(workspace.transaction(recorded, "repair"), workspace.catalog, dry_run)
 
 
 def dismiss(
@@ -183,12 +171,12 @@ def dismiss(
 ) -> DismissResult:
     """Acknowledge that these detached files are gone."""
     from retention_agent.engine.dismiss import dismiss as acknowledge
-    from retention_agent.engine.transaction import locked
 
     with open_workspace(policy, state, progress) as workspace:
-        workspace.require_ledger_place()
-        with locked(workspace) as ledger:
-            return acknowledge(workspace, ledger, (file,) if isinstance(file, str) else file)
+        workspace.ledger.require_place()
+        with workspace.locked() as recorded:
+            patterns = (file,) if isinstance(file, str) else file
+            return acknowledge(workspace.transaction(recorded, "dismiss"), workspace.catalog, patterns)
 
 
 def adopt(
@@ -198,7 +186,8 @@ def adopt(
     from retention_agent.engine import adopt as adoption
 
     with open_workspace(policy, state, progress) as workspace:
-        return adoption.discard(workspace, discarded) if discarded else adoption.adopt(workspace)
+        opened = workspace.context, workspace.pool, workspace.catalog, workspace.ledger
+        return adoption.discard(*opened, discarded) if discarded else adoption.adopt(*opened)
 
 
 def verify(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> VerifyResult:
@@ -206,18 +195,18 @@ def verify(policy: PolicyLike, *, state: Folder = None, progress: Progress = sil
     from retention_agent.engine.verify import verify as check
 
     with open_workspace(policy, state, progress) as workspace:
-        workspace.require_ledger_place()
-        return check(workspace, workspace.read_ledger())
+        workspace.ledger.require_place()
+        return check(workspace.context, workspace.pool, workspace.catalog, workspace.ledger)
 
 
 def report(
     policy: PolicyLike, *, run: str | None = None, html: Folder = None, state: Folder = None
 ) -> Report:
     """A run's results and the policy's history. `html` names a file to write them to as a page."""
-    from retention_agent.report.history import build_report
+    from retention_agent.commands.history import build_report
 
     with open_workspace(policy, state) as workspace:
-        built = build_report(workspace, run)
+        built = build_report(workspace.ledger, run)
     if html is None:
         return built
     from retention_agent.report.html import write_html
@@ -227,10 +216,10 @@ def report(
 
 def status(policy: PolicyLike, *, state: Folder = None) -> PolicyStatus:
     """Where a policy stands. It answers while a run is writing."""
-    from retention_agent.report.status import policy_status
+    from retention_agent.commands.status import policy_status
 
     with Workspace(policy if isinstance(policy, Policy) else load_outline(policy), state) as workspace:
-        return policy_status(workspace)
+        return policy_status(workspace.ledger, workspace.context.tiers)
 
 
 def statuses(*, state: Folder = None) -> Statuses:
@@ -242,13 +231,21 @@ def statuses(*, state: Folder = None) -> Statuses:
         try:
             found.append(status(file, state=state))
         except RetentionError as error:
-            errors.append(f"{file}: {str(error).removeprefix(f'{file}:').lstrip()}")
+            errors.append(f"{file}: {_without_file(error)}")
     return Statuses(tuple(found), tuple(errors))
+
+
+def _without_file(error: RetentionError) -> str:
+    """An error's message, without the name of the policy file if it starts with that."""
+    if isinstance(error, PolicyError):
+        return "\n".join([error.mistakes[0].without_file, *map(str, error.mistakes[1:])])
+    return error.mistake.without_file if isinstance(error, PolicyKeyError) else str(error)
 
 
 def file_status(path: Path | str, policy: PolicyLike | None = None, *, state: Folder = None) -> FileStatus:
     """Whether a file was thinned, by this policy or by any that the state folder knows."""
-    from retention_agent.report import status as standing
+    from retention_agent.commands.file_status import key_in_source, status_of_file
+    from retention_agent.report.status import FileStatus
 
     answers = []
     for candidate in [policy] if policy else known_policies(state_root(state)):
@@ -259,12 +256,14 @@ def file_status(path: Path | str, policy: PolicyLike | None = None, *, state: Fo
                 raise
             continue
         with workspace:
-            key = standing.key_in_source(workspace, str(path))
-            if key is None and policy and workspace.source.stat(str(path).lstrip("/")):
+            key = key_in_source(workspace.context, str(path))
+            if key is None and policy and workspace.context.source.stat(str(path).lstrip("/")):
                 key = str(path).lstrip("/")
-            answers += [] if key is None else [standing.file_status(workspace, key, str(path))]
+            answers += (
+                [] if key is None else [status_of_file(workspace.catalog, workspace.ledger, key, str(path))]
+            )
     whose = "this policy" if policy else "any policy that this state folder knows; name the policy to be sure"
-    unknown = standing.FileStatus(str(path), thinned=None, note=f"it is not in the source of {whose}")
+    unknown = FileStatus(str(path), thinned=None, note=f"it is not in the source of {whose}")
     return max(answers, key=lambda answer: len(answer.takes), default=unknown)
 
 

@@ -15,7 +15,7 @@ from benchmarks.speed.bench import COLUMNS, Bench, against, timed
 from benchmarks.tables import load
 from retention_agent import make_selector
 from retention_agent.features.boosting import boost
-from retention_agent.features.encoder import Encoder
+from retention_agent.features.encoder import Encoder, LabelEncoder
 
 
 def _arrays(name: str, most: int, noise: float = 1e-3) -> tuple[np.ndarray, np.ndarray]:

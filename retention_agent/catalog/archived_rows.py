@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID, Layout, MappedPart
@@ -84,20 +84,22 @@ def mapped_piece(file: Lineage, take: Take, path: Path) -> MappedPart:
     return MappedPart(take.kind, path, part_format(file, take), id_map(take), constants)
 
 
-def read_take(job: TaskContext, file: Lineage, take: Take, *, thaw: bool = True) -> Iterator[pa.RecordBatch]:
+def read_take(
+    context: TaskContext, file: Lineage, take: Take, *, thaw: bool = True
+) -> Iterator[pa.RecordBatch]:
     """The rows or cells in a take's part, with `ROW_ID`. With `thaw`, a cold part is asked to thaw."""
     if take.part is None:
         raise FileError(_NO_LAYOUT)
     form = get_format(part_format(file, take))
     if thaw:
-        job.tiers.warm([take.part])
-    with job.tiers.fetch(take.part, job.scratch) as path:
+        context.tiers.warm([take.part])
+    with context.tiers.fetch(take.part, context.scratch) as path:
         if take.origin or take.shared:
             yield from read_mapped(mapped_piece(file, take, path))
         elif take.kind != "file":
             yield from form.read_part(path)
         else:
-            layout = form.survey(path, file.path, job.policy.source.csv, file.layout).layout
+            layout = form.survey(path, file.path, context.policy.source.csv, file.layout).layout
             position = 0
             for batch in form.read(path, layout):
                 yield batch.append_column(ROW_ID, pa.array(rowset.window(take.rows, position, len(batch))))

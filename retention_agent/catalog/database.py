@@ -5,17 +5,19 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
 from retention_agent.catalog.file_record import FileRecord
-from retention_agent.catalog.sql import quote_text
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.catalog.sql import connect, quote_text
 from retention_agent.formats.base import Layout
 from retention_agent.ledger.codec import decode, encode
 from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.plan import policy_digest
+from retention_agent.policy.model import Policy
 from retention_agent.stores.base import Entry
 
 _VERSION = 2
@@ -70,22 +72,25 @@ def _row(entry: Entry, record: FileRecord) -> tuple[object, ...]:
     )
 
 
-class Catalog:
+class CatalogFile:
     """The table `files`, with a row for each file that has been opened."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._path = workspace.folder.catalog
-        source = workspace.policy.source
-        self._basis = short_digest(_VERSION, json.dumps(source.csv.model_dump()), source.time)
+    def __init__(self, path: Path, policy: Policy, scratch: Path) -> None:
+        self.path, self._policy, self._scratch = path, policy, scratch
+        self._basis = short_digest(_VERSION, json.dumps(policy.source.csv.model_dump()), policy.source.time)
+
+    @cached_property
+    def _database(self) -> duckdb.DuckDBPyConnection:
+        """Started once, since that takes longer than most of what is asked of it."""
+        return connect(self._policy.limits.memory // 2, self._scratch)
 
     @contextmanager
     def _open(self) -> Iterator[duckdb.DuckDBPyConnection]:
         """With the view `old`: the published rows, or none if they are unreadable or were made otherwise."""
-        with closing(self._workspace.database.cursor()) as connection:
+        with closing(self._database.cursor()) as connection:
             connection.register("old", _SCHEMA.empty_table())
             with suppress(duckdb.Error):
-                connection.execute(f"ATTACH {quote_text(self._path)} AS published (READ_ONLY)")
+                connection.execute(f"ATTACH {quote_text(self.path)} AS published (READ_ONLY)")
                 if connection.execute("FROM published.about").fetchall() == [(self._basis,)]:
                     connection.unregister("old")
                     connection.execute("CREATE TEMP VIEW old AS FROM published.files")
@@ -112,7 +117,7 @@ class Catalog:
                 f"""SELECT listing.*, {", ".join(f"old.{name}" for name in _JOINED)}, old.code
                 FROM listing LEFT JOIN (
                     FROM old LEFT JOIN layouts USING (layout)
-                    WHERE settled IS NULL OR settled = {quote_text(self._workspace.policy_digest)}
+                    WHERE settled IS NULL OR settled = {quote_text(policy_digest(self._policy))}
                 ) old USING (key, token)"""
             ).to_arrow_table()
         coded = pa.DictionaryArray.from_arrays(
@@ -128,7 +133,7 @@ class Catalog:
         """
         rows = [_row(entry, record) for entry, record in records.items() if record]
         new = pa.table(list(zip(*rows, strict=True)), schema=_SCHEMA) if rows else _SCHEMA.empty_table()
-        draft = self._workspace.scratch / "catalog.duckdb"
+        draft = self._scratch / "catalog.duckdb"
         with self._open() as connection:
             connection.register("new", new)
             connection.register("touched", pa.table({"key": pa.array([e.key for e in records], pa.string())}))
@@ -148,7 +153,7 @@ class Catalog:
                 # Without room for the cache the next run is slower, but a full disk must not stop this one.
                 self.forget()
                 return
-        os.replace(draft, self._path)
+        os.replace(draft, self.path)
 
     def forget(self) -> None:
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)

@@ -6,8 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from retention_agent.catalog.context import TaskContext
+from retention_agent.catalog.marks import has_own_mark
 from retention_agent.catalog.partitions import as_time
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.formats.base import FileInfo, Layout
 from retention_agent.formats.registry import format_name, get_format
@@ -37,14 +38,19 @@ class FileRecord:
     """It has grown from a known content, and still carries this ledger's mark."""
 
 
-def inspect_file(job: TaskContext, ledger_number: int, task: tuple[Entry, Known]) -> FileRecord:
+def inspect_file(
+    context: TaskContext, ledger_number: int, seed: str, task: tuple[Entry, Known]
+) -> FileRecord:
+    """Read a file and make its record. `ledger_number` and `seed` are those of the ledger's state."""
     entry, known = task
-    with job.fetch(entry) as path:
+    with context.fetch(entry) as path:
         *heads, content = prefixes_of(file_chunks(path), (content.size for content in known))
         starts = tuple(head for head in heads if head in known)
         layout = next(filter(None, (known[head] for head in reversed(starts))), None)
-        record = describe(path, entry.key, job.policy.source, content, layout)
-    marked = any(head != content for head in starts) and job.has_marked(entry.key)
+        record = describe(path, entry.key, context.policy.source, content, layout)
+    marked = any(head != content for head in starts) and has_own_mark(
+        context.source, context.policy, seed, entry.key
+    )
     return replace(record, starts=starts, ledger_number=ledger_number, marked=marked)
 
 

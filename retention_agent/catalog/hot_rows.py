@@ -7,8 +7,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyroaring import BitMap
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.formats import rowset
 from retention_agent.formats.base import BATCH_BYTES
 from retention_agent.formats.registry import get_format
@@ -28,7 +28,7 @@ def with_partitions(batch: pa.RecordBatch, partitions: Mapping[str, pa.Scalar]) 
 
 
 def read_rows(
-    job: TaskContext, file: SourceFile, columns: Collection[str] | None = None, only: BitMap | None = None
+    context: TaskContext, file: SourceFile, columns: Collection[str] | None = None, only: BitMap | None = None
 ) -> Iterator[tuple[Ids, pa.Table]]:
     """Batches of the rows that were indexed. `columns` are lower-case, and those absent are left out."""
     layout = file.layout
@@ -43,7 +43,7 @@ def read_rows(
     }
     require_distinct([*names, *partitions])
     position = 0
-    with job.fetch(file.entry) as path:
+    with context.fetch(file.entry) as path:
         for batch in get_format(layout.format).read(path, layout, names):
             ids = rowset.window(file.lineage.ids, position, len(batch))
             position += len(batch)

@@ -1,14 +1,15 @@
 """Bringing the catalog up to date, opening only files that are new or changed."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.catalog.database import Catalog, record_from
-from retention_agent.catalog.file_record import FileRecord, Known, inspect_file
+from retention_agent.catalog.database import record_from
+from retention_agent.catalog.file_record import FileRecord, Known
 from retention_agent.catalog.lineage_matching import (
     appendable,
     candidates,
@@ -16,14 +17,17 @@ from retention_agent.catalog.lineage_matching import (
     emptied,
     known_contents,
 )
-from retention_agent.catalog.listing import list_source
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.results import IndexResult, Skip, listed
 from retention_agent.ledger.state import LedgerState
+from retention_agent.policy.model import Policy
 from retention_agent.stores.base import Entry
 from retention_agent.stores.problems import FileProblem
+
+Inspection = tuple[Entry, Known]
+Inspect = Callable[[list[Inspection]], Iterable[tuple[Inspection, FileRecord | FileError]]]
+"""Opens files, and gives each one's record or failure."""
 
 
 @dataclass(frozen=True)
@@ -54,22 +58,16 @@ def cached_records(listing: pa.Table) -> dict[str, FileRecord]:
     return {key: record_from(record, layouts.get(code)) for key, record, code in zip(*columns, strict=True)}
 
 
-def refresh(workspace: Workspace, state: LedgerState) -> Index:
-    catalog = Catalog(workspace)
-    workspace.progress("Listing files", 0, 0)
-    own = (workspace.folder.root, workspace.policy.file.absolute())
-    listing, outdated = catalog.join(list_source(workspace.source, workspace.policy, own))
-    workspace.expect(pc.sum(listing["size"]).as_py() or 0)
-    index, fresh = Index(listing, {}, {}, {}), {}
+def index_files(listing: pa.Table, state: LedgerState, inspect: Inspect) -> Index:
+    """Open those files of a listing that the catalog has no current record of."""
+    index = Index(listing, {}, {}, {})
 
-    def open_all(tasks: list[tuple[Entry, Known]]) -> None:
-        workspace.check_first_history([entry.key for entry, _ in tasks])
-        task = partial(inspect_file, workspace.job, state.number)
-        for (entry, _), record in workspace.pool.map("Indexing", task, tasks):
+    def open_all(tasks: list[Inspection]) -> None:
+        for (entry, _), record in inspect(tasks):
             if isinstance(record, FileError):
                 index.unopened[entry.key] = record.with_traceback(None)
             else:
-                index.opened[entry.key] = fresh[entry] = record
+                index.opened[entry.key] = record
 
     # First the files where the ledger expects them. That tells which lineages to look for elsewhere.
     at: dict[str, list[Lineage]] = defaultdict(list)
@@ -104,8 +102,6 @@ def refresh(workspace: Workspace, state: LedgerState) -> Index:
     strangers = [entry for entry in checked if entry.key not in taken] if any(map(appendable, lost)) else []
     known = known_contents(lost)
     open_all([(entry, known) for entry in (*entries(listing.filter(wanted)), *strangers)])
-    if fresh or outdated or not workspace.folder.catalog.exists():
-        catalog.update(fresh, listing)
     return index
 
 
@@ -117,7 +113,7 @@ def _could_be(lost: list[Lineage], listing: pa.Table) -> pa.ChunkedArray:
     return pc.or_(pc.is_in(listing["size"], sizes), rotated)
 
 
-def summarise(workspace: Workspace, index: Index) -> IndexResult:
+def summarise(policy: Policy, catalog_file: Path, index: Index) -> IndexResult:
     listing = index.listing
     sizes = listing["size"].filter(listing["selected"])
     tables = listing.filter(pc.and_(listing["selected"], listing["tabular"]))
@@ -128,12 +124,12 @@ def summarise(workspace: Workspace, index: Index) -> IndexResult:
     unchanged = tables.filter(pc.invert(pc.is_in(tables["key"], pa.array(list(index.opened), pa.string()))))
     rows = sum(record.survey.rows for record in index.opened.values() if record.survey)
     return IndexResult(
-        policy=workspace.policy.name,
+        policy=policy.name,
         files=len(sizes),
         tables=len(tables),
         opened=len(index.opened),
         rows=rows + (pc.sum(unchanged["rows"]).as_py() or 0),
         bytes=pc.sum(sizes).as_py() or 0,
-        catalog=str(workspace.folder.catalog),
+        catalog=str(catalog_file),
         skipped=listed([Skip(key, str(cause), failed=True) for key, cause in errors.items()]),
     )

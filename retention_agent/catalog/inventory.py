@@ -7,10 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.file_record import FileRecord
-from retention_agent.catalog.indexing import Index, cached_records, entries, problems, refresh
+from retention_agent.catalog.indexing import Index, cached_records, entries, problems
 from retention_agent.catalog.lineage_matching import candidates, match
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats.base import FileInfo, Layout, without_keys
 from retention_agent.ledger.content import short_digest
@@ -102,10 +101,7 @@ def _divide(index: Index, state: LedgerState, wanted: Wanted) -> tuple[pa.Table,
     return pa.concat_tables([listing.filter(notable), plain.filter(needed)]), plain.filter(pc.invert(needed))
 
 
-def take_inventory(
-    workspace: Workspace, state: LedgerState, wanted: Wanted = lambda plain: True
-) -> Inventory:
-    index = refresh(workspace, state)
+def build_inventory(index: Index, state: LedgerState, wanted: Wanted, on_s3: bool) -> Inventory:
     listing, passed_over = _divide(index, state, wanted)
     listing = listing.sort_by("key")
     others = listing.filter(pc.invert(pc.is_in(listing["key"], pa.array(list(index.cached), pa.string()))))
@@ -125,7 +121,7 @@ def take_inventory(
         if problem and not record:
             blocked[entry.key] = str(problem)
         if selected or matched:
-            lineage = _current(entry, record, matched, state, workspace.policy.source.is_s3)
+            lineage = _current(entry, record, matched, state, on_s3)
             if not matched and holds.get(entry.key):
                 # Someone asked for this file back. Their working on it does not end the hold.
                 lineage = replace(lineage, hold_until=holds[entry.key])

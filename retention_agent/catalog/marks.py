@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlencode
 from retention_agent.datasets.base import Dataset
 from retention_agent.errors import FileError
 from retention_agent.ledger.places import canonical, has_files, lies_in, place_at, same_place
+from retention_agent.ledger.state import LedgerState
 from retention_agent.policy.model import Policy
 
 _REQUESTS_AT_ONCE = 8
@@ -66,3 +67,20 @@ def read_marks(source: Dataset, policy: Policy, keys: Sequence[str]) -> Iterator
     for key, mark in zip(keys, marks, strict=True):
         if mark and (lies_in(posixpath.join(root, key), mark.source) or not is_there(mark.source)):
             yield key, mark
+
+
+def foreign_marks(
+    source: Dataset, policy: Policy, state: LedgerState, keys: Sequence[str]
+) -> dict[str, FileMark]:
+    """By key, the marks of those source files that another ledger has thinned."""
+    return {
+        key: mark
+        for key, mark in read_marks(source, policy, keys)
+        if mark.seed not in state.discarded and not mark.is_from(policy, state.seed)
+    }
+
+
+def has_own_mark(source: Dataset, policy: Policy, seed: str, key: str) -> bool:
+    """Whether a source file carries the mark of the policy's ledger, whose seed is given."""
+    mark = FileMark.on(source, key)
+    return mark is not None and mark.is_from(policy, seed)

@@ -8,9 +8,9 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import read_take
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import Ids, read_rows, with_partitions
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.unify import conform, require_distinct_fields, unified_schema
@@ -37,30 +37,34 @@ class RowSource:
     def ids(self) -> BitMap:
         return self.home.rows if isinstance(self.home, Take) else self.file.ids
 
-    def read(self, job: TaskContext, wanted: Wanted = None) -> Iterator[Batch]:
+    def read(self, context: TaskContext, wanted: Wanted = None) -> Iterator[Batch]:
         home = self.home
         if isinstance(home, Take):
-            batches = _archived(job, self.file, home, self.partitions, wanted)
+            batches = _archived(context, self.file, home, self.partitions, wanted)
         else:
-            batches = _hot(job, home, wanted)
+            batches = _hot(context, home, wanted)
         for take in self.file.archived if self.mended else ():
             needed = any(wanted is None or name.lower() in wanted for name in take.columns)
             if needed and not take.overwritten and take is not home and take.rows.intersect(self.ids):
-                batches = _mend(batches, _archived(job, self.file, take, {}, wanted), self.ids & take.rows)
+                batches = _mend(
+                    batches, _archived(context, self.file, take, {}, wanted), self.ids & take.rows
+                )
         return batches
 
 
-def _hot(job: TaskContext, file: SourceFile, wanted: Wanted) -> Iterator[Batch]:
+def _hot(context: TaskContext, file: SourceFile, wanted: Wanted) -> Iterator[Batch]:
     """No lock is held, so a run or the owner may replace the file, and with it the ids of its rows."""
 
     def check() -> None:
-        entry, content = job.source.stat(file.path), file.lineage.content
+        entry, content = context.source.stat(file.path), file.lineage.content
         if entry and entry.token == file.entry.token:
             return
-        if not (entry and content and content_of(job.source.chunks(file.path, 0, content.size)) == content):
+        if not (
+            entry and content and content_of(context.source.chunks(file.path, 0, content.size)) == content
+        ):
             raise ChangedError("changed while it was being read; try again")
 
-    for position, batch in enumerate(read_rows(job, file, wanted)):
+    for position, batch in enumerate(read_rows(context, file, wanted)):
         if not position:
             check()
             require_distinct_fields(batch[1].schema)
@@ -68,9 +72,9 @@ def _hot(job: TaskContext, file: SourceFile, wanted: Wanted) -> Iterator[Batch]:
 
 
 def _archived(
-    job: TaskContext, file: Lineage, take: Take, partitions: dict[str, pa.Scalar], wanted: Wanted
+    context: TaskContext, file: Lineage, take: Take, partitions: dict[str, pa.Scalar], wanted: Wanted
 ) -> Iterator[Batch]:
-    for batch in read_take(job, file, take, thaw=False):
+    for batch in read_take(context, file, take, thaw=False):
         if len(batch):
             table = with_partitions(batch, partitions)
             names = (name for name in table.column_names if name != ROW_ID)

@@ -15,7 +15,7 @@ def validate(shell: Shell, policies: tuple[Path, ...]) -> object:
 
     Column names are checked too, where the source is a folder that can be read.
     """
-    from retention_agent.report.validation import validate_policies
+    from retention_agent.commands.validate import validate_policies
 
     return validate_policies(policies)
 
@@ -54,6 +54,6 @@ def report(shell: Shell, policy: Path, run_id: str | None, html: Path | None) ->
 @reporting
 def demo(shell: Shell, folder: Path) -> object:
     """Try it all on made-up data: plan, apply, report and restore."""
-    from retention_agent.demo import run_demo
+    from retention_agent.commands.demo import run_demo
 
     return run_demo(folder, shell.progress)

@@ -1,1 +1,1 @@
-"""Looking at data and history without changing either: init, compare, explain and query."""
+"""What the commands do with a workspace. Those that change data hand it to the engine."""

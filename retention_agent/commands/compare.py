@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from ruamel.yaml import YAML, YAMLError
 
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.catalog.context import TaskContext
 from retention_agent.commands.comparison import Comparison, Trial
 from retention_agent.commands.preview import (
     Preview,
@@ -30,10 +30,12 @@ from retention_agent.guard.search import open_ended, search
 from retention_agent.guard.splits import Splits, make_splits
 from retention_agent.guard.state import GuardState
 from retention_agent.ledger.results import listed
-from retention_agent.planner.apply_rules import finds_repeats, take_repeats
+from retention_agent.ledger.state import LedgerState
+from retention_agent.planner.apply_rules import take_repeats
 from retention_agent.planner.sample.build import build_sample, steps_of
 from retention_agent.planner.sample.read import SampledRows, Segment
 from retention_agent.policy.model import Policy, auto_step
+from retention_agent.runtime.pool import Pool
 from retention_agent.runtime.progress import Progress
 from retention_agent.selectors.base import Selector
 from retention_agent.selectors.registry import selector_class
@@ -72,11 +74,17 @@ def _entries(selectors: Sequence[str], keeps: Sequence[float]) -> list[Entry]:
     return list({repr(entry): entry for entry in sized or entries}.values())
 
 
+def _without_location(error: RetentionError) -> str:
+    """The complaint that the guard wrapped with a policy's file and line. The user wrote no policy."""
+    return str(error.__cause__ if isinstance(error.__cause__, UsageError) else error)
+
+
 @dataclass
 class _Bench:
     """All trials share one exam, so that the model of all the data is fitted once."""
 
-    workspace: Workspace
+    context: TaskContext
+    pool: Pool
     seen: Preview
     stretches: list[Segment]
     exam: Evaluator
@@ -97,7 +105,7 @@ class _Bench:
             fractions = search(LossBudget(exam), steps).chosen.fractions if steps else {}
             kept, selection = exam.after(fractions), exam.chain.select(fractions)
         except RetentionError as error:
-            return Trial(name, entry, reason=str(error).removeprefix(f"{policy.where('forget.0')}: "))
+            return Trial(name, entry, reason=_without_location(error))
         seconds, model = round(time.monotonic() - started, 2), exam.models[0]
         left = self.table.filter(selection.taken_by == KEPT)
         for column in selection.columns:
@@ -115,12 +123,11 @@ class _Bench:
 
     def _problem(self, policy: Policy) -> LearningData:
         problem = replace(self.exam.problem, policy=policy)
-        if not finds_repeats(policy.forget[0]):
+        if not policy.forget[0].removes_duplicate_rows:
             return problem
         for draft in self.seen.drafts:
             draft.taken = {}
-        self.workspace.policy = policy
-        take_repeats(self.workspace, self.seen.drafts)
+        take_repeats(replace(self.context, policy=policy), self.pool, LedgerState(), self.seen.drafts)
         taken_by = np.concatenate([steps_of(part.draft.taken, part.ids) for part in self.stretches])
         return replace(problem, sample=replace(problem.sample, taken_by=taken_by))
 
@@ -140,7 +147,7 @@ def _exam(policy: Policy, gathered: SampledRows) -> tuple[Evaluator, list[str]]:
     try:
         problem = LearningData.of(policy, build_sample(policy, gathered), GuardState(policy.seed))
     except UsageError as error:
-        raise UsageError(str(error).removeprefix(f"{policy.where('target')}: ")) from None
+        raise UsageError(_without_location(error)) from None
     layout = _one_round(make_splits(problem))
     if layout.truth is None or not problem.names:
         lack = (
@@ -172,9 +179,14 @@ def compare(
     """`keys` are those of a policy, such as `target` and `ignore`."""
     entries = _entries(selectors, keeps)
     with trial_workspace(place, progress, **keys) as workspace:
-        policies = [draft_policy(workspace.scratch, place, **keys, forget=[entry]) for entry in entries]
-        seen = preview_source(workspace, _FILES_OPENED)
-        gathered, files = draw_rows(workspace, seen, most_rows), [draft.file for draft in seen.drafts]
+        policies = [
+            draft_policy(workspace.context.local_scratch, place, **keys, forget=[entry]) for entry in entries
+        ]
+        seen = preview_source(workspace.context, workspace.pool, _FILES_OPENED)
+        gathered, files = (
+            draw_rows(workspace.context, workspace.pool, seen, most_rows),
+            [draft.file for draft in seen.drafts],
+        )
         progress("Fitting a model to all the data", 0, 0)
         # The guard looks for columns that give the target away only when a step learns.
         any_step: Selector = selector_class("random")(selector="random", fraction=0)
@@ -183,11 +195,14 @@ def compare(
         rows = round(sum(file.rows for file in files) * total / sum(file.entry.size for file in files))
         like = max(files, key=lambda file: file.entry.size).layout
         assert like is not None
-        bench, trials = _Bench(workspace, seen, gathered.stretches, exam, rows, total, like), list[Trial]()
+        bench, trials = (
+            _Bench(workspace.context, workspace.pool, seen, gathered.stretches, exam, rows, total, like),
+            list[Trial](),
+        )
         for entry, policy in zip(entries, policies, strict=True):
             progress("Trying selectors", len(trials), len(entries))
             trials.append(bench.trial(entry, policy))
-        shares = recompression(workspace.job, files)
+        shares = recompression(workspace.context, files)
     model = exam.models[0]
     return Comparison(
         source=place["path"],

@@ -11,22 +11,27 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.column_types import column_types
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.row_sources import RowSource
 from retention_agent.catalog.sql import sandbox
-from retention_agent.catalog.workspace import TaskContext, Workspace
+from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.commands.explanation import Example, Explanation, ForgottenRows, KeptRows
 from retention_agent.commands.step_descriptions import Reason, reason, written_steps
 from retention_agent.commands.stored_data import StoredData, ledger_gaps
 from retention_agent.errors import FileError, UsageError
 from retention_agent.formats import rowset
+from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.plan import Plan
 from retention_agent.ledger.results import Skip, listed
 from retention_agent.planner.eligibility import reason_to_skip
 from retention_agent.planner.validation import named_columns, protection
 from retention_agent.policy.globs import matcher
+from retention_agent.policy.model import Policy
 from retention_agent.rules.scanning import PROTECT, Conditions, scan
+from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import StoreError
+from retention_agent.workspace import Workspace
 
 _EXAMPLES = 3
 _FILES_TRIED = 5
@@ -46,13 +51,13 @@ class _Portion:
     run: str = ""
 
 
-def _examples(job: TaskContext, portions: list[_Portion], unread: list[Skip]) -> tuple[Example, ...]:
+def _examples(context: TaskContext, portions: list[_Portion], unread: list[Skip]) -> tuple[Example, ...]:
     found: list[Example] = []
     for portion in [portion for portion in portions if portion.shard and portion.rows][:_FILES_TRIED]:
         assert portion.shard
         ids, wanted = portion.rows[: _EXAMPLES - len(found)], set(map(str.lower, portion.columns)) or None
         try:
-            for present, table in portion.shard.read(job, wanted) if ids else ():
+            for present, table in portion.shard.read(context, wanted) if ids else ():
                 chosen = rowset.member(present, ids)
                 values = _as_text(table.filter(chosen))
                 found += map(partial(Example, portion.path), present[chosen].tolist(), values)
@@ -72,18 +77,20 @@ def _as_text(table: pa.Table) -> list[dict[str, str | None]]:
     return [dict(zip(table.column_names, row, strict=True)) for row in rows]
 
 
-def _waiting_plan(workspace: Workspace, holdings: StoredData) -> Plan | None:
+def _waiting_plan(policy: Policy, folder: StateFolder, holdings: StoredData) -> Plan | None:
     """The latest plan, if `apply` would still take it."""
     with suppress(UsageError):
-        plan = workspace.folder.load_plan()
-        if (plan.ledger_number, plan.policy_digest) == (holdings.state.number, workspace.policy_digest):
+        plan = folder.load_plan()
+        if not plan.why_stale(policy, holdings.state):
             return plan
     return None
 
 
-def _taken(workspace: Workspace, holdings: StoredData) -> Iterator[tuple[Reason, str, _Portion]]:
-    texts = {m.run: m.policy for m in workspace.journal.manifests() if m.policy}
-    steps = {text: written_steps(text, workspace.scratch) for text in set(texts.values())}
+def _taken(
+    context: TaskContext, journal: Journal, holdings: StoredData
+) -> Iterator[tuple[Reason, str, _Portion]]:
+    texts = {m.run: m.policy for m in journal.manifests() if m.policy}
+    steps = {text: written_steps(text, context.local_scratch) for text in set(texts.values())}
     for file in holdings.lineages.values():
         for take in file.takes:
             shard = holdings.shard(file, take) if take.part else None
@@ -98,9 +105,9 @@ def _taken(workspace: Workspace, holdings: StoredData) -> Iterator[tuple[Reason,
 
 
 def _planned(
-    workspace: Workspace, holdings: StoredData, plan: Plan
+    context: TaskContext, holdings: StoredData, plan: Plan
 ) -> Iterator[tuple[Reason, str, _Portion]]:
-    steps, fate = written_steps(workspace.policy.text, workspace.scratch), f"to {workspace.policy.action}"
+    steps, fate = written_steps(context.policy.text, context.local_scratch), f"to {context.policy.action}"
     for item in plan.files:
         hot = holdings.hot.get(item.file.id)
         same = hot is not None and hot.entry.token == item.entry.token
@@ -120,15 +127,20 @@ def _planned(
 
 
 def _staying(
-    workspace: Workspace, holdings: StoredData, files: list[SourceFile], plan: Plan | None, skips: list[Skip]
+    context: TaskContext,
+    pool: Pool,
+    holdings: StoredData,
+    files: list[SourceFile],
+    plan: Plan | None,
+    skips: list[Skip],
 ) -> dict[str, list[_Portion]]:
     """The hot rows that no plan is about to take, by the reason that they stay."""
-    policy, now = workspace.policy, datetime.now(UTC)
+    policy, now = context.policy, datetime.now(UTC)
     items = {item.file.id: item for item in (plan.files if plan else ())}
     protected: dict[str, BitMap] = defaultdict(BitMap)
     if condition := protection(policy):
         sql = Conditions({PROTECT: condition}, {n.lower(): kind for n, kind in column_types(files).items()})
-        for file, found in workspace.pool.map("Evaluating rules", partial(scan, workspace.job, sql), files):
+        for file, found in pool.map("Evaluating rules", partial(scan, context, sql), files):
             if isinstance(found, FileError):
                 skips.append(Skip(file.path, str(found)))
             else:
@@ -181,18 +193,18 @@ def explain(workspace: Workspace, patterns: Sequence[str]) -> Explanation:
     paths = set(filter(matcher(tuple(patterns) or ("**",)), (f.path for f in holdings.lineages.values())))
     if patterns and not paths:
         raise UsageError(f"no file matches {', '.join(patterns)}; patterns are relative to the source")
-    plan = _waiting_plan(workspace, holdings)
+    plan = _waiting_plan(workspace.policy, workspace.folder, holdings)
     skips = [] if plan else ledger_gaps(policy)
     groups: dict[tuple[Reason, str], list[_Portion]] = defaultdict(list)
     for why, fate, portion in (
-        *_taken(workspace, holdings),
-        *(_planned(workspace, holdings, plan) if plan else ()),
+        *_taken(workspace.context, workspace.ledger.journal, holdings),
+        *(_planned(workspace.context, holdings, plan) if plan else ()),
     ):
         if portion.path in paths:
             groups[why, fate].append(portion)
     files = [file for file in holdings.inventory.files if file.path in paths and file.selected]
-    staying = _staying(workspace, holdings, files, plan, skips)
-    examples = partial(_examples, workspace.job, unread=skips)
+    staying = _staying(workspace.context, workspace.pool, holdings, files, plan, skips)
+    examples = partial(_examples, workspace.context, unread=skips)
     forgotten = [_forgotten(why, fate, some, examples(some)) for (why, fate), some in groups.items()]
     kept = [
         KeptRows(why, sum(len(p.rows) for p in some), len(some), examples(some))

@@ -14,7 +14,7 @@ from retention_agent.commands.profile import LOG_DAYS, DatasetProfile, profile_d
 from retention_agent.formats.registry import SUFFIXES
 from retention_agent.ledger.content import short_digest
 from retention_agent.planner.summary import DEFAULT_MAX_FRACTION
-from retention_agent.policy.model import Source
+from retention_agent.policy.model import Source, auto_step
 from retention_agent.report.layout import Screen, by_reason, verbatim
 from retention_agent.report.terminal import render
 from retention_agent.report.wording import plural, printable, size, some
@@ -97,6 +97,12 @@ def _learning(traits: DatasetProfile) -> Lines:
         yield f"ignore: {_yaml(traits.identifiers)}"
 
 
+def _auto_step(has_target: bool) -> str:
+    """What `forget: auto` stands for, as an item of a YAML list."""
+    keys = ", ".join(f"{key}: {value}" for key, value in auto_step(has_target).items())
+    return f"- {{{keys}}}"
+
+
 def _steps(traits: DatasetProfile, tables: bool) -> Lines:
     ruled = bool(traits.logs) or not tables
     if not ruled:
@@ -111,9 +117,9 @@ def _steps(traits: DatasetProfile, tables: bool) -> Lines:
         )
         yield f"  - {{selector: files, older_than: {LOG_DAYS}d{include}}}"
     if ruled and tables:
-        coreset = "- {selector: coreset, fraction: max}"
+        coreset = _auto_step(has_target=True)
         if not traits.target:
-            yield from ("  # Rows that repeat another exactly.", "  - {selector: duplicates}")
+            yield from ("  # Rows that repeat another exactly.", f"  {_auto_step(has_target=False)}")
         yield f"  # {'The' if traits.target else 'With a target: the'} rows that teach a model nothing."
         yield f"  {coreset}" if traits.target else f"  # {coreset}"
     if traits.target:
@@ -157,8 +163,11 @@ def _name(source: Source) -> str:
 
 def write_starter(place: Mapping[str, str], target: str | None, progress: Progress) -> Starter:
     with trial_workspace(place, progress, target=target) as workspace:
-        seen, source = preview_source(workspace, _FILES_OPENED), workspace.policy.source
-        traits = profile_dataset(workspace, seen)
+        seen, source = (
+            preview_source(workspace.context, workspace.pool, _FILES_OPENED),
+            workspace.policy.source,
+        )
+        traits = profile_dataset(workspace.context, workspace.pool, seen)
     name = _name(source)
     policy = "".join(f"{line}\n" for line in _policy(name, source, seen, traits))
     return Starter(name, traits.target, () if traits.target else traits.candidates[:5], policy)

@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.file_record import Known, inspect_file
 from retention_agent.catalog.indexing import entries, problems
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.listing import list_source
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.results import Skip
@@ -28,7 +28,9 @@ from retention_agent.planner.sample.read import SampledRows, read_sample
 from retention_agent.planner.validation import load_policy, unknown_columns
 from retention_agent.policy.mistakes import PolicyError
 from retention_agent.policy.model import Policy
+from retention_agent.runtime.pool import Pool
 from retention_agent.runtime.progress import Progress
+from retention_agent.workspace import Workspace
 
 _MAX_BYTES = 500_000_000
 
@@ -80,12 +82,12 @@ def trial_workspace(source: Mapping[str, str], progress: Progress, **keys: objec
             yield workspace
 
 
-def preview_source(workspace: Workspace, most_files: int) -> Preview:
+def preview_source(context: TaskContext, pool: Pool, most_files: int) -> Preview:
     """The files that are opened are a random draw, so that they stand for the others."""
-    listing = list_source(workspace.source, workspace.policy)
+    listing = list_source(context.source, context.policy)
     listing = listing.filter(listing["selected"]).sort_by("key")
     if not len(listing):
-        raise UsageError(f"there are no files in {workspace.policy.source.path}")
+        raise UsageError(f"there are no files in {context.policy.source.path}")
     tables = listing.filter(listing["tabular"])
     blocked = tables.filter(pc.is_valid(tables["problem"]))
     skips = list(map(Skip, blocked["key"].to_pylist(), map(str, problems(blocked))))
@@ -94,9 +96,7 @@ def preview_source(workspace: Workspace, most_files: int) -> Preview:
     fitting = np.searchsorted(tables["size"].to_numpy()[order].cumsum(), _MAX_BYTES) + 1
     tasks = [(entry, Known()) for entry in entries(tables.take(np.sort(order[:fitting])))]
     partitions, drafts = partitions_of(tables["key"].to_pylist()), []
-    for (entry, _), record in workspace.pool.map(
-        "Reading files", partial(inspect_file, workspace.job, 0), tasks
-    ):
+    for (entry, _), record in pool.map("Reading files", partial(inspect_file, context, 0, ""), tasks):
         if isinstance(record, FileError) or record.survey is None:
             skips.append(Skip(entry.key, str(getattr(record, "error", record)), failed=True))
         elif record.survey.rows:
@@ -107,17 +107,17 @@ def preview_source(workspace: Workspace, most_files: int) -> Preview:
     return Preview(listing, drafts, skips)
 
 
-def draw_rows(workspace: Workspace, seen: Preview, most_rows: int) -> SampledRows:
+def draw_rows(context: TaskContext, pool: Pool, seen: Preview, most_rows: int) -> SampledRows:
     """A uniform sample of the opened files that stands for itself, after checking that it has the target."""
     if not seen.drafts:
         causes = "".join(f"; {skip.path}: {skip.reason}" for skip in seen.skips[:3])
-        raise UsageError(f"{workspace.policy.source.path} has no rows of Parquet, CSV or JSON Lines{causes}")
-    gathered = read_sample(workspace, seen.drafts, {}, most_rows)
+        raise UsageError(f"{context.policy.source.path} has no rows of Parquet, CSV or JSON Lines{causes}")
+    gathered = read_sample(context, pool, seen.drafts, {}, most_rows)
     stretches, skips = gathered.stretches, gathered.skips
     seen.skips.extend(skips)
     if not stretches:
         raise UsageError("; ".join(f"{skip.path}: {skip.reason}" for skip in skips[:3]) or "too few rows")
     names = dict.fromkeys(name for table in gathered.tables for name in table.column_names)
-    if mistakes := unknown_columns(workspace.policy, names):
+    if mistakes := unknown_columns(context.policy, names):
         raise _usage_error(PolicyError(mistakes))
     return replace(gathered, share=1.0)

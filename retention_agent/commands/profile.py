@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.partitions import as_time
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.commands.preview import Preview, bytes_of, draw_rows
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
@@ -17,6 +17,7 @@ from retention_agent.features.labels import LabelEncoder
 from retention_agent.guard.keys import content_keys
 from retention_agent.planner.sample.build import build_sample
 from retention_agent.policy.globs import matcher
+from retention_agent.runtime.pool import Pool
 
 LOG_DAYS = 30
 _LOGS = ("*.log", "*.log.*", "*.log-*", "*.out", "syslog*")
@@ -48,8 +49,8 @@ class DatasetProfile:
     doubts: tuple[str, ...] = ()
 
 
-def profile_dataset(workspace: Workspace, seen: Preview) -> DatasetProfile:
-    listing, source = seen.listing, workspace.policy.source
+def profile_dataset(context: TaskContext, pool: Pool, seen: Preview) -> DatasetProfile:
+    listing, source = seen.listing, context.policy.source
     sizes, ages = listing["size"].to_numpy(), time.time() - listing["mtime_ns"].to_numpy() / 1e9
     tabular, keys = listing["tabular"].to_numpy(), listing["key"].to_pylist()
     plain = [key for key, table in zip(keys, tabular, strict=True) if not table]
@@ -63,12 +64,12 @@ def profile_dataset(workspace: Workspace, seen: Preview) -> DatasetProfile:
         others=int((~tabular & ~is_log).sum()),
         old_share=sizes[ruled & (ages > LOG_DAYS * 86_400)].sum() / max(sizes.sum(), 1),
     )
-    return _with_rows(workspace, seen, traits) if seen.drafts or workspace.policy.target else traits
+    return _with_rows(context, pool, seen, traits) if seen.drafts or context.policy.target else traits
 
 
-def _with_rows(workspace: Workspace, seen: Preview, traits: DatasetProfile) -> DatasetProfile:
-    policy, files = workspace.policy, [draft.file for draft in seen.drafts]
-    gathered = draw_rows(workspace, seen, _SAMPLED_ROWS)
+def _with_rows(context: TaskContext, pool: Pool, seen: Preview, traits: DatasetProfile) -> DatasetProfile:
+    policy, files = context.policy, [draft.file for draft in seen.drafts]
+    gathered = draw_rows(context, pool, seen, _SAMPLED_ROWS)
     sample = build_sample(policy.model_copy(update={"target": None}), gathered)
     table = sample.table
     target = next((n for n in table.column_names if n.lower() == (policy.target or "").lower()), None)

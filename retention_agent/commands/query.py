@@ -15,13 +15,13 @@ import pyarrow as pa
 
 from retention_agent.catalog.row_sources import Wanted
 from retention_agent.catalog.sql import confine, connect, quote_name, syntax_tree
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.commands.query_views import ORIGINS, VIEWS, Views
 from retention_agent.errors import RetentionError, UsageError
 from retention_agent.ledger.results import Skip, listed
 from retention_agent.report.layout import RecordList, Screen, skipped, text
 from retention_agent.report.terminal import render
 from retention_agent.report.wording import plural, printable
+from retention_agent.workspace import Workspace
 
 Row = tuple[Any, ...]
 _EVERY_COLUMN = {"STAR", "NATURAL", "POSITIONAL_REFERENCE", "PIVOT"}
@@ -150,7 +150,7 @@ def run_query(
 ) -> QueryResult:
     used, wanted, origins = _needs(sql)
     views, memory = Views(workspace, wanted, origins, thaw), workspace.policy.limits.memory
-    with connect(memory // 3, workspace.scratch / "spill") as connection:
+    with connect(memory // 3, workspace.context.local_scratch / "spill") as connection:
         for name in VIEWS:
             if name in used:
                 connection.register(name, views.open(name))

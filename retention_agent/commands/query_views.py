@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from retention_agent.catalog.column_types import column_types
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.row_sources import RowSource, Wanted
-from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.commands.events import EVENTS, events
 from retention_agent.commands.stored_data import FILES, StoredData, ledger_gaps
 from retention_agent.errors import FileError
@@ -19,6 +19,7 @@ from retention_agent.formats.unify import conform, unified_schema
 from retention_agent.ledger.lineage import Take
 from retention_agent.ledger.results import Skip
 from retention_agent.stores.base import ColdError, StoreError
+from retention_agent.workspace import Workspace
 
 VIEWS = ("hot", "forgotten", "everything", "files", "events")
 ORIGINS = {"_file": pa.string(), "_row": pa.int64(), "_run": pa.string(), "_step": pa.string()}
@@ -52,13 +53,13 @@ def _records(schema: pa.Schema, records: Callable[[], Iterator[dict[str, object]
 
 @dataclass(frozen=True)
 class _Reader:
-    job: TaskContext
+    context: TaskContext
     wanted: Wanted
     origins: tuple[str, ...]
 
     def tables(self, shard: RowSource) -> Iterator[pa.Table]:
         take = shard.home if isinstance(shard.home, Take) else None
-        for ids, table in shard.read(self.job, self.wanted):
+        for ids, table in shard.read(self.context, self.wanted):
             columns = dict(zip(table.column_names, table.columns, strict=True))
             for name in self.origins:
                 if name == "_row":
@@ -86,7 +87,7 @@ class Views:
 
     def __init__(self, workspace: Workspace, wanted: Wanted, origins: Iterable[str], thaw: bool) -> None:
         self._workspace, self._thaw = workspace, thaw
-        self._reader = _Reader(workspace.job, wanted, tuple(origins))
+        self._reader = _Reader(workspace.context, wanted, tuple(origins))
         self.gaps: dict[Skip, None] = {}
         self.failure: StoreError | None = None
         """DuckDB wraps what a stream raises, so the cause is kept here."""
@@ -99,10 +100,10 @@ class Views:
         if name != "hot":
             self._note(ledger_gaps(self._workspace.policy))
         if name == "events":
-            if unfinished := self._workspace.read_ledger().unfinished:
+            if unfinished := self._workspace.ledger.read().unfinished:
                 cause = "is under way or was interrupted, so its latest changes may be missing"
                 self._note([Skip(f"run {unfinished.run}", cause, failed=True)])
-            return _records(EVENTS, partial(events, self._workspace.journal))
+            return _records(EVENTS, partial(events, self._workspace.ledger.journal))
         holdings, shards = self._holdings, []
         if name == "files":
             return _records(FILES, holdings.files)
@@ -123,7 +124,7 @@ class Views:
             cause = "its parts are in cold storage; `--thaw` asks for them, which is billed and takes hours"
             try:
                 if self._thaw:
-                    self._workspace.tiers.warm([take.part for take in shard.file.takes if take.part])
+                    self._reader.context.tiers.warm([take.part for take in shard.file.takes if take.part])
             except FileError as thawing:
                 cause = str(thawing)
         self._note([Skip(shard.file.path, cause, failed=True)])
@@ -141,7 +142,7 @@ class Views:
 
         def tables() -> Iterator[pa.Table]:
             for done, (shard, held) in enumerate(readable):
-                workspace.progress(f"Reading {name}", done, len(readable))
+                workspace.pool.progress(f"Reading {name}", done, len(readable))
                 try:
                     yield from (conform(t, schema) for t in (reader.tables(shard) if held is None else held))
                 except (FileError, OSError, pa.ArrowException) as error:

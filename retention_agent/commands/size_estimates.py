@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import read_rows
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Layout
 from retention_agent.ledger.reserve_file import UNREAD
@@ -36,10 +36,12 @@ def written_size(table: pa.Table, like: Layout) -> int:
     return len(pa.compress(text, "zstd") if like.dialect.compression else text)
 
 
-def _trials(job: TaskContext, file: SourceFile) -> dict[str, float]:
+def _trials(context: TaskContext, file: SourceFile) -> dict[str, float]:
     """The size after over the size before, measured on the start of the file."""
     tables, room = [], _BYTES_TRIED
-    for _, table in read_rows(job, file, {name.lower() for name in file.layout.names} if file.layout else ()):
+    for _, table in read_rows(
+        context, file, {name.lower() for name in file.layout.names} if file.layout else ()
+    ):
         tables.append(table)
         if (room := room - table.nbytes) < 0:
             break
@@ -47,18 +49,18 @@ def _trials(job: TaskContext, file: SourceFile) -> dict[str, float]:
     packed = _as_parquet(start, compression="zstd", compression_level=_LEVEL)
     ratios = {"Parquet with zstd": packed / (file.entry.size * len(start) / file.rows)}
     if file.layout and file.layout.dialect and not file.layout.dialect.compression:
-        text = b"".join(job.source.chunks(file.path, 0, min(file.entry.size, _BYTES_TRIED)))
+        text = b"".join(context.source.chunks(file.path, 0, min(file.entry.size, _BYTES_TRIED)))
         ratios["The same text with zstd"] = len(pa.Codec("zstd", _LEVEL).compress(text)) / len(text)
     return ratios
 
 
-def recompression(job: TaskContext, files: Sequence[SourceFile]) -> dict[str, float]:
+def recompression(context: TaskContext, files: Sequence[SourceFile]) -> dict[str, float]:
     """By method, the share of the bytes that would be left. A file that it doesn't suit stays as it is."""
     saved: Counter[str] = Counter()
     tried = 0
     for file in sorted(files, key=lambda file: file.entry.size)[:: -max(1, len(files) // _FILES_TRIED)]:
         tried += file.entry.size
         with suppress(FileError, pa.ArrowException):
-            for method, ratio in _trials(job, file).items():
+            for method, ratio in _trials(context, file).items():
                 saved[method] += round(file.entry.size * max(1 - ratio, 0))
     return {method: 1 - count / tried for method, count in saved.items()}

@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from retention_agent.ledger.lineage import ERASE
 from retention_agent.planner.validation import step_class
 from retention_agent.policy.document import read_document
-from retention_agent.policy.model import Step
+from retention_agent.policy.labels import ERASE, StepLabel
+from retention_agent.policy.model import Step, auto_step
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,21 @@ def written_steps(text: str, scratch: Path) -> list[object]:
 
 
 def reason(label: str, steps: list[object]) -> Reason:
-    number, _, name = label.partition(":")
-    if number == "0":
+    parsed = StepLabel.parse(label)
+    if parsed.number == 0:
         return Reason(
             label, "`erase` removed them." if label == ERASE else "A repair took their part in again."
         )
-    entry = steps[int(number) - 1] if steps else None
+    entry = steps[parsed.number - 1] if steps else None
     options = {key: v for key, v in entry.items() if key != "selector"} if isinstance(entry, dict) else {}
     try:
-        step = step_class(name)
+        step = step_class(parsed.selector)
     except ValueError:
         why = "A plug-in that is not installed here."
     else:
         why = f"A rule, so accuracy has no say. {summary(step)}" if step.is_rule else summary(step)
-    if options.get("fraction") == "max" or (options.get("forget") and name != "duplicates"):
+    meant = auto_step(has_target=not parsed.is_duplicates) if options.get("forget") else options
+    if meant.get("fraction") == "max":
         why += " The guard chose how much: the most that the loss budget allowed."
     elif "fraction" in options:
         why += " The share was set by `fraction`, and those that it ranked worst went first."

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.row_sources import RowSource
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.restore import DETACHED
 from retention_agent.engine.restore_selection import RestoreRequest, find_work, set_aside
 from retention_agent.formats.registry import format_name
@@ -19,6 +18,7 @@ from retention_agent.policy.model import Policy
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.rules.search import is_table
 from retention_agent.stores.base import StoreError
+from retention_agent.workspace import Workspace
 
 TIME = pa.timestamp("us", "UTC")
 FILES = pa.schema(
@@ -52,11 +52,18 @@ def ledger_gaps(policy: Policy) -> list[Skip]:
 
 class StoredData:
     def __init__(self, workspace: Workspace) -> None:
-        found = reconcile(workspace, workspace.read_ledger())
+        found = reconcile(workspace.catalog, workspace.ledger.read())
         self.state, self.inventory = found.state, found.inventory
         self.hot = {file.lineage.id: file for file in self.inventory.files}
         self.lineages = self.state.files | {name: file.lineage for name, file in self.hot.items()}
-        self._work = find_work(workspace, self.state, self.inventory, RestoreRequest())
+        self._work = find_work(
+            workspace.context,
+            workspace.pool,
+            workspace.ledger.journal,
+            self.state,
+            self.inventory,
+            RestoreRequest(),
+        )
         # All paths at once, so that a partition has one type.
         self._partitions = partitions_of(file.path for file in self.lineages.values())
 

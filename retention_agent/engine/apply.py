@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from retention_agent.catalog.database import Catalog
+from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.file_record import FileRecord
 from retention_agent.catalog.inventory import no_plain_files
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.datasets.base import Dataset
 from retention_agent.engine.batches import swap_all
 from retention_agent.engine.delete_parts import undeleted_note
 from retention_agent.engine.ledger_sync import record, renew_digests, renew_marks, trim_parts
 from retention_agent.engine.reserve_update import next_reserve
 from retention_agent.engine.staging import Prepared, Stager
 from retention_agent.engine.tier_moves import move_parts
-from retention_agent.engine.transaction import Transaction, begin
+from retention_agent.engine.transaction import Transaction
 from retention_agent.errors import FileError, RefusedError
 from retention_agent.ledger.due_moves import due_moves, require_present
 from retention_agent.ledger.manifest import Change
@@ -51,13 +51,14 @@ class RunCounters:
 
 
 def apply_plan(
-    workspace: Workspace, state: LedgerState, plan: Plan, found: Reconciliation | None = None
+    transaction: Transaction, catalog: Catalog, plan: Plan, found: Reconciliation | None = None
 ) -> RunResult:
-    """The caller holds the lock, and `state` has no unfinished run. The plan was made from `found`."""
-    if stale := _why_stale(workspace, state, plan):
+    """Carry out a plan that was made from `found`. The caller holds the lock, and no run is unfinished."""
+    context, state = transaction.context, transaction.state
+    if stale := plan.why_stale(context.policy, state):
         return plan.result.refused(stale)
     if plan.reconciliation:
-        found = found or reconcile(workspace, state, no_plain_files, patient=True)
+        found = found or reconcile(catalog, state, no_plain_files, patient=True)
         if found.digest != plan.reconciliation:
             return plan.result.refused(
                 f"owners have rewritten files since plan {plan.id} was made; run `plan` again"
@@ -78,10 +79,10 @@ def apply_plan(
     if not work:
         return replace(plan.result, notes=plan.result.notes + undeleted_note(state))
     started = time.monotonic()
-    if workspace.policy.tiers:
-        first = workspace.tiers.stores[workspace.tiers.first]
-        first.check(create=not any(part.tier == workspace.tiers.first for _, _, part in state.archived()))
-    transaction = begin(workspace, state, plan.id, "apply")
+    if context.policy.tiers:
+        first = context.tiers.stores[context.tiers.first]
+        first.check(create=not any(part.tier == context.tiers.first for _, _, part in state.archived()))
+    transaction.begin()
     if found and plan.reconciliation:
         record(transaction, found)
     trim_parts(transaction)
@@ -94,8 +95,8 @@ def apply_plan(
     upkeep = TierChanges() if refused else _keep_up(transaction, plan, tally.skips)
     transaction.tidy()
     if tally.records:
-        Catalog(workspace).update(tally.records)
-    result = _measured(workspace, state, plan, tally, upkeep)
+        catalog.update(tally.records)
+    result = _measured(context.source, state, plan, tally, upkeep)
     result = replace(
         result,
         notes=result.notes + undeleted_note(state),
@@ -106,26 +107,16 @@ def apply_plan(
     return result
 
 
-def _why_stale(workspace: Workspace, state: LedgerState, plan: Plan) -> str | None:
-    if plan.policy_digest != workspace.policy_digest:
-        return f"the policy has changed since plan {plan.id} was made; run `plan` again"
-    if (plan.ledger_number, plan.ledger_run) == (state.number, state.last_run):
-        return None
-    if state.last_run == plan.id:
-        return f"plan {plan.id} has already been applied, and a plan is applied once; run `plan` again"
-    return f"the ledger has changed since plan {plan.id} was made (run {state.last_run}); run `plan` again"
-
-
 def _record_decision(transaction: Transaction, plan: Plan) -> None:
     """The reserve and the baseline describe the data before it is thinned, so they are stored first."""
-    workspace, tiers = transaction.workspace, transaction.workspace.tiers
-    reserve, uncopied = next_reserve(workspace, transaction.state, plan)
+    context, tiers = transaction.context, transaction.context.tiers
+    reserve, uncopied = next_reserve(context, transaction.pool, transaction.state, plan)
     changes = list(map(Change, plan.vanished))
     for item in plan.files:
         file = item.file if item.takes else replace(item.file, judged=item.file.judged | item.judged)
         if item.file.id not in uncopied and file.content:
             changes.append(Change(file))
-    ledger = workspace.policy.ledger_place.path
+    ledger = context.policy.ledger_place.path
     if changes or reserve or plan.baseline:
         transaction.write(
             "commit",
@@ -150,7 +141,7 @@ def _thin(transaction: Transaction, plan: Plan) -> RunCounters:
             tally.archived += sum(take.part.content.size for take in change.added if take.part)
             tally.records[outcome or item.entry] = answer.record
     except RefusedError as error:
-        transaction.workspace.pool.close()
+        transaction.pool.stop_workers()
         tally.refusal = str(error)
     return tally
 
@@ -158,7 +149,7 @@ def _thin(transaction: Transaction, plan: Plan) -> RunCounters:
 def _prepare(
     transaction: Transaction, plan: Plan, tally: RunCounters
 ) -> Iterator[tuple[tuple[FilePlan, Prepared], Change]]:
-    workspace, source = transaction.workspace, transaction.workspace.source
+    source = transaction.context.source
     # Looked at before anything is swapped, since the run may thin these files too.
     relied_on = {entry for item in plan.files for entry in item.relies_on}
     changed = {entry for entry in relied_on if getattr(source.stat(entry.key), "token", None) != entry.token}
@@ -168,9 +159,9 @@ def _prepare(
             tally.skips.append(Skip(item.entry.key, FIRST_COPY_CHANGED, failed=True))
         else:
             tasks.append((item, transaction.state.with_takes(item.file)))
-    stager = Stager(transaction.writer, datetime.now(UTC), workspace.policy_digest)
+    stager = Stager(transaction.writer, datetime.now(UTC), plan.policy_digest)
     unshrunk, limited = [], 0.0
-    for (item, _), answer in workspace.pool.map("Rewriting", stager, tasks):
+    for (item, _), answer in transaction.pool.map("Rewriting", stager, tasks):
         if isinstance(answer, FileError):
             tally.skips.append(Skip(item.entry.key, str(answer), failed=True))
         elif answer.change.added:
@@ -191,17 +182,17 @@ def _keep_up(transaction: Transaction, plan: Plan, skips: list[Skip]) -> TierCha
     lost = (take.lost for file in state.files.values() for take in file.takes if take.id in expiries)
     expired = [part.content.size for part in (*parts, *lost) if part]
     if expiries:
-        require_present(transaction.workspace.tiers, parts)
+        require_present(transaction.context.tiers, parts)
         transaction.write("commit", expired=plan.expiries)
     # New parts take the first tier's storage class at once, and packs that lost a part are written anew.
-    moved = move_parts(transaction, due_moves(transaction.workspace.policy, state, datetime.now(UTC)), skips)
+    moved = move_parts(transaction, due_moves(transaction.context.policy, state, datetime.now(UTC)), skips)
     return TierChanges(len(moved), sum(moved), len(expired), sum(expired))
 
 
 def _measured(
-    workspace: Workspace, state: LedgerState, plan: Plan, tally: RunCounters, upkeep: TierChanges
+    source: Dataset, state: LedgerState, plan: Plan, tally: RunCounters, upkeep: TierChanges
 ) -> RunResult:
-    planned, source = plan.result, workspace.source
+    planned = plan.result
     versions = source.old_versions() if tally.freed else None
     held = {path: versions.size(path) for path in tally.freed} if versions else {}
     result = replace(

@@ -38,5 +38,5 @@ def swap_all(
         outcomes = transaction.swap([change for _, change in batch])
         for (item, change), outcome in zip(batch, outcomes, strict=True):
             if isinstance(outcome, FileError) and change.staged:
-                transaction.workspace.source.discard(change.staged)
+                transaction.context.source.discard(change.staged)
             yield item, change, outcome

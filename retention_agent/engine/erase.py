@@ -13,28 +13,29 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import subset
-from retention_agent.catalog.database import Catalog
-from retention_agent.catalog.inventory import take_inventory
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.catalog.catalog import Catalog
+from retention_agent.catalog.marks import foreign_marks
+from retention_agent.datasets.base import Dataset
 from retention_agent.engine.batches import in_batches, swap_all
 from retention_agent.engine.erase_search import Occurrences, find_occurrences
 from retention_agent.engine.ledger_sync import record, trim_parts
 from retention_agent.engine.part_writer import PartWriter
 from retention_agent.engine.staging import Stager
 from retention_agent.engine.tier_moves import repack
-from retention_agent.engine.transaction import Transaction, begin
+from retention_agent.engine.transaction import Transaction
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
 from retention_agent.ledger.content import short_digest
-from retention_agent.ledger.journal import new_run_id
-from retention_agent.ledger.lineage import ERASE, Lineage, Take
+from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.manifest import Change
-from retention_agent.ledger.plan import FilePlan
+from retention_agent.ledger.plan import FilePlan, policy_digest
 from retention_agent.ledger.redaction import redact, redacted
 from retention_agent.ledger.reserve_file import by_lineage, dump_reserve, load_reserve, only
 from retention_agent.ledger.results import LEDGER, EraseResult, RowCounts, Skip, listed
 from retention_agent.ledger.state import LedgerState
+from retention_agent.policy.labels import ERASE
+from retention_agent.policy.model import Policy
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.rules.scanning import Conditions
 from retention_agent.rules.search import Matches, is_table
@@ -45,27 +46,33 @@ _PROTECTED = "{:,} matching rows are kept by `protect`; lift that to erase them"
 Failures = list[tuple[str, FileError]]
 
 
-def erase(workspace: Workspace, state: LedgerState, where: str, dry_run: bool) -> EraseResult:
+def erase(transaction: Transaction, catalog: Catalog, where: str, dry_run: bool) -> EraseResult:
     """Unless it is a dry run, the caller holds the lock."""
-    found = reconcile(workspace, state)
-    sql = parse_where(where, found.inventory, workspace.policy.protect.rows)
-    reserve = found.stored_reserve(workspace.tiers)
-    traces = find_occurrences(workspace, found.state, found.inventory, reserve, sql, thaw=not dry_run)
+    context, state = transaction.context, transaction.state
+    found = reconcile(catalog, state)
+    sql = parse_where(where, found.inventory, context.policy.protect.rows)
+    reserve = found.stored_reserve(context.tiers)
+    traces = find_occurrences(
+        context, transaction.pool, found.state, found.inventory, reserve, sql, thaw=not dry_run
+    )
     require_sense(sql, traces.files, resuming=state.erasing)
     plain = sum(not file.tabular for file in found.inventory.files if file.selected)
     plain += sum(not is_table(file) for file in found.state.files.values() if file.archived)
     result = EraseResult(
-        workspace.policy.name,
-        new_run_id(),
+        context.policy.name,
+        transaction.run,
         "planned",
-        notes=tuple(_notes(workspace, found.state, sql, traces, plain)),
+        notes=tuple(_notes(context.policy, found.state, sql, traces, plain)),
     )
     if dry_run:
         return _forecast(result, traces)
-    transaction, failures = begin(workspace, state, result.run, "erase"), Failures()
+    failures = Failures()
+    transaction.begin()
     record(transaction, found)
     erased, freed = _remove(transaction, traces, reserve, failures)
-    result = _prove(transaction, sql, traces, failures, replace(result, erased=erased))
+    catalog.forget()
+    transaction.ledger.folder.forget_results()
+    result = _prove(transaction, catalog, sql, traces, failures, replace(result, erased=erased))
     transaction.end(status=result.status, hot_bytes=state.hot_bytes and state.hot_bytes - freed)
     return result
 
@@ -84,7 +91,7 @@ def _remove(
     transaction: Transaction, traces: Occurrences, reserve: pa.Table, failures: Failures
 ) -> tuple[RowCounts, int]:
     """Gives the rows that went, and the bytes that this freed in the source."""
-    workspace, going = transaction.workspace, [one for one in map(_unprotected, traces.files) if one.rows]
+    going = [one for one in map(_unprotected, traces.files) if one.rows]
     trim_parts(transaction, thaw=True)
     _erase_reserve(transaction, reserve, traces.reserve)
     hot, freed = _erase_hot(transaction, going, failures)
@@ -94,19 +101,22 @@ def _remove(
     also = {take.id for file in keyed for take in file.archived if take.kind != "file"}
     failures += trim_parts(transaction, thaw=True, also=also).items()
     transaction.tidy()
-    _remove_versions(workspace, traces, failures)
-    Catalog(workspace).forget()
-    workspace.folder.forget_results()
+    _remove_versions(transaction.context.source, traces, failures)
     return RowCounts(hot, archived, sum(map(len, traces.reserve.values()))), freed
 
 
 def _prove(
-    transaction: Transaction, sql: Conditions, before: Occurrences, failures: Failures, result: EraseResult
+    transaction: Transaction,
+    catalog: Catalog,
+    sql: Conditions,
+    before: Occurrences,
+    failures: Failures,
+    result: EraseResult,
 ) -> EraseResult:
     """Search again, and then clear the traces that a search can't see: those in packs and in manifests."""
-    workspace, state = transaction.workspace, transaction.state
-    inventory, reserve = take_inventory(workspace, state), load_reserve(workspace.tiers, state.reserve)
-    left = find_occurrences(workspace, state, inventory, reserve, sql, thaw=True)
+    context, state = transaction.context, transaction.state
+    inventory, reserve = catalog.inventory(state), load_reserve(context.tiers, state.reserve)
+    left = find_occurrences(context, transaction.pool, state, inventory, reserve, sql, thaw=True)
     thawing = before.thawing or left.thawing or any(isinstance(error, ColdError) for _, error in failures)
     causes = [(path, str(error)) for path, error in failures]
     causes += [
@@ -122,7 +132,7 @@ def _prove(
         ]
     files = (file for file in inventory.files if file.layout)
     columns = {name for file in files if file.layout for name in (*file.layout.names, *file.partitions)}
-    if not redact(workspace.journal, sql.by_key[WHERE].values, columns):
+    if not redact(transaction.ledger.journal, sql.by_key[WHERE].values, columns):
         causes.append((LEDGER, "its manifests may name erased values, and could not be rewritten"))
     skips = [
         *(Skip(path, cause, failed=True) for path, cause in causes),
@@ -141,9 +151,8 @@ def _prove(
 
 
 def _notes(
-    workspace: Workspace, state: LedgerState, sql: Conditions, traces: Occurrences, plain: int
+    policy: Policy, state: LedgerState, sql: Conditions, traces: Occurrences, plain: int
 ) -> Iterator[str]:
-    policy = workspace.policy
     for name in sql.by_key[WHERE].columns:
         if lacking := [
             one.file.path for one in traces.files if one.columns and name.lower() not in one.columns
@@ -204,9 +213,12 @@ def _erase_reserve(transaction: Transaction, reserve: pa.Table, rows: dict[str, 
 
 def _erase_hot(transaction: Transaction, going: list[Matches], failures: Failures) -> tuple[int, int]:
     """As a rule that deletes would. Gives the rows and the bytes that went."""
-    workspace, items = transaction.workspace, []
-    foreign = workspace.foreign_marks(
-        [one.file.path for one in going if one.source and not one.source.matched]
+    context, items = transaction.context, []
+    foreign = foreign_marks(
+        context.source,
+        context.policy,
+        transaction.state,
+        [one.file.path for one in going if one.source and not one.source.matched],
     )
     for one in going:
         if not (one.hot and one.source and one.source.survey):
@@ -223,15 +235,17 @@ def _erase_hot(transaction: Transaction, going: list[Matches], failures: Failure
                 )
             )
     transaction.commit([Change(item.file) for item in items])
-    source = workspace.policy.source.model_copy(update={"old_versions": "purge"})
-    job = replace(
-        workspace.job, policy=workspace.policy.model_copy(update={"action": "delete", "source": source})
+    source = context.policy.source.model_copy(update={"old_versions": "purge"})
+    deleting = replace(
+        context, policy=context.policy.model_copy(update={"action": "delete", "source": source})
     )
-    stager = Stager(replace(transaction.writer, job=job), datetime.now(UTC), workspace.policy_digest)
+    stager = Stager(
+        replace(transaction.writer, context=deleting), datetime.now(UTC), policy_digest(context.policy)
+    )
 
     def prepared() -> Iterator[tuple[FilePlan, Change]]:
         tasks = [(item, transaction.state.with_takes(item.file)) for item in items]
-        for (item, _), answer in workspace.pool.map("Erasing", stager, tasks):
+        for (item, _), answer in transaction.pool.map("Erasing", stager, tasks):
             if isinstance(answer, FileError):
                 failures.append((item.file.path, answer))
             else:
@@ -254,9 +268,7 @@ def _erase_archived(transaction: Transaction, going: list[Matches], failures: Fa
         if one.archived or one.cells
     ]
     task, count = partial(_without_rows, transaction.writer, datetime.now(UTC)), 0
-    for batch in in_batches(
-        transaction.workspace.pool.map("Erasing archived rows", task, tasks), lambda answer: 0
-    ):
+    for batch in in_batches(transaction.pool.map("Erasing archived rows", task, tasks), lambda answer: 0):
         failures += [(file.path, answer) for (file, _, _), answer in batch if isinstance(answer, FileError)]
         transaction.commit([answer for _, answer in batch if isinstance(answer, Change)])
         count += sum(
@@ -283,10 +295,10 @@ def _without_rows(writer: PartWriter, now: datetime, task: tuple[Lineage, BitMap
     return Change(file.bare(), (*[erased][: bool(rows)], *whole), takes=tuple(takes))
 
 
-def _remove_versions(workspace: Workspace, traces: Occurrences, failures: Failures) -> None:
+def _remove_versions(source: Dataset, traces: Occurrences, failures: Failures) -> None:
     for version, (_, protected) in traces.versions.items():
         try:
-            if not protected and (versions := workspace.source.old_versions()):
+            if not protected and (versions := source.old_versions()):
                 versions.remove(version)
         except FileError as error:
             failures.append((f"{version.key} (an old version)", error))

@@ -10,11 +10,11 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import part_layout
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import Ids, with_partitions
 from retention_agent.catalog.inventory import Inventory
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.paths import is_selected
-from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.datasets.base import OldVersions, Version
 from retention_agent.errors import FileError
 from retention_agent.formats.registry import format_name, get_format
@@ -25,6 +25,7 @@ from retention_agent.policy.globs import protects
 from retention_agent.rules.scanning import PROTECT, Conditions, scan_batches
 from retention_agent.rules.search import Matches, is_table, search, search_reserve
 from retention_agent.rules.where import WHERE
+from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ColdError
 
 
@@ -45,7 +46,8 @@ class Occurrences:
 
 
 def find_occurrences(
-    workspace: Workspace,
+    context: TaskContext,
+    pool: Pool,
     state: LedgerState,
     inventory: Inventory,
     reserve: pa.Table,
@@ -53,23 +55,23 @@ def find_occurrences(
     *,
     thaw: bool,
 ) -> Occurrences:
-    traces, policy = Occurrences(), workspace.policy
+    traces, policy = Occurrences(), context.policy
     wanted = {file.id: Matches(file) for file in state.files.values() if file.archived and is_table(file)}
     for file in inventory.files:
         if file.survey:
             wanted[file.lineage.id] = Matches(file.lineage, file)
         elif cause := file.why_rows_are_unread:
             traces.fail(file.path, FileError(cause))
-    traces.files = search(workspace, sql, wanted.values(), thaw=thaw)
+    traces.files = search(context, pool, sql, wanted.values(), thaw=thaw)
     for one in traces.files:
         one.protected |= one.rows if protects(policy, one.file.path) else BitMap()
         for error in one.errors[:1]:
             traces.fail(one.file.path, error)
     traces.reserve = search_reserve(sql, reserve, traces.files)
-    if versions := workspace.source.old_versions():
+    if versions := context.source.old_versions():
         tables = [v for v in versions.all() if format_name(v.key) and is_selected(policy.source, v.key)]
-        task = partial(_in_version, workspace.job, versions, sql)
-        for version, found in workspace.pool.map("Searching old versions", task, tables):
+        task = partial(_in_version, context, versions, sql)
+        for version, found in pool.map("Searching old versions", task, tables):
             if isinstance(found, FileError):
                 traces.fail(f"{version.key} (an old version)", found)
             elif rows := found[WHERE]:
@@ -77,14 +79,12 @@ def find_occurrences(
                 traces.versions[version] = (len(rows), protected)
     lost = (take.lost for file in state.files.values() for take in file.takes if take.lost)
     keys = {
-        *unlisted_parts(workspace.tiers, state, anywhere=True),
+        *unlisted_parts(context.tiers, state, anywhere=True),
         *state.undeleted,
         *state.ignored,
         *(part.key for part in lost),
     }
-    for key, count in workspace.pool.map(
-        "Searching leftovers", partial(_in_leftover, workspace.job, sql), sorted(keys)
-    ):
+    for key, count in pool.map("Searching leftovers", partial(_in_leftover, context, sql), sorted(keys)):
         if isinstance(count, FileError):
             traces.fail(key, count)
         elif count:
@@ -98,30 +98,30 @@ def _numbered(batches: Iterator[pa.RecordBatch], key: str) -> Iterator[tuple[Ids
         yield np.arange(start, start := start + len(batch)), with_partitions(batch, partitions)
 
 
-def _in_file(job: TaskContext, sql: Conditions, key: str, path: Path) -> dict[str, BitMap]:
+def _in_file(context: TaskContext, sql: Conditions, key: str, path: Path) -> dict[str, BitMap]:
     form = get_format(format_name(key) or "parquet")
-    layout = form.survey(path, key, job.policy.source.csv).layout
+    layout = form.survey(path, key, context.policy.source.csv).layout
     return scan_batches(sql, _numbered(form.read(path, layout), key), layout, {})
 
 
 def _in_version(
-    job: TaskContext, versions: OldVersions, sql: Conditions, version: Version
+    context: TaskContext, versions: OldVersions, sql: Conditions, version: Version
 ) -> dict[str, BitMap]:
-    with versions.fetch(version, job.scratch) as path:
-        return _in_file(job, sql, version.key, path) if path.stat().st_size else {WHERE: BitMap()}
+    with versions.fetch(version, context.scratch) as path:
+        return _in_file(context, sql, version.key, path) if path.stat().st_size else {WHERE: BitMap()}
 
 
-def _in_leftover(job: TaskContext, sql: Conditions, key: str) -> int:
+def _in_leftover(context: TaskContext, sql: Conditions, key: str) -> int:
     """Only a file of whole rows can show that it has no match."""
-    store = next((store for store in job.tiers.stores.values() if store.stat(key)), None)
+    store = next((store for store in context.tiers.stores.values() if store.stat(key)), None)
     kind = [*PurePosixPath(key).name.split("."), "", ""][2]
     if store is None or not key.startswith(("parts/", "guard/")) or kind == "bin":
         return 0
-    with store.fetch(key, job.scratch) as path:
+    with store.fetch(key, context.scratch) as path:
         if kind == "file":
-            return len(_in_file(job, sql, key, path)[WHERE]) if format_name(key) else 0
+            return len(_in_file(context, sql, key, path)[WHERE]) if format_name(key) else 0
         if key.startswith("guard/"):
-            return len(_in_file(job, sql, key, path)[WHERE])
+            return len(_in_file(context, sql, key, path)[WHERE])
         if kind != "rows":
             raise FileError(
                 "no take needs this file of the tier, but it may hold such rows; remove it by hand"

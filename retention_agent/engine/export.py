@@ -12,9 +12,11 @@ from pathlib import Path
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import subset
+from retention_agent.catalog.catalog import Catalog
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import Inventory
-from retention_agent.catalog.workspace import TaskContext, Workspace
-from retention_agent.datasets.base import listing_schema
+from retention_agent.catalog.ledger_access import Ledger
+from retention_agent.datasets.base import Dataset, listing_schema
 from retention_agent.engine.rebuild import Rebuild, write_rebuilt
 from retention_agent.engine.restore_selection import RestoreRequest, conclude, find_work, summary
 from retention_agent.errors import FileError, UsageError
@@ -32,7 +34,7 @@ EARLIER = "_earlier"
 """Holds `LINEAGE/PATH` for a file whose name a later file has."""
 
 
-def _write(job: TaskContext, folder: Path, task: tuple[Rebuild, str]) -> tuple[Rebuild, int]:
+def _write(context: TaskContext, folder: Path, task: tuple[Rebuild, str]) -> tuple[Rebuild, int]:
     rebuild, name = task
     target = folder / name
     if ".." in name.split("/") or name.startswith("/"):
@@ -40,7 +42,7 @@ def _write(job: TaskContext, folder: Path, task: tuple[Rebuild, str]) -> tuple[R
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as work:
         draft = Path(work, "draft")
-        rebuild, _ = write_rebuilt(job, rebuild, draft, elsewhere=True)
+        rebuild, _ = write_rebuilt(context, rebuild, draft, elsewhere=True)
         if os.path.lexists(target):
             # An earlier try may have written it, while other files were still thawing.
             if not filecmp.cmp(draft, target, shallow=False):
@@ -55,15 +57,15 @@ def _write(job: TaskContext, folder: Path, task: tuple[Rebuild, str]) -> tuple[R
     return rebuild, target.stat().st_size
 
 
-def _reconciled(workspace: Workspace, state: LedgerState) -> Reconciliation:
+def _reconciled(source: Dataset, catalog: Catalog, state: LedgerState) -> Reconciliation:
     """The archive can be read out even when the source is gone."""
     try:
-        workspace.source.check()
+        source.check()
     except StoreError:
         return Reconciliation(
             state, Inventory([], [], {}, empty=True, passed_over=listing_schema().empty_table())
         )
-    return reconcile(workspace, state)
+    return reconcile(catalog, state)
 
 
 def _archive_alone(rebuild: Rebuild) -> Iterator[Rebuild]:
@@ -104,13 +106,14 @@ class _Names:
 
 
 def restore_to(
-    workspace: Workspace, state: LedgerState, request: RestoreRequest, folder: Path
+    context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger, request: RestoreRequest, folder: Path
 ) -> RestoreResult:
-    policy, folder = workspace.policy, Path(os.path.abspath(folder))
+    state = ledger.read(any_source=True)
+    policy, folder = context.policy, Path(os.path.abspath(folder))
     if contains(policy.source, Place(path=str(folder))):
         raise UsageError(f"{folder} is inside the source; choose another folder, or restore in place")
-    found = _reconciled(workspace, state)
-    work = find_work(workspace, found.state, found.inventory, request)
+    found = _reconciled(context.source, catalog, state)
+    work = find_work(context, pool, ledger.journal, found.state, found.inventory, request)
     plain = {
         file.path
         for file in found.inventory.files
@@ -130,27 +133,19 @@ def restore_to(
     if request.dry_run:
         return conclude(result, work, [replace(summary(rebuild), path=name) for rebuild, name in tasks])
     files = []
-    # The folder is on this machine, so a cluster's workers can't write to it.
-    pool = Pool(policy.limits.model_copy(update={"scheduler": None}), workspace.progress)
-    try:
-        while tasks:
-            answers, tasks = pool.map("Restoring", partial(_write, workspace.job, folder), tasks), []
-            for (rebuild, name), answer in answers:
-                if not isinstance(answer, FileError):
-                    work.note_unread(answer[0])
-                    files.append(replace(summary(*answer), path=name))
-                    continue
-                work.fail(rebuild.file.path, answer)
-                if (
-                    (rebuild.entry or rebuild.whole)
-                    and rebuild.converts
-                    and not isinstance(answer, ColdError)
-                ):
-                    # Values that can't be merged into the rewritten file are written beside it.
-                    whole = tuple(take for take in rebuild.takes if take.kind == "file")
-                    parts = tuple(take for take in rebuild.takes if take.kind != "file")
-                    tasks += [(replace(rebuild, file=replace(rebuild.file, takes=whole), takes=whole), name)]
-                    tasks += map(named, _archive_alone(replace(rebuild, takes=parts)))
-    finally:
-        pool.close()
+    while tasks:
+        # The folder is on this machine, so a cluster's workers can't write to it.
+        answers, tasks = pool.map("Restoring", partial(_write, context, folder), tasks, local=True), []
+        for (rebuild, name), answer in answers:
+            if not isinstance(answer, FileError):
+                work.note_unread(answer[0])
+                files.append(replace(summary(*answer), path=name))
+                continue
+            work.fail(rebuild.file.path, answer)
+            if (rebuild.entry or rebuild.whole) and rebuild.converts and not isinstance(answer, ColdError):
+                # Values that can't be merged into the rewritten file are written beside it.
+                whole = tuple(take for take in rebuild.takes if take.kind == "file")
+                parts = tuple(take for take in rebuild.takes if take.kind != "file")
+                tasks += [(replace(rebuild, file=replace(rebuild.file, takes=whole), takes=whole), name)]
+                tasks += map(named, _archive_alone(replace(rebuild, takes=parts)))
     return conclude(result, work, files)

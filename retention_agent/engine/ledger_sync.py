@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 
+from retention_agent.catalog.marks import has_own_mark
 from retention_agent.catalog.row_digests import digests_are_due
 from retention_agent.engine.batches import in_batches
 from retention_agent.engine.part_writer import PartWriter, work_folder
@@ -21,12 +22,12 @@ from retention_agent.stores.base import ChangedError
 
 def _digests(writer: PartWriter, file: Lineage) -> Digests | None:
     """It also proves that the file still begins with the lineage's content."""
-    job, entry = writer.job, writer.job.source.stat(file.path)
+    context, entry = writer.context, writer.context.source.stat(file.path)
     if entry is None or file.content is None:
         raise ChangedError("it is gone")
-    with job.fetch(entry) as path, ExitStack() as stack:
+    with context.fetch(entry) as path, ExitStack() as stack:
         if entry.size > file.content.size:
-            path = shutil.copyfile(path, stack.enter_context(work_folder(job)) / "prefix")
+            path = shutil.copyfile(path, stack.enter_context(work_folder(context)) / "prefix")
             os.truncate(path, file.content.size)
         if content_of(path) != file.content:
             raise ChangedError("it has changed")
@@ -35,12 +36,11 @@ def _digests(writer: PartWriter, file: Lineage) -> Digests | None:
 
 def record(transaction: Transaction, found: Reconciliation) -> None:
     """Commit a reconciliation: all of it, or none if one of its files has changed again."""
-    workspace = transaction.workspace
     with suppress(FileError):
-        workspace.tiers.warm(list(found.cold))
+        transaction.context.tiers.warm(list(found.cold))
     files = [found.state.files[change.file.id] for change in found.changes if change.file.content]
     digests = {}
-    for file, answer in workspace.pool.map(
+    for file, answer in transaction.pool.map(
         "Recording rewritten files", partial(_digests, transaction.writer), files
     ):
         if isinstance(answer, FileError):
@@ -60,20 +60,19 @@ def record(transaction: Transaction, found: Reconciliation) -> None:
 
 def renew_marks(transaction: Transaction, found: Reconciliation) -> None:
     """Most ways to save a file lose its mark. This comes after the swaps, since it changes a file's token."""
-    job, files = transaction.workspace.job, transaction.state.files
+    writer, files = transaction.writer, transaction.state.files
+    source, policy = writer.context.source, writer.context.policy
     for file in (files[change.file.id] for change in found.changes if change.file.id in files):
         with suppress(FileError):
-            if file.content and file.takes and not job.has_marked(file.path):
-                job.source.set_mark(file.path, job.mark(file.path))
+            if file.content and file.takes and not has_own_mark(source, policy, writer.seed, file.path):
+                source.set_mark(file.path, writer.mark)
 
 
 def renew_digests(transaction: Transaction, lineages: Iterable[str]) -> None:
     """For files that were judged without being rewritten, or that have no digests from an earlier release."""
-    workspace, known = transaction.workspace, transaction.state.files
-    due = [
-        known[name] for name in lineages if name in known and digests_are_due(workspace.policy, known[name])
-    ]
-    answers = workspace.pool.map("Taking row digests", partial(_digests, transaction.writer), due)
+    policy, known = transaction.context.policy, transaction.state.files
+    due = [known[name] for name in lineages if name in known and digests_are_due(policy, known[name])]
+    answers = transaction.pool.map("Taking row digests", partial(_digests, transaction.writer), due)
     changes = (Change(file.bare(), digests=answer) for file, answer in answers if isinstance(answer, Digests))
     for batch in in_batches(changes, lambda change: 0):
         transaction.commit(batch)
@@ -82,7 +81,7 @@ def renew_digests(transaction: Transaction, lineages: Iterable[str]) -> None:
 def _trim(writer: PartWriter, thaw: bool, task: tuple[Lineage, Take]) -> Part:
     file, take = task
     if thaw and take.part:
-        writer.job.tiers.warm([take.part])
+        writer.context.tiers.warm([take.part])
     return writer.trimmed(file, take)
 
 
@@ -92,9 +91,7 @@ def trim_parts(
     """Give each take that shares a part, or is in `also`, one with its own rows only. Gives the failures."""
     state, failures = transaction.state, {}
     tasks = [(file, take) for file, take, _ in state.archived() if take.shared or take.id in also]
-    answers = transaction.workspace.pool.map(
-        "Trimming parts", partial(_trim, transaction.writer, thaw), tasks
-    )
+    answers = transaction.pool.map("Trimming parts", partial(_trim, transaction.writer, thaw), tasks)
     for batch in in_batches(answers, lambda answer: 0):
         changes = []
         for (file, take), part in batch:

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import id_map, part_layout
-from retention_agent.catalog.inventory import Inventory, stored_lineage, take_inventory
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.catalog.catalog import Catalog
+from retention_agent.catalog.context import TaskContext
+from retention_agent.catalog.inventory import Inventory, stored_lineage
 from retention_agent.engine.part_labels import WHOLE_FILES, PartLabel, PartLabeler
 from retention_agent.engine.part_writer import work_folder
 from retention_agent.errors import FileError
@@ -27,12 +28,12 @@ from retention_agent.ledger.health import check_part
 from retention_agent.ledger.lineage import Lineage, Part, Take
 from retention_agent.ledger.manifest import Change, unseal
 from retention_agent.ledger.state import LedgerState
+from retention_agent.policy.labels import RECOVERED
 from retention_agent.stores.base import ColdError
 from retention_agent.stores.layout import COLD
 
 UNKNOWN = "_unknown"
 """The folder that `restore --to` gives a file whose name is lost."""
-_RECOVERED = "0:recovered"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class _Stray:
 class OrphanParts:
     """Accounts for keys in the tiers, on a copy of the state."""
 
-    workspace: Workspace
+    context: TaskContext
+    catalog: Catalog
     state: LedgerState
     thaw: bool = True
     spare: set[str] = field(default_factory=set)
@@ -94,11 +96,11 @@ class OrphanParts:
         self.spare |= set(keys) - kept - self.left.keys()
 
     def _read(self, key: str) -> Iterator[_Stray]:
-        tiers = self.workspace.tiers
+        tiers = self.context.tiers
         tier = next(path for path, store in tiers.stores.items() if store.stat(key))
         if self.thaw and not tiers.stores[tier].thaw(key):
             raise ColdError("it is thawing; run `repair` again in some hours")
-        with work_folder(self.workspace.job) as work, tiers.stores[tier].fetch(key, work) as path:
+        with work_folder(self.context) as work, tiers.stores[tier].fetch(key, work) as path:
             if not PurePosixPath(key).name.startswith("pack."):
                 yield self._described(Part(tier, key, content_of(path)), PurePosixPath(key).name, path)
                 return
@@ -124,13 +126,13 @@ class OrphanParts:
             stray = replace(stray, rows=_row_ids(path))
         if found is None:
             return stray
-        foreign = found.seed != self.state.seed and found.source != self.workspace.policy.source.path
+        foreign = found.seed != self.state.seed and found.source != self.context.policy.source.path
         return replace(stray, label=found.labels[0], foreign=foreign)
 
     @cached_property
     def _whole_labels(self) -> dict[tuple[str, Content], PartLabeler]:
         found = {}
-        for store in self.workspace.tiers.stores.values():
+        for store in self.context.tiers.stores.values():
             for key in store.keys(WHOLE_FILES):
                 with suppress(FileError):
                     batch = unseal(PartLabeler, store.read(key), key)
@@ -141,24 +143,22 @@ class OrphanParts:
 
     @cached_property
     def _inventory(self) -> Inventory:
-        return take_inventory(self.workspace, self.state)
+        return self.catalog.inventory(self.state, repairing=True)
 
     def _is_there(self, part: Part | None) -> bool:
-        return part is not None and self.workspace.tiers.has(part)
+        return part is not None and self.context.tiers.has(part)
 
     def _is_cold(self, part: Part | None) -> bool:
         return part is not None and part.storage_class in COLD and self._is_there(part)
 
     def _begins_with(self, path: str, content: Content | None) -> bool:
         with suppress(FileError):
-            return bool(
-                content and content in prefixes_of(self.workspace.source.chunks(path), [content.size])
-            )
+            return bool(content and content in prefixes_of(self.context.source.chunks(path), [content.size]))
         return False
 
     def _is_intact(self, part: Part | None) -> bool:
         with suppress(FileError):
-            return part is not None and not check_part(self.workspace.tiers, ("", part))
+            return part is not None and not check_part(self.context.tiers, ("", part))
         return False
 
     @cached_property
@@ -258,13 +258,13 @@ class OrphanParts:
                 if known
                 else Lineage(stray.lineage, path, None, 0, dismissed=True)
             )
-            return PartLabel(file, Take(name, run, time, "file", stray.part.content, {_RECOVERED: file.ids}))
-        with self.workspace.tiers.fetch(stray.part, self.workspace.scratch) as local:
+            return PartLabel(file, Take(name, run, time, "file", stray.part.content, {RECOVERED: file.ids}))
+        with self.context.tiers.fetch(stray.part, self.context.local_scratch) as local:
             layout, columns = part_layout(local)
         rows = stray.rows.max() + 1 if stray.rows else 0
         path = f"{UNKNOWN}/{stray.lineage}.{layout.format}"
         file = known or Lineage(stray.lineage, path, None, 0, rows, layout, dismissed=True)
-        take = Take(name, run, time, "rows", file.content or stray.part.content, {_RECOVERED: stray.rows})
+        take = Take(name, run, time, "rows", file.content or stray.part.content, {RECOVERED: stray.rows})
         hot = next((other for other in self._inventory.files if other.path == file.path), None)
         if stray.kind == "cells":
             drop = bool(hot and hot.layout and not set(columns) & set(hot.layout.names))

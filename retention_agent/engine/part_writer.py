@@ -9,8 +9,9 @@ from pathlib import Path
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import subset, trim_part
+from retention_agent.catalog.context import TaskContext
+from retention_agent.catalog.marks import FileMark
 from retention_agent.catalog.row_digests import needs_every_row, wants_digests, write_digests
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.engine.part_labels import labels_of
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Layout, Removal, SplitOutputs
@@ -23,8 +24,8 @@ from retention_agent.ledger.tiers import new_key
 
 
 @contextmanager
-def work_folder(job: TaskContext) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir=job.scratch, prefix="retention-agent-") as name:
+def work_folder(context: TaskContext) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=context.scratch, prefix="retention-agent-") as name:
         yield Path(name)
 
 
@@ -34,42 +35,47 @@ def whole_key(run: str, file: Lineage) -> str:
 
 @dataclass(frozen=True)
 class PartWriter:
-    job: TaskContext
+    context: TaskContext
     run: str
     seed: str
 
+    @property
+    def mark(self) -> str:
+        """What a thinned file carries, to say which ledger has the rest of it."""
+        return FileMark.of(self.context.policy, self.seed).text
+
     def put(self, file: Lineage, take: Take, draft: Path) -> Part:
         """Label a Parquet part, and store it in the first tier. `file` is as the take leaves it."""
-        write_label(draft, seal(labels_of(self.seed, self.job.policy.source.path, [(file, take)])))
-        return self.job.tiers.put(
-            self.job.tiers.first, new_key(self.run, file.id, f"{take.kind}.parquet"), draft
+        write_label(draft, seal(labels_of(self.seed, self.context.policy.source.path, [(file, take)])))
+        return self.context.tiers.put(
+            self.context.tiers.first, new_key(self.run, file.id, f"{take.kind}.parquet"), draft
         )
 
     def digests(self, file: Lineage, hot: Path, layout: Layout | None) -> Digests | None:
         """Those of `file`, whose content is at `hot`, if it needs any. They stay warm, beside the ledger."""
-        policy = self.job.policy
+        policy = self.context.policy
         if layout is None or not wants_digests(policy, file):
             return None
         if not layout.columns:
             layout = get_format(layout.format).survey(hot, file.path, policy.source.csv, layout).layout
         complete, key = needs_every_row(policy, file), new_key(self.run, file.id, "bin", "digests")
-        with work_folder(self.job) as work:
+        with work_folder(self.context) as work:
             write_digests(hot, layout, file, self.seed, complete, work / "digests")
-            part = self.job.tiers.put(policy.ledger_place.path, key, work / "digests")
+            part = self.context.tiers.put(policy.ledger_place.path, key, work / "digests")
         return Digests(part, file.rows, complete)
 
     def trimmed(self, file: Lineage, take: Take, without: BitMap | None = None) -> Part:
         """A copy of a take's part that has the take's own rows only, less those of `without`."""
         assert take.part
-        with work_folder(self.job) as work:
-            with self.job.tiers.fetch(take.part, work) as path:
+        with work_folder(self.context) as work:
+            with self.context.tiers.fetch(take.part, work) as path:
                 own = subset(file, take, take.rows - without) if without else take
                 trim_part(file, own, path, work / "part", deleted=bool(without or file.deleted))
             return self.put(file, replace(take, shared=False), work / "part")
 
     def split_whole(self, file: Lineage, rows: BitMap, *, keep: bool) -> tuple[Take, Take]:
         """Take rows out of a file that is archived whole. Gives its new take, and a take of those rows."""
-        whole, tiers = file.whole, self.job.tiers
+        whole, tiers = file.whole, self.context.tiers
         if not (whole and whole.part and file.layout):
             raise FileError("it could not be read as a table when it was archived")
         form = get_format(file.layout.format)
@@ -78,9 +84,9 @@ class PartWriter:
             whole, kind="rows", steps=dict.fromkeys(whole.steps, rows), freed=freed, attributes={}
         )
         taken = replace(taken, id=short_digest(self.run, whole.id), part=None, label=None)
-        with work_folder(self.job) as work:
+        with work_folder(self.context) as work:
             with tiers.fetch(whole.part, work) as path:
-                layout = form.survey(path, file.path, self.job.policy.source.csv, file.layout).layout
+                layout = form.survey(path, file.path, self.context.policy.source.csv, file.layout).layout
                 form.split(
                     path,
                     layout,

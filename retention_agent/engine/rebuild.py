@@ -17,7 +17,7 @@ from retention_agent.catalog.archived_rows import (
     subset,
     trim_part,
 )
-from retention_agent.catalog.workspace import TaskContext
+from retention_agent.catalog.context import TaskContext
 from retention_agent.engine.part_writer import work_folder
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Layout, LocalPart, Removal, SplitOutputs
@@ -141,15 +141,15 @@ def takes_to_restore(file: Lineage, run: str | None) -> tuple[Take, ...]:
 
 
 def _fetch_parts(
-    job: TaskContext, rebuild: Rebuild, work: Path, stack: ExitStack, elsewhere: bool
+    context: TaskContext, rebuild: Rebuild, work: Path, stack: ExitStack, elsewhere: bool
 ) -> tuple[Rebuild, dict[str, Path]]:
     """The rebuild without the takes whose parts are damaged or missing, and the others' parts by take."""
     parts = {take.id: take.part for take in rebuild.returning.values() if take.part}
-    job.tiers.warm(list(filter(job.tiers.has, parts.values())))
+    context.tiers.warm(list(filter(context.tiers.has, parts.values())))
     paths, errors = {}, []
     for name, part in parts.items():
         try:
-            paths[name] = stack.enter_context(job.tiers.fetch(part, work))
+            paths[name] = stack.enter_context(context.tiers.fetch(part, work))
         except (DamagedError, MissingError) as error:
             errors.append(error)
     if not errors:
@@ -163,31 +163,31 @@ def _fetch_parts(
 
 
 @contextmanager
-def _hot_file(job: TaskContext, rebuild: Rebuild) -> Iterator[Path | None]:
+def _hot_file(context: TaskContext, rebuild: Rebuild) -> Iterator[Path | None]:
     if rebuild.entry is None:
         yield None
         return
-    with job.fetch(rebuild.entry) as path:
+    with context.fetch(rebuild.entry) as path:
         if rebuild.takes and content_of(path) != rebuild.file.content:
             raise ChangedError("changed during the restore, or is damaged; run `verify`")
         yield path
 
 
 def write_rebuilt(
-    job: TaskContext, rebuild: Rebuild, out: Path, *, elsewhere: bool = False
+    context: TaskContext, rebuild: Rebuild, out: Path, *, elsewhere: bool = False
 ) -> tuple[Rebuild, Layout | None]:
     """Gives what could be put back, and the result's layout. Without a hot file it has archived rows only.
 
     A file for `elsewhere` than the source is worth writing even if none of its parts can be read.
     """
-    with work_folder(job) as work, _hot_file(job, rebuild) as hot, ExitStack() as stack:
-        rebuild, paths = _fetch_parts(job, rebuild, work, stack, elsewhere)
+    with work_folder(context) as work, _hot_file(context, rebuild) as hot, ExitStack() as stack:
+        rebuild, paths = _fetch_parts(context, rebuild, work, stack, elsewhere)
         file, hot = rebuild.file, paths[rebuild.whole.id] if rebuild.whole else hot
         takes = [take for take in reversed(rebuild.returning.values()) if take.kind != "file"]
         layout, ids = rebuild.layout or file.layout, file.ids if hot else BitMap()
         if hot and layout and rebuild.whole and rebuild.only is not None and ids - rebuild.only:
             form, some = get_format(layout.format), SplitOutputs(work / "hot", work / "rows", work / "cells")
-            layout = form.survey(hot, file.path, job.policy.source.csv, layout).layout
+            layout = form.survey(hot, file.path, context.policy.source.csv, layout).layout
             layout, hot, ids = (
                 form.split(hot, layout, Removal(ids, ids - rebuild.only), some),
                 some.hot,
@@ -209,7 +209,7 @@ def write_rebuilt(
             raise FileError("the ledger has no layout for it")
         form = get_format(layout.format)
         if hot and not layout.columns:
-            layout = form.survey(hot, file.path, job.policy.source.csv, layout).layout
+            layout = form.survey(hot, file.path, context.policy.source.csv, layout).layout
         if rebuild.converts or not (hot or rebuild.rows):
             pieces = [mapped_piece(file, take, paths[take.id]) for take in takes]
             names = {name.lower() for name in layout.names}
@@ -219,7 +219,7 @@ def write_rebuilt(
             ]
             merge_mapped(hot, layout, ids, pieces, out)
             known = replace(layout, columns=(), hints=()) if layout.format == "jsonl" else None
-            return rebuild, form.survey(out, file.path, job.policy.source.csv, known).layout
+            return rebuild, form.survey(out, file.path, context.policy.source.csv, known).layout
         for take in (take for take in takes if take.shared):
             trim_part(file, take, paths[take.id], work / take.id, deleted=False)
             paths[take.id] = work / take.id

@@ -3,19 +3,21 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from retention_agent.catalog.inventory import no_plain_files, stored_lineage, take_inventory
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.catalog.catalog import Catalog
+from retention_agent.catalog.context import TaskContext
+from retention_agent.catalog.inventory import no_plain_files, stored_lineage
 from retention_agent.engine.ledger_sync import renew_digests
 from retention_agent.engine.orphan_parts import OrphanParts
-from retention_agent.engine.transaction import begin
+from retention_agent.engine.transaction import Transaction
 from retention_agent.engine.verify import check_stored, manifest_problems
 from retention_agent.ledger.due_moves import require_present
 from retention_agent.ledger.health import still_ignored, stored_parts, unlisted_parts
-from retention_agent.ledger.journal import SNAPSHOT, new_run_id
+from retention_agent.ledger.journal import SNAPSHOT
 from retention_agent.ledger.lineage import Lineage, Part, Take
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.results import LEDGER, Problem, RepairResult, Skip, listed
 from retention_agent.ledger.state import LedgerState
+from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ColdError
 
 
@@ -26,26 +28,27 @@ class _Log:
     skips: list[Skip] = field(default_factory=list)
 
 
-def repair(workspace: Workspace, recorded: LedgerState, dry_run: bool) -> RepairResult:
+def repair(transaction: Transaction, catalog: Catalog, dry_run: bool) -> RepairResult:
     """Unless it is a dry run, the caller holds the lock."""
+    context, recorded = transaction.context, transaction.state
     log, state = _Log(), recorded.copy()
     require_present(
-        workspace.tiers,
-        (part for _, _, part in state.archived() if part.tier != workspace.policy.ledger_place.path),
+        context.tiers,
+        (part for _, _, part in state.archived() if part.tier != context.policy.ledger_place.path),
     )
-    unreadable = manifest_problems(workspace.journal, state)
+    unreadable = manifest_problems(transaction.ledger.journal, state)
     for number, problem in unreadable.items():
         if problem.part == SNAPSHOT:
             log.mended.append(Skip(LEDGER, f"{problem.cause}; it is written anew"))
         else:
             log.lost.append(Skip(LEDGER, f"{problem.cause}; `events` and `report` lack what it recorded"))
             state.written_off.add(number)
-    unlisted = _take_in(workspace, state, dry_run, log)
-    bad = _check(workspace, state, log)
+    unlisted = _take_in(context, catalog, state, dry_run, log)
+    bad = _check(context, transaction.pool, state, log)
     if state.skipped:
-        _drop_restored(workspace, state, bad, log)
+        _drop_restored(catalog, state, bad, log)
     if any(file.digests and file.digests.part in bad for file in state.files.values()):
-        _follow_renames(workspace, state)
+        _follow_renames(catalog, state)
     state.files = {name: _mended(file, bad, log) for name, file in state.files.items()}
     for name, part in (("reserve", state.reserve), ("baseline", state.baseline)):
         if part in bad:
@@ -57,20 +60,22 @@ def repair(workspace: Workspace, recorded: LedgerState, dry_run: bool) -> Repair
                 )
             )
     lists = map(listed, (log.mended, log.lost, log.skips))
-    result = RepairResult(workspace.policy.name, new_run_id(), "planned" if dry_run else "repaired", *lists)
+    result = RepairResult(context.policy.name, transaction.run, "planned" if dry_run else "repaired", *lists)
     if not (log.mended or log.lost or state.skipped):
         result = replace(result, status="nothing_to_do")
     elif not dry_run:
-        _record(workspace, recorded, state, result.run, unlisted.spare, unlisted.left.keys() - state.ignored)
+        _record(transaction, state, unlisted.spare, unlisted.left.keys() - state.ignored)
     if not dry_run:
-        workspace.folder.remember(ledger=recorded.number)
-        workspace.folder.save_problems(())
+        transaction.ledger.folder.remember(ledger=recorded.number)
+        transaction.ledger.folder.save_problems(())
     return result
 
 
-def _take_in(workspace: Workspace, state: LedgerState, dry_run: bool, log: _Log) -> OrphanParts:
+def _take_in(
+    context: TaskContext, catalog: Catalog, state: LedgerState, dry_run: bool, log: _Log
+) -> OrphanParts:
     """Account for every part that no manifest names. One that can't be read is ignored from now on."""
-    unlisted, tiers = OrphanParts(workspace, state, thaw=not dry_run), workspace.tiers
+    unlisted, tiers = OrphanParts(context, catalog, state, thaw=not dry_run), context.tiers
     unlisted.account_for({*unlisted_parts(tiers, state, anywhere=True), *still_ignored(tiers, state)})
     paths = {take.id: file.path for file in state.files.values() for take in file.takes}
     for take in unlisted.taken_in:
@@ -90,14 +95,14 @@ def _what(take: Take) -> str:
     return f"{take.description} of run {take.run}"
 
 
-def _check(workspace: Workspace, state: LedgerState, log: _Log) -> dict[Part | None, Problem]:
+def _check(context: TaskContext, pool: Pool, state: LedgerState, log: _Log) -> dict[Part | None, Problem]:
     """The parts that are damaged or missing. A part that can't be looked at now is not given up."""
     lost = [(file.path, take.lost) for file in state.files.values() for take in file.takes if take.lost]
-    task, bad = partial(check_stored, workspace.job), dict[Part | None, Problem]()
-    answers = list(workspace.pool.map("Checking parts", task, stored_parts(state) + lost))
+    task, bad = partial(check_stored, context), dict[Part | None, Problem]()
+    answers = list(pool.map("Checking parts", task, stored_parts(state) + lost))
     # A tier that has moved is known by its old path. One that has left the policy can't be looked in.
     reached = {
-        *workspace.tiers.stores,
+        *context.tiers.stores,
         state.ledger,
         *(part.tier for (_, part), found in answers if not found),
     }
@@ -113,11 +118,9 @@ def _check(workspace: Workspace, state: LedgerState, log: _Log) -> dict[Part | N
     return bad
 
 
-def _drop_restored(
-    workspace: Workspace, state: LedgerState, bad: dict[Part | None, Problem], log: _Log
-) -> None:
+def _drop_restored(catalog: Catalog, state: LedgerState, bad: dict[Part | None, Problem], log: _Log) -> None:
     """A lost manifest may have recorded a restore. Then its parts are gone, and the file has their rows."""
-    hot = {file.path: file for file in take_inventory(workspace, state, no_plain_files).files}
+    hot = {file.path: file for file in catalog.inventory(state, no_plain_files, repairing=True).files}
     for file in list(state.files.values()):
         there = hot.get(file.path)
         takes = tuple(take for take in file.takes if take.part not in bad or bad[take.part].kind != "missing")
@@ -129,9 +132,9 @@ def _drop_restored(
             log.mended.append(Skip(file.path, "it has been restored, which the ledger did not show"))
 
 
-def _follow_renames(workspace: Workspace, state: LedgerState) -> None:
+def _follow_renames(catalog: Catalog, state: LedgerState) -> None:
     """Row digests are taken at the path that the ledger has."""
-    for file in take_inventory(workspace, state, no_plain_files).files:
+    for file in catalog.inventory(state, no_plain_files, repairing=True).files:
         if file.matched and (known := state.files.get(file.matched.id)):
             state.files[known.id] = replace(known, path=file.path)
 
@@ -157,17 +160,11 @@ def _mended(file: Lineage, bad: dict[Part | None, Problem], log: _Log) -> Lineag
     return replace(file, takes=tuple(takes))
 
 
-def _record(
-    workspace: Workspace,
-    recorded: LedgerState,
-    state: LedgerState,
-    run: str,
-    spare: set[str],
-    waiting: set[str],
-) -> None:
+def _record(transaction: Transaction, state: LedgerState, spare: set[str], waiting: set[str]) -> None:
     """One commit states all that is known, so that a replay needs nothing from before it."""
+    recorded = transaction.state
     records = {part.key for _, part in recorded.auxiliary()}
-    transaction = begin(workspace, recorded, run, "repair")
+    transaction.begin()
     transaction.write(
         "commit",
         changes=tuple(map(Change.restating, state.files.values())),

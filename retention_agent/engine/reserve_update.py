@@ -5,11 +5,11 @@ from functools import partial
 import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.file_record import FileRecord
 from retention_agent.catalog.hot_rows import read_rows
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID, FileInfo
@@ -27,37 +27,40 @@ from retention_agent.ledger.reserve_file import (
 )
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import Tiers
+from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ChangedError
 
 
-def _copy(job: TaskContext, task: tuple[FilePlan, Lineage, dict[str, pa.Scalar]]) -> list[pa.Table]:
+def _copy(context: TaskContext, task: tuple[FilePlan, Lineage, dict[str, pa.Scalar]]) -> list[pa.Table]:
     item, lineage, partitions = task
-    if job.policy.action == "delete" or item.layout is None or lineage.content is None:
+    if context.policy.action == "delete" or item.layout is None or lineage.content is None:
         return [reserve_rows(lineage.id, rowset.to_ids(item.reserve), None)]
     record = FileRecord(lineage.content, FileInfo(item.layout, item.hot_rows))
     file = SourceFile(item.entry, lineage, record=record, partitions=partitions)
     rows = [
         reserve_rows(lineage.id, ids, model_view(table))
-        for ids, table in read_rows(job, file, only=item.reserve)
+        for ids, table in read_rows(context, file, only=item.reserve)
     ]
-    with job.fetch(item.entry) as path:
+    with context.fetch(item.entry) as path:
         if content_of(path) != lineage.content:
             raise ChangedError("changed since the plan")
     return rows
 
 
-def next_reserve(workspace: Workspace, state: LedgerState, plan: Plan) -> tuple[bytes | None, set[str]]:
+def next_reserve(
+    context: TaskContext, pool: Pool, state: LedgerState, plan: Plan
+) -> tuple[bytes | None, set[str]]:
     """The reserve after this plan, if it changes, and the lineages whose rows could not be copied."""
     if plan.old_reserve is None:
         return None, set()
-    tables, failed = [only(load_reserve(workspace.tiers, state.reserve), plan.old_reserve)], set()
+    tables, failed = [only(load_reserve(context.tiers, state.reserve), plan.old_reserve)], set()
     partitions = partitions_of(item.entry.key for item in plan.files)
     tasks = [
         (item, state.with_takes(item.file), partitions[item.entry.key.rpartition("/")[0]])
         for item in plan.files
         if item.reserve
     ]
-    for (item, _, _), rows in workspace.pool.map("Copying the reserve", partial(_copy, workspace.job), tasks):
+    for (item, _, _), rows in pool.map("Copying the reserve", partial(_copy, context), tasks):
         if isinstance(rows, FileError):
             failed.add(item.file.id)
         else:

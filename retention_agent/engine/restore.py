@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
+from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.inventory import no_plain_files, stored_lineage
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.batches import swap_all
 from retention_agent.engine.delete_parts import undeleted_note
 from retention_agent.engine.ledger_sync import record, trim_parts
@@ -22,13 +22,11 @@ from retention_agent.engine.restore_selection import (
 )
 from retention_agent.engine.staging import flushing
 from retention_agent.engine.tier_moves import repack
-from retention_agent.engine.transaction import Transaction, begin
+from retention_agent.engine.transaction import Transaction
 from retention_agent.errors import FileError
 from retention_agent.ledger.content import content_of
-from retention_agent.ledger.journal import new_run_id
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.results import Restored, RestoreResult, Skip
-from retention_agent.ledger.state import LedgerState
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.stores.base import ChangedError
 
@@ -38,20 +36,30 @@ DETACHED = (
 )
 
 
-def restore_in_place(workspace: Workspace, state: LedgerState, request: RestoreRequest) -> RestoreResult:
+def restore_in_place(transaction: Transaction, catalog: Catalog, request: RestoreRequest) -> RestoreResult:
     """Unless it is a dry run, the caller holds the lock."""
-    found = reconcile(workspace, state, no_plain_files)
-    work = find_work(workspace, found.state, found.inventory, request)
+    state = transaction.state
+    found = reconcile(catalog, state, no_plain_files)
+    work = find_work(
+        transaction.context,
+        transaction.pool,
+        transaction.ledger.journal,
+        found.state,
+        found.inventory,
+        request,
+    )
     work.skips += [Skip(r.file.path, DETACHED, failed=True) for r in work.detached if not r.file.dismissed]
     work.gaps += [set_aside(rebuild) for rebuild in work.detached if rebuild.file.dismissed]
     work.thawing |= bool(found.cold)
-    result = RestoreResult(workspace.policy.name, new_run_id(), "restored", hold_until=request.hold_until)
+    result = RestoreResult(
+        transaction.context.policy.name, transaction.run, "restored", hold_until=request.hold_until
+    )
     if request.dry_run:
         return conclude(replace(result, status="planned"), work, list(map(summary, work.rebuilds)))
     held = [r.file for r in work.untouched if r.file.hold_until and request.rehold and not request.run]
     if not (work.rebuilds or held or found.digest):
         return conclude(result, work, [])
-    transaction = begin(workspace, state, result.run, "restore")
+    transaction.begin()
     record(transaction, found)
     # Renames and appended rows are recorded first, so that recovery knows the file as it was.
     moved = [r.file for r in work.rebuilds if r.entry and r.file.bare() != state.files[r.file.id].bare()]
@@ -88,12 +96,11 @@ def _own_files(work: RestoreWork) -> Iterator[str]:
 def _put_back(
     transaction: Transaction, work: RestoreWork, request: RestoreRequest
 ) -> tuple[list[Restored], int]:
-    workspace = transaction.workspace
     task = partial(_stage, transaction.writer, request.hold_until)
     rebuilds = list(_divide_whole_files(transaction, _newest_per_path(work), work))
 
     def prepared() -> Iterator[tuple[Rebuild, Change]]:
-        for rebuild, answer in workspace.pool.map("Restoring", task, rebuilds):
+        for rebuild, answer in transaction.pool.map("Restoring", task, rebuilds):
             if isinstance(answer, FileError):
                 work.fail(rebuild.file.path, answer)
             else:
@@ -142,25 +149,23 @@ def _divide_whole_files(
 
 def _stage(writer: PartWriter, hold_until: datetime | None, rebuild: Rebuild) -> tuple[Rebuild, Change]:
     """Gives what could be put back, with its change."""
-    job, file = writer.job, rebuild.file
-    entry = job.source.stat(file.path)
+    context, file = writer.context, rebuild.file
+    entry = context.source.stat(file.path)
     if entry and not rebuild.entry:
         raise FileError("another file has its name now and is never overwritten; use `restore --to DIR`")
     if rebuild.entry and (entry is None or entry.token != rebuild.entry.token):
         raise ChangedError("changed during the restore; run it again")
     like = entry or (rebuild.whole.attributes if rebuild.whole else {})
-    out = job.source.staging_path(file.path, writer.run, job.scratch)
+    out = context.source.staging_path(file.path, writer.run, context.scratch)
     try:
-        with flushing(job, rebuild.takes[0].before.size, out):
-            rebuild, layout = write_rebuilt(job, rebuild, out)
+        with flushing(context, rebuild.takes[0].before.size, out):
+            rebuild, layout = write_rebuilt(context, rebuild, out)
             content = content_of(out)
         after = replace(
             rebuild.restored(), content=content, layout=stored_lineage(layout), hold_until=hold_until
         )
-        digests, mark = writer.digests(after, out, layout), job.mark(file.path) if after.takes else None
-        staged = job.source.stage(
-            file.path, out, writer.run, like, remote=job.local_scratch is None, mark=mark
-        )
+        digests, mark = writer.digests(after, out, layout), writer.mark if after.takes else None
+        staged = context.source.stage(file.path, out, writer.run, like, remote=context.on_cluster, mark=mark)
     except BaseException:
         out.unlink(missing_ok=True)
         raise

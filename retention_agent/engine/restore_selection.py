@@ -5,18 +5,20 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import Inventory
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.engine.rebuild import Rebuild, takes_to_restore
 from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.health import ledger_problems
+from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.results import Restored, RestoreResult, Skip, listed
 from retention_agent.ledger.state import LedgerState
-from retention_agent.ledger.tiers import DamagedError
+from retention_agent.ledger.tiers import DamagedError, Tiers
 from retention_agent.policy.globs import below, matcher
 from retention_agent.rules.search import Matches, is_table, search
 from retention_agent.rules.where import parse_where, require_sense
+from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ColdError, MissingError
 
 
@@ -57,7 +59,7 @@ class RestoreWork:
 
 
 def path_filter(
-    workspace: Workspace, patterns: Sequence[str], paths: Collection[str]
+    context: TaskContext, patterns: Sequence[str], paths: Collection[str]
 ) -> Callable[[str], bool]:
     """A pattern is relative to the source, unless it only makes sense as a path to a place in it.
 
@@ -67,9 +69,7 @@ def path_filter(
     def in_source(pattern: str) -> str:
         if pattern in paths or any(map(matcher((pattern,)), paths)):
             return pattern
-        return below(
-            workspace.source.url, pattern if workspace.policy.source.is_s3 else os.path.abspath(pattern)
-        )
+        return below(context.source.url, pattern if context.policy.source.is_s3 else os.path.abspath(pattern))
 
     relative = list(map(in_source, patterns))
     named = {pattern.removeprefix("./") for pattern in relative}.intersection(paths)
@@ -78,23 +78,24 @@ def path_filter(
 
 
 def find_work(
-    workspace: Workspace, state: LedgerState, inventory: Inventory, request: RestoreRequest
+    context: TaskContext,
+    pool: Pool,
+    journal: Journal,
+    state: LedgerState,
+    inventory: Inventory,
+    request: RestoreRequest,
 ) -> RestoreWork:
     runs = (take.run for file in state.files.values() for take in file.takes)
-    if (
-        request.run
-        and request.run not in runs
-        and all(m.run != request.run for m in workspace.journal.newest_first())
-    ):
+    if request.run and request.run not in runs and all(m.run != request.run for m in journal.newest_first()):
         raise UsageError(f"the ledger has no run {request.run}; `report` lists the runs")
-    work = RestoreWork(gaps=list(_ledger_gaps(workspace, state)))
+    work = RestoreWork(gaps=list(_ledger_gaps(journal, context.tiers, state)))
     work.skips += [gap for gap in work.gaps if gap.failed]
     present = {file.lineage.id for file in inventory.files}
     found = [Rebuild(file.lineage, (), file.entry, file.layout) for file in inventory.files]
     found += [Rebuild(file, ()) for file in state.files.values() if file.id not in present]
-    chosen = path_filter(workspace, request.files, {rebuild.file.path for rebuild in found})
+    chosen = path_filter(context, request.files, {rebuild.file.path for rebuild in found})
     found = [replace(r, takes=takes_to_restore(r.file, request.run)) for r in found if chosen(r.file.path)]
-    for rebuild in _matching(workspace, inventory, found, request, work) if request.where else found:
+    for rebuild in _matching(context, pool, inventory, found, request, work) if request.where else found:
         file = rebuild.file
         work.gaps += _gaps(file, request.run)
         if takes := tuple(t for t in file.archived if t.overwritten and request.run in (None, t.run)):
@@ -111,7 +112,8 @@ def find_work(
 
 
 def _matching(
-    workspace: Workspace,
+    context: TaskContext,
+    pool: Pool,
     inventory: Inventory,
     found: list[Rebuild],
     request: RestoreRequest,
@@ -124,7 +126,7 @@ def _matching(
     )
     found = [rebuild for rebuild in found if rebuild.takes and is_table(rebuild.file)]
     wanted = (Matches(r.file, hot.get(r.file.id) if r.file.blanks else None) for r in found)
-    searched = search(workspace, sql, wanted, thaw=not request.dry_run)
+    searched = search(context, pool, sql, wanted, thaw=not request.dry_run)
     require_sense(sql, searched)
     for rebuild, matches in zip(found, searched, strict=True):
         for error in matches.errors[:1]:
@@ -134,9 +136,9 @@ def _matching(
             yield rebuild
 
 
-def _ledger_gaps(workspace: Workspace, state: LedgerState) -> Iterator[Skip]:
+def _ledger_gaps(journal: Journal, tiers: Tiers, state: LedgerState) -> Iterator[Skip]:
     """An unreadable manifest is no failure while the snapshot has what it recorded."""
-    for problem in ledger_problems(workspace.journal, workspace.tiers, state):
+    for problem in ledger_problems(journal, tiers, state):
         matters = problem.kind == "unlisted"
         yield Skip(
             problem.path, f"{problem.cause}; run `repair`" + " to take it in" * matters, failed=matters

@@ -9,9 +9,9 @@ from typing import Literal
 
 from pyroaring import BitMap
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.file_record import FileRecord, describe
 from retention_agent.catalog.inventory import stored_lineage
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.engine.part_writer import PartWriter, whole_key, work_folder
 from retention_agent.errors import FileError
 from retention_agent.formats.base import FileInfo, Layout, Removal, SplitOutputs
@@ -37,9 +37,11 @@ class Prepared:
     """The catalog's row for the new hot file."""
 
 
-def flushing(job: TaskContext, size: int, *paths: Path) -> AbstractContextManager[None]:
+def flushing(context: TaskContext, size: int, *paths: Path) -> AbstractContextManager[None]:
     """For large files that are written where they will stay."""
-    return writing_back([path for path in paths if size >= _LARGE and not path.is_relative_to(job.scratch)])
+    return writing_back(
+        [path for path in paths if size >= _LARGE and not path.is_relative_to(context.scratch)]
+    )
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class Stager:
     policy_digest: str
 
     @property
-    def job(self) -> TaskContext:
-        return self.writer.job
+    def context(self) -> TaskContext:
+        return self.writer.context
 
     @property
     def run(self) -> str:
@@ -58,13 +60,13 @@ class Stager:
 
     def __call__(self, task: tuple[FilePlan, Lineage]) -> Prepared:
         item, file = task
-        entry = self.job.source.stat(file.path)
+        entry = self.context.source.stat(file.path)
         if entry is None:
             raise ChangedError("deleted or renamed by its owner since the plan was made")
         # A whole file is taken for its age or size, which a change of either would have upset.
         if item.whole and entry.token != item.entry.token:
             raise ChangedError(CHANGED)
-        with self.job.fetch(entry) as path, work_folder(self.job) as work:
+        with self.context.fetch(entry) as path, work_folder(self.context) as work:
             before = content_of(path)
             if before != (file.content or before):
                 raise ChangedError(CHANGED)
@@ -75,10 +77,10 @@ class Stager:
     def _take(
         self, file: Lineage, kind: Literal["rows", "cells", "file"], before: Content, steps: dict[str, BitMap]
     ) -> Take:
-        policy = self.job.policy
+        policy = self.context.policy
         expires = None if policy.delete_after is None else self.time + policy.delete_after
         name = short_digest(self.run, file.id, kind)
-        held = policy.source.old_versions == "keep" and self.job.source.old_versions() is not None
+        held = policy.source.old_versions == "keep" and self.context.source.old_versions() is not None
         return Take(
             name,
             self.run,
@@ -93,22 +95,22 @@ class Stager:
 
     def _draft_of(self, key: str, work: Path) -> Path:
         """Parts are written on the tier's own disk, if it has one. What is deleted never goes there."""
-        if self.job.policy.action == "delete":
+        if self.context.policy.action == "delete":
             return work / short_digest(key)
-        return self.job.tiers.stores[self.job.tiers.first].staging_path(key, self.run, work)
+        return self.context.tiers.stores[self.context.tiers.first].staging_path(key, self.run, work)
 
     def _whole(
         self, item: FilePlan, file: Lineage, entry: Entry, before: Content, path: Path, work: Path
     ) -> Prepared:
         take = self._take(file, "file", before, {item.whole or "": file.ids})
-        if self.job.policy.action == "archive":
+        if self.context.policy.action == "archive":
             key = whole_key(self.run, file)
             draft = self._draft_of(key, work)
             shutil.copyfile(path, draft)
-            part = self.job.tiers.put(self.job.tiers.first, key, draft)
+            part = self.context.tiers.put(self.context.tiers.first, key, draft)
             if part.content != before:
                 raise ChangedError(CHANGED)
-            take = replace(take, part=part, attributes=self.job.source.describe(file.path))
+            take = replace(take, part=part, attributes=self.context.source.describe(file.path))
         scrubbed = self._scrub(file, file.ids)
         taken = (replace(take, freed=before.size),)
         change = Change(replace(file.bare(), content=None), taken, scrubbed=scrubbed, removes=entry)
@@ -117,7 +119,7 @@ class Stager:
     def _cut(
         self, item: FilePlan, file: Lineage, entry: Entry, before: Content, path: Path, work: Path
     ) -> Prepared:
-        job, layout = self.job, item.layout
+        context, layout = self.context, item.layout
         if layout is None:
             raise FileError("is not tabular")
         cut = Removal(
@@ -130,12 +132,12 @@ class Stager:
             take = self._take(file, "cells", before, dict.fromkeys(item.columns.values(), item.cells))
             takes["cells"] = replace(take, columns=cut.columns, drop=cut.drop)
         drafts = {kind: self._draft_of(new_key(self.run, file.id, kind), work) for kind in takes}
-        hot = job.source.staging_path(file.path, self.run, job.scratch)
+        hot = context.source.staging_path(file.path, self.run, context.scratch)
         try:
             outputs = SplitOutputs(
                 hot, drafts.get("rows", work / "rows"), drafts.get("cells", work / "cells")
             )
-            with flushing(job, before.size, hot, *drafts.values()):
+            with flushing(context, before.size, hot, *drafts.values()):
                 layout = get_format(layout.format).split(path, layout, cut, outputs)
                 after = content_of(hot)
             judged = replace(file.bare(), judged=file.judged | item.judged)
@@ -149,8 +151,8 @@ class Stager:
                 replace(thinned, takes=file.takes, digests=file.digests), added, drafts, hot, layout
             )
             record = self._record(item, hot, after, layout, len(cut.ids) - len(cut.rows))
-            staged = job.source.stage(
-                file.path, hot, self.run, entry, remote=job.local_scratch is None, mark=job.mark(file.path)
+            staged = context.source.stage(
+                file.path, hot, self.run, entry, remote=context.on_cluster, mark=self.writer.mark
             )
         except BaseException:
             hot.unlink(missing_ok=True)
@@ -162,7 +164,7 @@ class Stager:
     ) -> Change:
         """The digests come first, since the parts' labels name them."""
         deleted = BitMap().union(*(take.rows for take in added if take.kind == "rows"))
-        scrubbed, archiving = self._scrub(file, deleted), self.job.policy.action == "archive"
+        scrubbed, archiving = self._scrub(file, deleted), self.context.policy.action == "archive"
         unwritten = Part("", "", added[0].before) if archiving else None
         after = replace(file, takes=(*file.takes, *(replace(take, part=unwritten) for take in added)))
         after = replace(after, digests=self.writer.digests(after, hot, layout))
@@ -173,9 +175,9 @@ class Stager:
     def _scrub(self, file: Lineage, deleted: BitMap) -> dict[str, Part]:
         """Copies of the earlier cells parts without the rows that are being deleted."""
         scrubbed = {}
-        for take in file.archived if self.job.policy.action == "delete" else ():
+        for take in file.archived if self.context.policy.action == "delete" else ():
             if take.part and take.kind == "cells" and take.rows.intersect(deleted):
-                self.job.tiers.warm([take.part])
+                self.context.tiers.warm([take.part])
                 if take.shared:
                     raise FileError(
                         "another file's archive has cells of its rows too; the next run separates them"
@@ -184,7 +186,7 @@ class Stager:
         return scrubbed
 
     def _record(self, item: FilePlan, hot: Path, content: Content, layout: Layout, rows: int) -> FileRecord:
-        source = self.job.policy.source
+        source = self.context.policy.source
         if item.settles and not source.time:
             return FileRecord(content, FileInfo(layout, rows), settled=self.policy_digest)
         record = describe(hot, item.entry.key, source, content, layout)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from retention_agent.catalog.workspace import TaskContext
+from retention_agent.catalog.context import TaskContext
 from retention_agent.engine.batches import in_batches
 from retention_agent.engine.part_writer import work_folder
 from retention_agent.engine.transaction import Transaction
@@ -48,13 +48,15 @@ _Moved = dict[str, Part | FileError]
 """By take: where its part is now, or why it stays."""
 
 
-def _pack(job: TaskContext, members: list[_Member], draft: Path, work: Path) -> dict[str, int | FileError]:
+def _pack(
+    context: TaskContext, members: list[_Member], draft: Path, work: Path
+) -> dict[str, int | FileError]:
     """By take, its part's offset. A bad part does not hold the others back."""
     offsets: dict[str, int | FileError] = {}
     with tarfile.open(draft, "w", format=tarfile.USTAR_FORMAT) as pack:
         for member in members:
             try:
-                job.tiers.copy(member.part, work / "member")
+                context.tiers.copy(member.part, work / "member")
             except (DamagedError, MissingError) as error:
                 offsets[member.take] = error.with_traceback(None)
                 continue
@@ -66,54 +68,54 @@ def _pack(job: TaskContext, members: list[_Member], draft: Path, work: Path) -> 
     return offsets
 
 
-def _move_packed(job: TaskContext, run: str, tier: str, members: list[_Member]) -> _Moved:
+def _move_packed(context: TaskContext, run: str, tier: str, members: list[_Member]) -> _Moved:
     key = new_key(run, "pack", "tar")
-    with work_folder(job) as work:
-        draft = job.tiers.stores[tier].staging_path(key, run, work)
-        offsets = _pack(job, members, draft, work)
+    with work_folder(context) as work:
+        draft = context.tiers.stores[tier].staging_path(key, run, work)
+        offsets = _pack(context, members, draft, work)
         if count := sum(isinstance(offset, int) for offset in offsets.values()):
-            job.tiers.put(tier, key, draft)
+            context.tiers.put(tier, key, draft)
     moved: _Moved = {}
     for member in members:
         if isinstance(offset := offsets[member.take], FileError):
             moved[member.take] = offset
         else:
             moved[member.take] = part = Part(tier, key, member.part.content, None, offset, count)
-            job.tiers.check(part)
+            context.tiers.check(part)
     return moved
 
 
-def _move_alone(job: TaskContext, run: str, tier: str, member: _Member) -> Part:
+def _move_alone(context: TaskContext, run: str, tier: str, member: _Member) -> Part:
     if member.part.tier == tier and member.part.offset is None:
-        job.tiers.check(member.part)
+        context.tiers.check(member.part)
         return member.part
     key = new_key(run, member.lineage, member.suffix)
-    with work_folder(job) as work:
-        draft = job.tiers.stores[tier].staging_path(key, run, work)
-        job.tiers.copy(member.part, draft)
-        return job.tiers.put(tier, key, draft)
+    with work_folder(context) as work:
+        draft = context.tiers.stores[tier].staging_path(key, run, work)
+        context.tiers.copy(member.part, draft)
+        return context.tiers.put(tier, key, draft)
 
 
-def _move(job: TaskContext, run: str, load: _Load) -> _Moved:
+def _move(context: TaskContext, run: str, load: _Load) -> _Moved:
     tier, members = load
     try:
         if len(members) > 1:
-            moved = _move_packed(job, run, tier.path, members)
+            moved = _move_packed(context, run, tier.path, members)
         else:
-            moved = {members[0].take: _move_alone(job, run, tier.path, members[0])}
+            moved = {members[0].take: _move_alone(context, run, tier.path, members[0])}
     except ColdError:
-        job.tiers.warm([member.part for member in members])
+        context.tiers.warm([member.part for member in members])
         raise
     parts = {take: part for take, part in moved.items() if isinstance(part, Part)}
     if tier.storage_class:
         for key in {part.key for part in parts.values()}:
-            job.tiers.stores[tier.path].set_class(key, tier.storage_class)
+            context.tiers.stores[tier.path].set_class(key, tier.storage_class)
     return moved | {take: replace(part, storage_class=tier.storage_class) for take, part in parts.items()}
 
 
 def _loads(transaction: Transaction, moves: dict[str, int]) -> list[_Load]:
     """What goes into each object. Where parts expire, only those of one run share a pack and so its end."""
-    policy = transaction.workspace.policy
+    policy = transaction.context.policy
     loads: list[_Load] = []
     small: dict[tuple[int, str], list[_Member]] = defaultdict(list)
     for file, take, part in transaction.state.archived():
@@ -139,22 +141,24 @@ def repack(transaction: Transaction, keys: Collection[str] | None = None) -> lis
     """Write anew the packs, or those of these keys, that have lost a part. Gives those that stay."""
     state, skips = transaction.state, list[Skip]()
     loose = {take for take, key in loose_parts(state).items() if keys is None or key in keys}
-    due = due_moves(transaction.workspace.policy, state, datetime.now(UTC)) if loose else {}
+    due = due_moves(transaction.context.policy, state, datetime.now(UTC)) if loose else {}
     move_parts(transaction, {take: tier for take, tier in due.items() if take in loose}, skips)
     return skips
 
 
 def move_parts(transaction: Transaction, moves: dict[str, int], skips: list[Skip]) -> list[int]:
     """Gives the size of each part that moved."""
-    workspace, loads = transaction.workspace, _loads(transaction, moves)
+    loads = _loads(transaction, moves)
     goals = {tier.path for tier, _ in loads}
     there = [part for _, _, part in transaction.state.archived() if part.tier in goals]
-    require_present(workspace.tiers, there)
+    require_present(transaction.context.tiers, there)
     for path in goals - {part.tier for part in there}:
-        workspace.tiers.stores[path].check(create=True)
+        transaction.context.tiers.stores[path].check(create=True)
     if loads:
         transaction.write("commit", copying=tuple(member.take for _, members in loads for member in members))
-    answers = workspace.pool.map("Moving parts", partial(_move, workspace.job, transaction.run), loads)
+    answers = transaction.pool.map(
+        "Moving parts", partial(_move, transaction.context, transaction.run), loads
+    )
     sizes = []
     for batch in in_batches(answers, lambda answer: sum(member.part.content.size for member in answer[0][1])):
         moved: dict[str, Part] = {}

@@ -5,23 +5,21 @@ names its parts. A part is removed only on proof that its rows are elsewhere or 
 So a kill at any instant leaves at worst a spare copy, which the next run to take the lock clears away.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from retention_agent.catalog.database import Catalog
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.catalog.context import TaskContext
+from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.engine import delete_parts
-from retention_agent.engine.orphan_parts import OrphanParts
 from retention_agent.engine.part_labels import WHOLE_FILES, labels_of
 from retention_agent.engine.part_writer import PartWriter
-from retention_agent.engine.recovery import swaps_that_happened
 from retention_agent.engine.reserve_update import without_deleted
-from retention_agent.errors import FileError, RetentionError
-from retention_agent.ledger.health import check_warm, require_sound, unlisted_parts
+from retention_agent.errors import FileError
+from retention_agent.ledger.health import unlisted_parts
 from retention_agent.ledger.journal import current_user
 from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.manifest import VERSION, Change, Manifest, Operation, seal
@@ -29,23 +27,49 @@ from retention_agent.ledger.redaction import redact
 from retention_agent.ledger.results import RestoreResult, RunResult
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import new_key
-from retention_agent.stores.base import Entry, OutcomeUnknownError, StoreError
+from retention_agent.runtime.pool import Pool
+from retention_agent.stores.base import Entry, OutcomeUnknownError
 
 _SWAPS_AT_ONCE = 8
 
 
 class Transaction:
-    def __init__(self, workspace: Workspace, state: LedgerState, run: str, operation: Operation) -> None:
-        self.workspace, self.state, self.run, self.operation = workspace, state, run, operation
+    """One run's changes. Nothing is written before `begin`, so a dry run has one too."""
+
+    def __init__(
+        self,
+        context: TaskContext,
+        pool: Pool,
+        ledger: Ledger,
+        state: LedgerState,
+        run: str,
+        operation: Operation,
+    ) -> None:
+        self.context, self.pool, self.ledger = context, pool, ledger
+        self.state, self.run, self.operation = state, run, operation
+
+    def begin(self) -> None:
+        """Write the `begin` manifest. The caller holds the lock."""
+        policy = self.context.policy
+        # Later looks start from this run, so it carries on the parts that no manifest names, until a repair.
+        unlisted = () if self.operation == "apply" else tuple(unlisted_parts(self.context.tiers, self.state))
+        self.write(
+            "begin",
+            policy=policy.text,
+            source=policy.source.path,
+            ledger=policy.ledger_place.path,
+            unlisted=unlisted,
+        )
+        self.ledger.folder.remember(ledger=self.state.number)
 
     @property
     def writer(self) -> PartWriter:
-        return PartWriter(self.workspace.job, self.run, self.state.seed)
+        return PartWriter(self.context, self.run, self.state.seed)
 
     def write(self, phase: Literal["begin", "prepare", "commit", "end"], **facts: Any) -> None:
         number, now = self.state.number + 1, datetime.now(UTC)
         manifest = Manifest(VERSION, number, phase, self.run, self.operation, now, current_user(), **facts)
-        self.workspace.journal.append(manifest)
+        self.ledger.journal.append(manifest)
         self.state.fold(manifest)
 
     def commit(self, changes: Sequence[Change], **facts: Any) -> None:
@@ -58,16 +82,14 @@ class Transaction:
         new = [(c, t) for c in changes for t in c.added if t.kind == "file" and t.part and not t.label]
         if not new:
             return tuple(changes)
-        tiers, key = self.workspace.tiers, new_key(self.run, "labels", "json", WHOLE_FILES)
+        tiers, key = self.context.tiers, new_key(self.run, "labels", "json", WHOLE_FILES)
         takes = [(self.state.after(change), take) for change, take in new]
-        tiers.put(
-            tiers.first, key, seal(labels_of(self.state.seed, self.workspace.policy.source.path, takes))
-        )
+        tiers.put(tiers.first, key, seal(labels_of(self.state.seed, self.context.policy.source.path, takes)))
         labelled = {take.id: replace(take, label=key) for _, take in new}
         return tuple(replace(c, added=tuple(labelled.get(t.id, t) for t in c.added)) for c in changes)
 
     def put_reserve(self, data: bytes) -> Part:
-        tiers = self.workspace.tiers
+        tiers = self.context.tiers
         return tiers.put(tiers.first, new_key(self.run, "reserve", "parquet", "guard"), data)
 
     def swap(self, changes: Sequence[Change]) -> list[Entry | FileError | None]:
@@ -88,7 +110,7 @@ class Transaction:
         return outcomes
 
     def _swap(self, change: Change) -> Entry | FileError | None:
-        source = self.workspace.source
+        source = self.context.source
         try:
             if change.staged:
                 return source.commit(change.staged)
@@ -104,33 +126,33 @@ class Transaction:
         Only a process that wrote all of the run's manifests may leave `spare` out. It knows that a part
         of the run that none of them names was never swapped for, so its rows are where they were.
         """
-        workspace, state = self.workspace, self.state
+        context, state = self.context, self.state
         if state.deleted:
             self._scrub_records()
-        workspace.source.sweep(self.run)
-        written = delete_parts.written_by(workspace.tiers, self.run)
+        context.source.sweep(self.run)
+        written = delete_parts.written_by(context.tiers, self.run)
         keys = delete_parts.removable(state, written, written if spare is None else spare)
-        state.undeleted = delete_parts.remove(workspace.tiers, keys)
+        state.undeleted = delete_parts.remove(context.tiers, keys)
         # Drafts lie beside their part's place, or above it while the run's folder is not yet there.
         folders = [
             "",
             *(path for folder in delete_parts.FOLDERS for path in (folder, f"{folder}/{self.run}")),
         ]
-        for store in workspace.tiers.stores.values():
+        for store in context.tiers.stores.values():
             store.sweep(self.run, folders)
-        if workspace.policy.source.old_versions == "purge" or self.operation == "erase":
+        if context.policy.source.old_versions == "purge" or self.operation == "erase":
             for path in sorted(state.rewritten):
                 with suppress(FileError):
-                    if versions := workspace.source.old_versions():
+                    if versions := context.source.old_versions():
                         versions.purge(path)
 
     def _scrub_records(self) -> None:
         """Deleted rows leave the agent's own records too."""
-        if (reserve := without_deleted(self.workspace.tiers, self.state)) is not None:
+        if (reserve := without_deleted(self.context.tiers, self.state)) is not None:
             self.write("commit", reserve=self.put_reserve(reserve))
-        if self.state.names_keys and redact(self.workspace.journal):
+        if self.state.names_keys and redact(self.ledger.journal):
             self.write("commit", redacted=True)
-        self.workspace.folder.retire_plans()
+        self.ledger.folder.retire_plans()
 
     def end(
         self,
@@ -142,88 +164,5 @@ class Transaction:
         state = self.state
         facts = {"totals": replace(state.totals(), **totals), "undeleted": tuple(sorted(state.undeleted))}
         self.write("end", result=result, restore=restore, status=status, **facts)
-        self.workspace.journal.save_snapshot(state)
-        self.workspace.folder.remember(ledger=state.number)
-
-
-def recover(workspace: Workspace, state: LedgerState) -> bool:
-    """Finish or undo the work of a run that did not end. The caller holds the lock."""
-    if state.unfinished is None:
-        return False
-    workspace.progress("Recovering an interrupted run", 0, 0)
-    transaction = Transaction(workspace, state, state.unfinished.run, state.unfinished.operation)
-    if state.pending:
-        transaction.write("commit", swapped=swaps_that_happened(workspace, state, transaction.run))
-    if state.deleted:
-        Catalog(workspace).forget()
-    transaction.tidy(_spare_parts(transaction))
-    transaction.end(hot_bytes=None)
-    return True
-
-
-def _spare_parts(transaction: Transaction) -> set[str]:
-    """The run's last manifests may have been lost, so each part that none names must prove to be spare."""
-    workspace, state = transaction.workspace, transaction.state
-    written = delete_parts.written_by(workspace.tiers, transaction.run)
-    keys = {key for key in written if key.startswith("parts/")} - state.needed_keys() - state.released
-    originals = [part for _, take, part in state.archived() if take.id in state.copying]
-    if state.copying and not any(check_warm(workspace.tiers, [("", part) for part in originals])):
-        return keys
-    unlisted = OrphanParts(workspace, state.copy())
-    unlisted.account_for(keys)
-    transaction.commit(unlisted.changes)
-    return unlisted.spare
-
-
-@contextmanager
-def locked(workspace: Workspace, damage: Literal["stop", "bear", "repair"] = "stop") -> Iterator[LedgerState]:
-    """Take the policy's lock, and give the ledger with no run left unfinished."""
-    workspace.source.check()
-    workspace.check_ledger_place(create=True)
-    with workspace.journal.lock():
-        state = workspace.read_ledger(repairing=damage == "repair")
-        recover(workspace, state)
-        state.undeleted = delete_parts.remove(workspace.tiers, delete_parts.removable(state, (), ()))
-        if damage == "stop":
-            require_sound(workspace.journal, workspace.tiers, state)
-        try:
-            yield state
-        except OutcomeUnknownError:
-            # The write may still be on its way, so it is too early to look.
-            raise
-        except Exception as error:
-            workspace.pool.close()
-            with suppress(RetentionError, OSError):
-                recover(workspace, _swept(workspace))
-            if isinstance(error, OSError):
-                where = error.filename or "a write failed"
-                raise StoreError(
-                    f"{where}: {error.strerror or error}. No data was lost; run again"
-                ) from error
-            raise
-
-
-def _swept(workspace: Workspace) -> LedgerState:
-    """Staged files go first where no swap depends on them: on a full disk, that makes room to recover."""
-    state = workspace.read_ledger()
-    if state.unfinished and not state.pending:
-        for store in (workspace.source, *workspace.tiers.stores.values()):
-            with suppress(RetentionError):
-                store.sweep(state.unfinished.run)
-    return state
-
-
-def begin(workspace: Workspace, state: LedgerState, run: str, operation: Operation) -> Transaction:
-    transaction, policy = Transaction(workspace, state, run, operation), workspace.policy
-    # Later looks start from this run, so it carries on the parts that no manifest names, until a repair.
-    unlisted = () if operation == "apply" else tuple(unlisted_parts(workspace.tiers, state))
-    transaction.write(
-        "begin",
-        policy=policy.text,
-        source=policy.source.path,
-        ledger=policy.ledger_place.path,
-        unlisted=unlisted,
-    )
-    workspace.job.ledger_seed = state.seed
-    workspace.folder.remember(ledger=state.number)
-    return transaction
+        self.ledger.journal.save_snapshot(state)
+        self.ledger.folder.remember(ledger=state.number)

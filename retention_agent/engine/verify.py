@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from retention_agent.catalog.catalog import Catalog
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import SourceFile, no_plain_files
-from retention_agent.catalog.workspace import TaskContext, Workspace
+from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.errors import FileError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.health import check_part, problem_with, unlisted_parts, unlisted_problems
@@ -13,6 +15,7 @@ from retention_agent.ledger.results import LEDGER, Problem, VerifyResult
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import DamagedError
 from retention_agent.reconcile.reconciliation import reconcile
+from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ColdError
 
 _DETACHED = (
@@ -21,14 +24,14 @@ _DETACHED = (
 )
 
 
-def check_stored(job: TaskContext, named: tuple[str, Part]) -> Problem | None:
-    return check_part(job.tiers, named)
+def check_stored(context: TaskContext, named: tuple[str, Part]) -> Problem | None:
+    return check_part(context.tiers, named)
 
 
-def _check_hot(job: TaskContext, file: SourceFile) -> None:
+def _check_hot(context: TaskContext, file: SourceFile) -> None:
     """The catalog trusts a file's times, which decay of the disk does not change."""
     expected = file.lineage.content
-    if expected and content_of(job.source.chunks(file.path, 0, expected.size)) != expected:
+    if expected and content_of(context.source.chunks(file.path, 0, expected.size)) != expected:
         raise DamagedError("the hot file is damaged: its checksum differs although its times do not")
 
 
@@ -48,10 +51,11 @@ def manifest_problems(journal: Journal, state: LedgerState) -> dict[int, Problem
     return problems
 
 
-def verify(workspace: Workspace, recorded: LedgerState) -> VerifyResult:
-    problems = list(manifest_problems(workspace.journal, recorded).values())
-    problems += unlisted_problems(unlisted_parts(workspace.tiers, recorded, anywhere=True))
-    found = reconcile(workspace, recorded, no_plain_files)
+def verify(context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger) -> VerifyResult:
+    recorded = ledger.read()
+    problems = list(manifest_problems(ledger.journal, recorded).values())
+    problems += unlisted_problems(unlisted_parts(context.tiers, recorded, anywhere=True))
+    found = reconcile(catalog, recorded, no_plain_files)
     state, inventory = found.state, found.inventory
     detached = (file for file in inventory.detached if file.archived and not file.dismissed)
     problems += [Problem("detached", file.path, _DETACHED) for file in detached]
@@ -59,16 +63,14 @@ def verify(workspace: Workspace, recorded: LedgerState) -> VerifyResult:
         if state.files[lineage].archived:
             problems.append(Problem("unreadable", state.files[lineage].path, cause))
     hot = [file for file in inventory.files if file.lineage.archived]
-    for file, error in workspace.pool.map("Checking files", partial(_check_hot, workspace.job), hot):
+    for file, error in pool.map("Checking files", partial(_check_hot, context), hot):
         problems += [problem_with(file.path, error)] if error else []
 
     # A killed run's swap may have happened, and then only its `prepare` names the parts.
     files = {**state.files, **{file.lineage.id: file.lineage for file in inventory.files if file.matched}}
     parts = {take.part: file.path for file in files.values() for take in file.takes if take.part}
     cold, named = 0, [*((path, part) for part, path in parts.items()), *recorded.auxiliary()]
-    for (path, part), answer in workspace.pool.map(
-        "Checking parts", partial(check_stored, workspace.job), named
-    ):
+    for (path, part), answer in pool.map("Checking parts", partial(check_stored, context), named):
         if isinstance(answer, ColdError):
             cold += 1
         elif answer:
@@ -84,9 +86,9 @@ def verify(workspace: Workspace, recorded: LedgerState) -> VerifyResult:
         )
     if state.unfinished:
         notes.append(f"Run {state.unfinished.run} is under way or was interrupted; the next run finishes it.")
-    workspace.folder.save_problems(tuple(problems))
+    ledger.folder.save_problems(tuple(problems))
     return VerifyResult(
-        policy=workspace.policy.name,
+        policy=context.policy.name,
         status="failed" if problems else "ok",
         manifests=state.number,
         files=sum(bool(file.archived) for file in files.values()),

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ruamel.yaml import YAML, YAMLError
 
-from retention_agent.errors import RetentionError, UsageError
+from retention_agent.errors import RetentionError
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.manifest import Manifest
 from retention_agent.ledger.places import archive_places, place_at, relative_paths, same_place
@@ -58,10 +58,11 @@ def find_ledger(policy: Policy) -> Place | None:
     _, best = max(found, key=lambda pair: pair[0])
     for _, place in found:
         if place is not best and not extends(journal_at(policy, best), journal_at(policy, place)):
-            raise UsageError(
-                f"{policy.where('tiers')}: {best.path} and {place.path} hold two different histories of "
+            raise policy.error(
+                "tiers",
+                f"{best.path} and {place.path} hold two different histories of "
                 f"the policy `{policy.name}`. List only the place that has this source's ledger. If both "
-                "have thinned this source, restore the later history first"
+                "have thinned this source, restore the later history first",
             )
     return best
 
@@ -119,10 +120,11 @@ def check_source(policy: Policy, journal: Journal, state: LedgerState) -> None:
         return
     same_source = same_place(state.source, policy.source.path)
     if not same_source and not moved_together(policy, journal, state):
-        raise UsageError(
-            f"{policy.where('source')}: the ledger in {journal.store.url} belongs to the source "
+        raise policy.error(
+            "source",
+            f"the ledger in {journal.store.url} belongs to the source "
             f"{state.source}, not to {policy.source.path}. If this is another dataset, give its policy "
-            f"another `name`. If the source has moved, run {adopt_command(policy)}"
+            f"another `name`. If the source has moved, run {adopt_command(policy)}",
         )
     if (copied := original_ledger(policy, journal, state)) is None:
         return
@@ -130,10 +132,11 @@ def check_source(policy: Policy, journal: Journal, state: LedgerState) -> None:
     if not same_source:
         _check_tiers_unshared(policy, state, path)
     elif not (any(same_place(path, p.path) for p in archive_places(policy)) and extends(journal, original)):
-        raise UsageError(
-            f"{policy.where('tiers')}: the ledger in {journal.store.url} is a copy of the one in {path}, "
+        raise policy.error(
+            "tiers",
+            f"the ledger in {journal.store.url} is a copy of the one in {path}, "
             f"and a source can have only one. Name {path} in the policy, or if the archive has moved "
-            f"from there, run {adopt_command(policy)}"
+            f"from there, run {adopt_command(policy)}",
         )
 
 
@@ -141,10 +144,11 @@ def _check_tiers_unshared(policy: Policy, state: LedgerState, original: str) -> 
     parts = (*(part for _, _, part in state.archived()), *(part for _, part in state.auxiliary()))
     for tier in sorted({part.tier for part in parts}):
         if any(same_place(tier, place.path) for place in archive_places(policy)):
-            raise UsageError(
-                f"{policy.where('tiers')}: this ledger is a copy of the one in {original}, which uses the "
+            raise policy.error(
+                "tiers",
+                f"this ledger is a copy of the one in {original}, which uses the "
                 f"same parts in {tier}. Copy that tier too and name the copy in the policy, or remove the "
-                "original ledger if it is no longer in use"
+                "original ledger if it is no longer in use",
             )
 
 
@@ -153,10 +157,11 @@ def check_not_renamed(policy: Policy) -> None:
     for place in archive_places(policy):
         for name in _folders(place)[:_MAX_NEIGHBOURS]:
             if (source := _last_source(policy, place, name)) and same_place(source, policy.source.path):
-                raise UsageError(
-                    f"{policy.where('name')}: the policy `{name}` already keeps a ledger for this source in "
+                raise policy.error(
+                    "name",
+                    f"the policy `{name}` already keeps a ledger for this source in "
                     f"{place.path}; use that name, or rename its folder in every tier. A second policy for "
-                    "other files of the source needs another tier"
+                    "other files of the source needs another tier",
                 )
 
 

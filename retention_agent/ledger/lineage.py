@@ -11,9 +11,7 @@ from pyroaring import BitMap
 from retention_agent.formats.base import Layout, without_keys
 from retention_agent.ledger.codec import Blob, RowSet
 from retention_agent.ledger.content import Content
-
-ERASE = "0:erase"
-"""The step of the rows that `erase` took."""
+from retention_agent.policy.labels import StepLabel
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ class Take:
     @property
     def repeats(self) -> bool:
         """Whether some of its rows went because they equal rows that stayed."""
-        return any(label.endswith(":duplicates") for label in self.steps)
+        return any(StepLabel.parse(label).is_duplicates for label in self.steps)
 
     @property
     def description(self) -> str:

@@ -9,8 +9,12 @@ from pyroaring import BitMap
 
 from retention_agent.formats.base import Layout
 from retention_agent.ledger.codec import Blob, RowSet
+from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.results import RunResult, StepTotal
+from retention_agent.ledger.state import LedgerState
+from retention_agent.policy.labels import StepLabel
+from retention_agent.policy.model import Policy
 from retention_agent.stores.base import Entry
 
 
@@ -78,6 +82,23 @@ class Plan:
     undigested: tuple[str, ...] = ()
     """The lineages whose row digests are missing or out of date."""
 
+    def why_stale(self, policy: Policy, state: LedgerState) -> str | None:
+        """Why the plan can no longer be applied, or None if it can."""
+        if self.policy_digest != policy_digest(policy):
+            return f"the policy has changed since plan {self.id} was made; run `plan` again"
+        if (self.ledger_number, self.ledger_run) == (state.number, state.last_run):
+            return None
+        if state.last_run == self.id:
+            return f"plan {self.id} has already been applied, and a plan is applied once; run `plan` again"
+        return (
+            f"the ledger has changed since plan {self.id} was made (run {state.last_run}); run `plan` again"
+        )
+
+
+def policy_digest(policy: Policy) -> str:
+    """Identifies a policy by its text and its values. Limits that were changed in memory do not count."""
+    return short_digest(policy.model_dump(exclude={"limits"}), policy.text)
+
 
 def step_totals(files: Sequence[FilePlan]) -> tuple[StepTotal, ...]:
     counts: dict[str, list[int]] = defaultdict(list)
@@ -88,7 +109,7 @@ def step_totals(files: Sequence[FilePlan]) -> tuple[StepTotal, ...]:
             counts[step].append(count)
         for name, step in file.columns.items():
             columns[step][name] = None
-    steps = sorted(counts, key=lambda step: int(step.partition(":")[0]))
+    steps = sorted(counts, key=lambda step: StepLabel.parse(step).number)
     return tuple(
         StepTotal(step, len(counts[step]), sum(counts[step]), tuple(columns[step])) for step in steps
     )

@@ -22,6 +22,14 @@ UNREAD = pa.list_(pa.bool_())
 _LONGEST_TEXT = 256
 
 
+def _is_opaque(kind: pa.DataType) -> bool:
+    """Whether the values are nested, bytes, or of an extension type."""
+    is_bytes = kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(
+        kind
+    )
+    return is_bytes or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType)
+
+
 def model_view(table: pa.Table) -> pa.Table:
     """Without what no model reads and what could fill memory: nested values, bytes, the tail of long text."""
     for index in reversed(range(table.num_columns)):
@@ -31,9 +39,7 @@ def model_view(table: pa.Table) -> pa.Table:
         if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
             if (pc.max(pc.binary_length(column)).as_py() or 0) > _LONGEST_TEXT:
                 column = pc.utf8_slice_codeunits(column, 0, _LONGEST_TEXT)
-        elif (
-            pa.types.is_nested(column.type) or "binary" in str(column.type) or "extension" in str(column.type)
-        ):
+        elif _is_opaque(column.type):
             column = pa.nulls(len(table), UNREAD)
         table = table.set_column(index, table.field(index).name, column)
     return table

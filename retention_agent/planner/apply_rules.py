@@ -6,10 +6,12 @@ from functools import partial
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.catalog.context import TaskContext
+from retention_agent.catalog.marks import foreign_marks
 from retention_agent.errors import FileError
 from retention_agent.ledger.identity import adopt_command
 from retention_agent.ledger.results import Skip
+from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.eligibility import whole_file_step
 from retention_agent.planner.lifetimes import HOLDS_COPIES, compared_columns, needed_holders, seconds_left
@@ -20,11 +22,11 @@ from retention_agent.rules.condition import ConditionTypeError
 from retention_agent.rules.duplicates import DuplicateInput, find_duplicates
 from retention_agent.rules.scanning import PROTECT, Conditions, scan
 from retention_agent.rules.steps import Columns
+from retention_agent.runtime.pool import Pool
 
 
 def finds_repeats(step: Step) -> bool:
-    """This selector compares rows across all files, so it runs on the files and not on a sample."""
-    return step.selector == "duplicates" and getattr(step, "axis", None) == "rows"
+    return step.removes_duplicate_rows
 
 
 def ordered_columns(policy: Policy) -> dict[str, int]:
@@ -44,16 +46,22 @@ def offer_columns(draft: Draft, columns: Mapping[str, int]) -> None:
             draft.columns.setdefault(name, columns[name.lower()])
 
 
-def follow_rules(workspace: Workspace, drafts: list[Draft], types: Mapping[str, pa.DataType]) -> list[Skip]:
+def follow_rules(
+    context: TaskContext,
+    pool: Pool,
+    state: LedgerState,
+    drafts: list[Draft],
+    types: Mapping[str, pa.DataType],
+) -> list[Skip]:
     """Fill in the open drafts. A file that must be left alone is closed and returned as skipped."""
     opened, skips = [draft for draft in drafts if draft.open], []
     for draft in opened:
-        draft.whole = whole_file_step(workspace.policy, draft.file, draft.age)
+        draft.whole = whole_file_step(context.policy, draft.file, draft.age)
     for holder, dependant in needed_holders(drafts):
         holder.whole = None
         skips.append(Skip(holder.file.path, HOLDS_COPIES.format(dependant.file.path)))
-    skips += _evaluate(workspace, opened, types)
-    skips += _leave_foreign(workspace, opened)
+    skips += _evaluate(context, pool, opened, types)
+    skips += _leave_foreign(context, state, opened)
     # A file that was to go may turn out to stay, and then so must its holders.
     for holder, dependant in needed_holders(drafts):
         holder.close()
@@ -61,24 +69,26 @@ def follow_rules(workspace: Workspace, drafts: list[Draft], types: Mapping[str, 
     return skips
 
 
-def _leave_foreign(workspace: Workspace, drafts: list[Draft]) -> list[Skip]:
+def _leave_foreign(context: TaskContext, state: LedgerState, drafts: list[Draft]) -> list[Skip]:
     """Close the drafts that would change a file which only another ledger has thinned."""
     at_stake = {d.file.path: d for d in drafts if (d.takes or d.eligible) and not d.file.lineage.takes}
     skips = []
-    for path, mark in workspace.foreign_marks(list(at_stake)).items():
+    for path, mark in foreign_marks(context.source, context.policy, state, list(at_stake)).items():
         at_stake[path].close()
         at_stake[path].foreign = True
         reason = (
             f"thinned by the policy `{mark.policy}`, whose ledger is in {mark.ledger}; leave it out with "
             "`source.exclude`, or restore it with that policy. If that archive is gone for good, run "
-            f"{adopt_command(workspace.policy, mark.policy)}"
+            f"{adopt_command(context.policy, mark.policy)}"
         )
         skips.append(Skip(path, reason, failed=True))
     return skips
 
 
-def _evaluate(workspace: Workspace, drafts: list[Draft], types: Mapping[str, pa.DataType]) -> list[Skip]:
-    policy = workspace.policy
+def _evaluate(
+    context: TaskContext, pool: Pool, drafts: list[Draft], types: Mapping[str, pa.DataType]
+) -> list[Skip]:
+    policy = context.policy
     sql = Conditions(conditions(policy), {name.lower(): kind for name, kind in types.items()})
     could_match = [condition.time_filter() for key, condition in sql.by_key.items() if key != PROTECT]
     selects = not all(step.is_rule for step in policy.forget)
@@ -97,9 +107,7 @@ def _evaluate(workspace: Workspace, drafts: list[Draft], types: Mapping[str, pa.
             to_scan.append(draft)
 
     skips, misfits = [], []
-    answers = workspace.pool.map(
-        "Evaluating rules", partial(scan, workspace.job, sql), [d.file for d in to_scan]
-    )
+    answers = pool.map("Evaluating rules", partial(scan, context, sql), [d.file for d in to_scan])
     for draft, (_, found) in zip(to_scan, answers, strict=True):
         if isinstance(found, FileError):
             misfits += [found] if isinstance(found, ConditionTypeError) else []
@@ -108,8 +116,7 @@ def _evaluate(workspace: Workspace, drafts: list[Draft], types: Mapping[str, pa.
         elif skip := _take_matches(policy, draft, found, columns):
             skips.append(skip)
     if misfits and len(misfits) == sum(bool(draft.file.rows) for draft in drafts):
-        key, _, cause = str(misfits[0]).partition(": ")
-        raise PolicyError([policy.mistake(key, cause)])
+        raise PolicyError([policy.mistake(misfits[0].key, misfits[0].cause)])
     return skips + [skip for draft in drafts if (skip := _finish(draft))]
 
 
@@ -147,17 +154,17 @@ def _finish(draft: Draft) -> Skip | None:
     return None
 
 
-def take_repeats(workspace: Workspace, drafts: list[Draft]) -> list[Skip]:
+def take_repeats(context: TaskContext, pool: Pool, state: LedgerState, drafts: list[Draft]) -> list[Skip]:
     """Fill in the repeats. Of a row's copies, the one in the file that lives longest stays."""
-    policy, skips = workspace.policy, []
+    policy, skips = context.policy, []
     for i, step in enumerate(policy.forget):
-        if not finds_repeats(step) or not any(draft.eligible for draft in drafts):
+        if not step.removes_duplicate_rows or not any(draft.eligible for draft in drafts):
             continue
         # A file that may still be being written is no safe home for the one copy that stays.
         settled = (d for d in drafts if d.age >= policy.source.min_age.total_seconds())
         readable = {d.file.path: d for d in settled if d.file.rows and d.whole is None and not d.foreign}
         files = [DuplicateInput(d.file, d.staying, seconds_left(policy, d)) for d in readable.values()]
-        found = find_duplicates(workspace, files, compared_columns(policy, step))
+        found = find_duplicates(context, pool, files, compared_columns(policy, step))
         for path, repeats in found.items():
             draft = readable[path]
             if isinstance(repeats, FileError):
@@ -165,7 +172,7 @@ def take_repeats(workspace: Workspace, drafts: list[Draft]) -> list[Skip]:
                 draft.close()
                 continue
             spared = draft.reserve if policy.action == "delete" else BitMap()
-            skips += _reopen(workspace, draft, (repeats.outlived & draft.file.lineage.judged) - spared)
+            skips += _reopen(context, state, draft, (repeats.outlived & draft.file.lineage.judged) - spared)
             draft.taken[i] = (repeats.rows & draft.eligible) - spared
             for holder in (readable[first] for first in repeats.firsts if draft.taken[i]):
                 holder.holds_copies = True
@@ -174,15 +181,15 @@ def take_repeats(workspace: Workspace, drafts: list[Draft]) -> list[Skip]:
     return skips
 
 
-def _reopen(workspace: Workspace, draft: Draft, rows: BitMap) -> list[Skip]:
+def _reopen(context: TaskContext, state: LedgerState, draft: Draft, rows: BitMap) -> list[Skip]:
     """Make judged rows eligible again, as repeats of copies that will outlive them."""
     survey, ids = draft.file.survey, draft.file.lineage.ids
     if not (rows and draft.open and survey) or survey.unwritable:
         return []
-    if condition := protection(workspace.policy):
+    if condition := protection(context.policy):
         try:
-            draft.protected = scan(workspace.job, Conditions({PROTECT: condition}, {}), draft.file)[PROTECT]
+            draft.protected = scan(context, Conditions({PROTECT: condition}, {}), draft.file)[PROTECT]
         except FileError:
             return []
     draft.eligible |= rows - draft.protected - BitMap(ids[at] for at in survey.witnesses)
-    return _leave_foreign(workspace, [draft])
+    return _leave_foreign(context, state, [draft])

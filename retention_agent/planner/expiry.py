@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from retention_agent.catalog.archived_rows import read_take
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import with_partitions
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats.registry import format_name
 from retention_agent.ledger.due_moves import require_present
@@ -33,8 +33,8 @@ class Expiry:
     skips: list[Skip] = field(default_factory=list)
 
 
-def plan_expiry(workspace: Workspace, state: LedgerState, now: datetime) -> Expiry:
-    expiry, after = Expiry(), workspace.policy.delete_after
+def plan_expiry(context: TaskContext, state: LedgerState, now: datetime) -> Expiry:
+    expiry, after = Expiry(), context.policy.delete_after
     if after is None:
         return expiry
     partitions = partitions_of(file.path for file in state.files.values())
@@ -44,7 +44,7 @@ def plan_expiry(workspace: Workspace, state: LedgerState, now: datetime) -> Expi
             # An earlier part is restored through the later cells, and may hold the same values.
             if kept_earlier and take.kind != "rows":
                 continue
-            if skip := _reason_to_keep(workspace, file, take, partitions[file.path.rpartition("/")[0]]):
+            if skip := _reason_to_keep(context, file, take, partitions[file.path.rpartition("/")[0]]):
                 expiry.skips += [] if kept_earlier else [skip]
                 kept_earlier = True
                 if take.kind == "cells":
@@ -53,7 +53,7 @@ def plan_expiry(workspace: Workspace, state: LedgerState, now: datetime) -> Expi
             else:
                 expiry.takes.append(take)
                 expiry.early_bytes += take.freed if take.expires is None or take.expires > now else 0
-    require_present(workspace.tiers, (take.part for take in expiry.takes if take.part))
+    require_present(context.tiers, (take.part for take in expiry.takes if take.part))
     return expiry
 
 
@@ -67,13 +67,13 @@ def vanished(detached: Iterable[Lineage], now: datetime) -> Iterator[Lineage]:
 
 
 def _reason_to_keep(
-    workspace: Workspace, file: Lineage, take: Take, partitions: dict[str, pa.Scalar]
+    context: TaskContext, file: Lineage, take: Take, partitions: dict[str, pa.Scalar]
 ) -> Skip | None:
     try:
-        if take.part and take.part.tier not in workspace.tiers.stores:
+        if take.part and take.part.tier not in context.tiers.stores:
             # What can't be found can't be deleted, and must not be recorded as such.
-            workspace.tiers.home(take.part)
-        if _protected(workspace, file, take, partitions):
+            context.tiers.home(take.part)
+        if _protected(context, file, take, partitions):
             return Skip(file.path, "`protect` keeps its archived data past `delete_after`")
     except ColdError:
         return Skip(file.path, "expires once its part has thawed, so that `protect.rows` can be checked")
@@ -82,10 +82,10 @@ def _reason_to_keep(
     return None
 
 
-def _protected(workspace: Workspace, file: Lineage, take: Take, partitions: dict[str, pa.Scalar]) -> bool:
-    protect, condition = workspace.policy.protect, protection(workspace.policy)
+def _protected(context: TaskContext, file: Lineage, take: Take, partitions: dict[str, pa.Scalar]) -> bool:
+    protect, condition = context.policy.protect, protection(context.policy)
     columns = {name.lower() for name in protect.columns} & {name.lower() for name in take.columns}
-    if columns or protects(workspace.policy, file.path):
+    if columns or protects(context.policy, file.path):
         return True
     if (
         condition is None
@@ -98,6 +98,6 @@ def _protected(workspace: Workspace, file: Lineage, take: Take, partitions: dict
     conditions = Conditions({PROTECT: condition}, {})
 
     def tables() -> Iterator[pa.Table]:
-        return (with_partitions(batch, partitions) for batch in read_take(workspace.job, file, take))
+        return (with_partitions(batch, partitions) for batch in read_take(context, file, take))
 
     return any(conditions.matches(PROTECT, np.arange(len(table)), table) for table in tables())

@@ -5,8 +5,10 @@ from datetime import datetime
 
 import pyarrow as pa
 
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.catalog.context import TaskContext
+from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.plan import policy_digest
 from retention_agent.ledger.results import Skip
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.validation import conditions
@@ -14,17 +16,20 @@ from retention_agent.policy.globs import protects
 from retention_agent.reconcile.reconciliation import Reconciliation
 from retention_agent.rules.scanning import PROTECT, Conditions
 from retention_agent.rules.search import Matches, is_table, search
+from retention_agent.runtime.pool import Pool
 
 
 def matches_left_behind(
-    workspace: Workspace,
+    context: TaskContext,
+    pool: Pool,
+    folder: StateFolder,
     found: Reconciliation,
     drafts: list[Draft],
     types: Mapping[str, pa.DataType],
     now: datetime,
 ) -> list[Skip]:
     """Those in the archive and in held files. A search that finds none is repeated only after a change."""
-    policy, sql = workspace.policy, conditions(workspace.policy)
+    policy, sql = context.policy, conditions(context.policy)
     if policy.action != "delete" or not sql.keys() - {PROTECT}:
         return []
     wanted = {
@@ -41,12 +46,12 @@ def matches_left_behind(
         (one.source and one.file.content, [t.part.content for t in one.file.takes if t.part])
         for one in places
     ]
-    question = short_digest(workspace.policy_digest, stored)
-    if not places or workspace.folder.recall("unmatched") == question:
+    question = short_digest(policy_digest(context.policy), stored)
+    if not places or folder.recall("unmatched") == question:
         return []
     skips = []
     for one in search(
-        workspace, Conditions(sql, {n.lower(): t for n, t in types.items()}), places, thaw=False
+        context, pool, Conditions(sql, {n.lower(): t for n, t in types.items()}), places, thaw=False
     ):
         left = one.rows - one.protected
         if one.file.id in by_id:
@@ -60,5 +65,5 @@ def matches_left_behind(
                 Skip(one.file.path, f"not searched for rows that a deleting rule matches: {one.errors[0]}")
             )
     if not skips and not any(condition.uses_clock for condition in sql.values()):
-        workspace.folder.remember(unmatched=question)
+        folder.remember(unmatched=question)
     return skips

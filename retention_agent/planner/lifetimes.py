@@ -44,7 +44,7 @@ def needed_holders(drafts: list[Draft]) -> list[tuple[Draft, Draft]]:
         dependant = staying.pop()
         for take in dependant.file.lineage.takes:
             holders = [holder for lineage in take.relies_on for holder in by_id.get(lineage, ())]
-            if take.kind == "rows" and not take.relies_on and any(map(_names_duplicates, take.steps)):
+            if take.kind == "rows" and not take.relies_on and take.repeats:
                 # Release 1 did not record them, so any table that was there then may be one.
                 holders = [
                     d for d in going.values() if d.file.lineage.mtime_ns <= take.time.timestamp() * 1e9
@@ -54,7 +54,3 @@ def needed_holders(drafts: list[Draft]) -> list[tuple[Draft, Draft]]:
                     needed.append((holder, dependant))
                     staying.append(holder)
     return needed
-
-
-def _names_duplicates(label: str) -> bool:
-    return label.partition(":")[2] == "duplicates"

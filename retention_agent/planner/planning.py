@@ -8,23 +8,24 @@ from functools import partial
 
 from pyroaring import BitMap
 
+from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.column_types import column_types
-from retention_agent.catalog.database import Catalog
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import Inventory
+from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.catalog.row_digests import digests_are_due
-from retention_agent.catalog.workspace import Workspace
-from retention_agent.errors import UsageError
+from retention_agent.datasets.base import Dataset
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID, name_digest
 from retention_agent.guard.interface import Decision
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.due_moves import due_moves
-from retention_agent.ledger.journal import new_run_id
-from retention_agent.ledger.plan import FilePlan, Plan
+from retention_agent.ledger.journal import Journal, new_run_id
+from retention_agent.ledger.plan import FilePlan, Plan, policy_digest
 from retention_agent.ledger.reserve_file import by_lineage
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.state import LedgerState
-from retention_agent.planner.apply_rules import finds_repeats, follow_rules, take_repeats
+from retention_agent.planner.apply_rules import follow_rules, take_repeats
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.eligibility import age_seconds, reason_to_skip, worth_a_look
 from retention_agent.planner.expiry import plan_expiry, vanished
@@ -34,34 +35,40 @@ from retention_agent.planner.summary import Proposal, max_fraction, spared, summ
 from retention_agent.planner.validation import conditions, named_columns, unknown_columns
 from retention_agent.planner.warnings import cautions
 from retention_agent.policy.mistakes import PolicyError
+from retention_agent.policy.model import Policy
 from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
+from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import StoreError
 
 RECOGNISED = "Owners have rewritten or put back {:,} of the files. They were recognised by their content."
 
 
-def make_plan(workspace: Workspace, recorded: LedgerState) -> tuple[Plan, Reconciliation]:
+def make_plan(
+    context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger, recorded: LedgerState
+) -> tuple[Plan, Reconciliation]:
     """The plan, and the owners' changes that it builds on."""
     started, now = time.monotonic(), datetime.now(UTC)
-    found = reconcile(workspace, recorded, partial(worth_a_look, workspace.policy, now), patient=True)
-    plan = _plan(workspace, found, now)
+    found = reconcile(catalog, recorded, partial(worth_a_look, context.policy, now), patient=True)
+    plan = _plan(context, pool, catalog, ledger, found, now)
     return replace(plan, result=replace(plan.result, seconds=round(time.monotonic() - started, 2))), found
 
 
-def _plan(workspace: Workspace, found: Reconciliation, now: datetime) -> Plan:
-    policy, state, inventory = workspace.policy, found.state, found.inventory
-    _check_source(workspace, state, inventory)
-    drafts, skips = _open_drafts(workspace, inventory, now)
+def _plan(
+    context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger, found: Reconciliation, now: datetime
+) -> Plan:
+    policy, state, inventory = context.policy, found.state, found.inventory
+    _check_source(policy, context.source, state, inventory)
+    drafts, skips = _open_drafts(policy, inventory, now)
     types = column_types(draft.file for draft in drafts)
-    _check_columns(workspace, state, drafts, list(types))
-    skips += follow_rules(workspace, drafts, types)
+    _check_columns(policy, ledger.journal, state, drafts, list(types))
+    skips += follow_rules(context, pool, state, drafts, types)
     skips += defer_beyond_limit(policy, drafts)
-    decision, old_reserve = _select(workspace, found, drafts, skips)
-    files, notes = _file_plans(workspace, state, drafts, old_reserve, spared(policy, decision))
+    decision, old_reserve = _select(context, pool, found, drafts, skips)
+    files, notes = _file_plans(policy, catalog, state, drafts, old_reserve, spared(policy, decision))
     notes += cautions(policy, drafts, inventory.passed_over)
     notes += [RECOGNISED.format(count)] if (count := sum(bool(c.file.content) for c in found.changes)) else []
-    skips += matches_left_behind(workspace, found, drafts, types, now)
-    expiry = plan_expiry(workspace, state, now)
+    skips += matches_left_behind(context, pool, ledger.folder, found, drafts, types, now)
+    expiry = plan_expiry(context, state, now)
     expiring = {take.id for take in expiry.takes}
     moves = {take: tier for take, tier in due_moves(policy, state, now).items() if take not in expiring}
     proposal = Proposal(
@@ -71,7 +78,7 @@ def _plan(workspace: Workspace, found: Reconciliation, now: datetime) -> Plan:
     plan = Plan(
         result.run,
         now,
-        workspace.policy_digest,
+        policy_digest(policy),
         state.number,
         state.last_run,
         result,
@@ -107,33 +114,33 @@ def _plan(workspace: Workspace, found: Reconciliation, now: datetime) -> Plan:
     )
 
 
-def _check_source(workspace: Workspace, state: LedgerState, inventory: Inventory) -> None:
-    policy = workspace.policy
+def _check_source(policy: Policy, source: Dataset, state: LedgerState, inventory: Inventory) -> None:
     missing = [file for file in inventory.detached if not file.dismissed]
     if inventory.empty and missing and state.hot_bytes != 0:
         raise StoreError(
             f"the source {policy.source.path} is empty, but the ledger knows {len(missing)} "
             "files in it. Is its disk mounted? Nothing was changed, and nothing expires until it is back"
         )
-    deletes = policy.action == "delete" or policy.delete_after is not None
-    if deletes and policy.source.old_versions == "keep" and workspace.source.old_versions():
-        raise UsageError(
-            f"{policy.where('source.old_versions')}: the bucket keeps old versions, in which deleted rows "
-            "would stay; set `old_versions: purge`"
+    if policy.deletes and policy.source.old_versions == "keep" and source.old_versions():
+        raise policy.error(
+            "source.old_versions",
+            "the bucket keeps old versions, in which deleted rows would stay; set `old_versions: purge`",
         )
 
 
-def _open_drafts(workspace: Workspace, inventory: Inventory, now: datetime) -> tuple[list[Draft], list[Skip]]:
+def _open_drafts(policy: Policy, inventory: Inventory, now: datetime) -> tuple[list[Draft], list[Skip]]:
     drafts, skips = [], []
     for file in inventory.files:
         if file.selected:
-            skip = reason_to_skip(workspace.policy, file, now)
+            skip = reason_to_skip(policy, file, now)
             skips += [skip] if skip else []
-            drafts.append(Draft(file, open=skip is None, age=age_seconds(workspace.policy, file, now) or 0.0))
+            drafts.append(Draft(file, open=skip is None, age=age_seconds(policy, file, now) or 0.0))
     return drafts, skips
 
 
-def _check_columns(workspace: Workspace, state: LedgerState, drafts: list[Draft], names: list[str]) -> None:
+def _check_columns(
+    policy: Policy, journal: Journal, state: LedgerState, drafts: list[Draft], names: list[str]
+) -> None:
     """A column whose last file this very policy has archived is not called a mistake."""
     if not any(draft.file.rows for draft in drafts):
         return
@@ -141,36 +148,36 @@ def _check_columns(workspace: Workspace, state: LedgerState, drafts: list[Draft]
     taken = {name for file in state.files.values() for take in file.takes for name in take.columns}
     # The ledger knows the keys of JSON Lines by their digests only.
     hints = {column.name for file in state.files.values() if file.layout for column in file.layout.hints}
-    taken |= {name for _, name in named_columns(workspace.policy) if name_digest(name) in hints}
-    mistakes = unknown_columns(workspace.policy, [*names, *sorted(taken - set(names))])
-    if mistakes and not (taken_whole and _accepted_before(workspace)):
+    taken |= {name for _, name in named_columns(policy) if name_digest(name) in hints}
+    mistakes = unknown_columns(policy, [*names, *sorted(taken - set(names))])
+    if mistakes and not (taken_whole and _accepted_before(policy, journal)):
         raise PolicyError(mistakes)
 
 
-def _accepted_before(workspace: Workspace) -> bool:
-    begun = (manifest for manifest in workspace.journal.newest_first() if manifest.phase == "begin")
-    return next((m.policy for m in begun if m.operation == "apply"), None) == workspace.policy.text
+def _accepted_before(policy: Policy, journal: Journal) -> bool:
+    begun = (manifest for manifest in journal.newest_first() if manifest.phase == "begin")
+    return next((m.policy for m in begun if m.operation == "apply"), None) == policy.text
 
 
 def _select(
-    workspace: Workspace, found: Reconciliation, drafts: list[Draft], skips: list[Skip]
+    context: TaskContext, pool: Pool, found: Reconciliation, drafts: list[Draft], skips: list[Skip]
 ) -> tuple[Decision | None, dict[str, BitMap]]:
     """Run the selectors and the guard where there is work for them. Also gives the stored reserve."""
-    policy = workspace.policy
+    policy, state = context.policy, found.state
     eligible = any(draft.eligible for draft in drafts)
     if not eligible and not (policy.target and any(draft.takes and draft.file.rows for draft in drafts)):
         return None, {}
-    reserve = by_lineage(found.stored_reserve(workspace.tiers)) if policy.target else {}
+    reserve = by_lineage(found.stored_reserve(context.tiers)) if policy.target else {}
     stored = {lineage: rowset.from_ids(table[ROW_ID].to_numpy()) for lineage, table in reserve.items()}
     for draft in drafts:
         draft.reserve = stored.get(draft.file.lineage.id, BitMap())
-    skips += take_repeats(workspace, drafts)
-    fits = eligible and any(not step.is_rule and not finds_repeats(step) for step in policy.forget)
+    skips += take_repeats(context, pool, state, drafts)
+    fits = eligible and any(not step.is_rule and not step.removes_duplicate_rows for step in policy.forget)
     decision = None
     if fits or (policy.target and any(draft.takes and draft.file.rows for draft in drafts)):
         from retention_agent.planner.run_selectors import judge_rows
 
-        decision, failed = judge_rows(workspace, found.state, drafts, reserve)
+        decision, failed = judge_rows(context, pool, state, drafts, reserve)
         skips += failed
     for draft in drafts:
         if not fits:
@@ -182,16 +189,16 @@ def _select(
 
 
 def _file_plans(
-    workspace: Workspace,
+    policy: Policy,
+    catalog: Catalog,
     state: LedgerState,
     drafts: list[Draft],
     old_reserve: dict[str, BitMap],
     vouched: bool,
 ) -> tuple[list[FilePlan], list[str]]:
     """Files in which this policy has nothing to find are marked in the catalog, and not opened again."""
-    policy = workspace.policy
     timeless = not any(condition.uses_clock for condition in conditions(policy).values())
-    plans, notes, settled = [], [], {}
+    plans, notes, settled, digest = [], [], {}, policy_digest(policy)
     for draft in drafts:
         file = draft.file
         settles = (
@@ -207,7 +214,7 @@ def _file_plans(
             and file.record
             and not file.record.settled
         ):
-            settled[file.entry] = replace(file.record, settled=workspace.policy_digest)
+            settled[file.entry] = replace(file.record, settled=digest)
     if settled and not state.unfinished:
-        Catalog(workspace).update(settled)
+        catalog.update(settled)
     return plans, list(dict.fromkeys(notes))

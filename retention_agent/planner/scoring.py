@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.features.matrix import Mask
 from retention_agent.formats import rowset
@@ -40,14 +40,14 @@ def verdict_of(ids: Ids, taken_by: Steps, judged: Mask) -> Verdict:
     return {step: rowset.from_ids(ids[taken_by == step]) for step in steps}, rowset.from_ids(ids[judged])
 
 
-def score_file(job: TaskContext, judge: RowScorer, schema: pa.Schema, task: Unsampled) -> Verdict:
+def score_file(context: TaskContext, judge: RowScorer, schema: pa.Schema, task: Unsampled) -> Verdict:
     """`schema` is the sample's, with only the columns that the judge reads."""
     taken: dict[int, BitMap] = {}
     judged = BitMap()
     size = min(_BATCH_ROWS, _BATCH_CELLS // max(len(schema), 1))
     # Batches seed their own draws, so their bounds must not depend on a file's row groups.
-    batches = rebatched(_conformed(job, schema, task), size)
-    for found, seen in ordered_map(partial(_score_batch, judge, task, job.policy.seed), batches):
+    batches = rebatched(_conformed(context, schema, task), size)
+    for found, seen in ordered_map(partial(_score_batch, judge, task, context.policy.seed), batches):
         judged |= seen
         for step, chosen in found.items():
             taken.setdefault(step, BitMap()).update(chosen)
@@ -60,8 +60,8 @@ def _score_batch(judge: RowScorer, task: Unsampled, seed: int, batch: tuple[Ids,
     return verdict_of(ids, *judge(values, steps_of(task.taken, ids), seed))
 
 
-def _conformed(job: TaskContext, schema: pa.Schema, task: Unsampled) -> Iterator[tuple[Ids, pa.Table]]:
-    for ids, table in read_rows(job, task.file, {name.lower() for name in schema.names}, task.rows):
+def _conformed(context: TaskContext, schema: pa.Schema, task: Unsampled) -> Iterator[tuple[Ids, pa.Table]]:
+    for ids, table in read_rows(context, task.file, {name.lower() for name in schema.names}, task.rows):
         try:
             values = conform(model_view(table), schema)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

@@ -118,6 +118,6 @@ def _why_nothing(policy: Policy, proposal: Proposal) -> str:
             "every row is protected or was judged by an earlier run, and a row is judged once; "
             "new data, a rule in `forget` or `restore --hold 0s` would change that"
         )
-    if policy.target is None and all(step.selector == "duplicates" for step in policy.forget):
+    if policy.target is None and all(step.removes_duplicate_rows for step in policy.forget):
         return "no row repeats another; with a `target`, `forget: auto` finds rows that teach a model nothing"
     return "the selectors found nothing to forget; a `fraction` in `forget` asks for a fixed share"

@@ -14,8 +14,20 @@ class Mistake:
     key: str
     cause: str
 
+    @property
+    def without_file(self) -> str:
+        return f"{self.line}: {self.key + ': ' if self.key else ''}{self.cause}"
+
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.key + ': ' if self.key else ''}{self.cause}"
+        return f"{self.file}:{self.without_file}"
+
+
+class PolicyKeyError(UsageError):
+    """A key of a valid policy does not fit the data, the storage or the ledger."""
+
+    def __init__(self, mistake: Mistake) -> None:
+        super().__init__(mistake)
+        self.mistake = mistake
 
 
 class PolicyError(UsageError):

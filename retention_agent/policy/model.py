@@ -14,7 +14,8 @@ from pydantic import (
     SerializeAsAny,
 )
 
-from retention_agent.policy.mistakes import Mistake, line_of
+from retention_agent.policy.labels import StepLabel
+from retention_agent.policy.mistakes import Mistake, PolicyKeyError, line_of
 from retention_agent.policy.units import Duration, Names, Share, Size
 
 Task = Literal["classification", "regression"]
@@ -277,6 +278,10 @@ class Policy(Section):
         """A mistake at a dotted key such as `forget.0.sql`."""
         return Mistake(str(self._file), line_of(key, self._lines), key, cause)
 
+    def error(self, key: str, cause: str) -> PolicyKeyError:
+        """The error to raise about a dotted key. Its message starts with the file, the line and the key."""
+        return PolicyKeyError(self.mistake(key, cause))
+
     def where(self, key: str) -> str:
         """`file:line: key`, to start a message about a dotted key."""
         return f"{self._file}:{line_of(key, self._lines)}: {key}"
@@ -298,4 +303,4 @@ class Policy(Section):
 
     def label(self, step: int) -> str:
         """How plans and manifests name a step, such as `2:enn`."""
-        return f"{step + 1}:{self.forget[step].selector}"
+        return str(StepLabel(step + 1, self.forget[step].selector))

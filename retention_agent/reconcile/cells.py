@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import read_take, subset
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import read_rows
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.row_digests import Hasher
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
@@ -27,8 +27,8 @@ _WINDOW = 1 << 22
 class Refills:
     """The values that one rewritten file has in columns that the agent had taken."""
 
-    def __init__(self, job: TaskContext, file: SourceFile, columns: set[str]) -> None:
-        self._job, self._file, self._columns = job, file, columns
+    def __init__(self, context: TaskContext, file: SourceFile, columns: set[str]) -> None:
+        self._job, self._file, self._columns = context, file, columns
 
     @cached_property
     def _filled(self) -> dict[str, BitMap]:

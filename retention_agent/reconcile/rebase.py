@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import remapped, subset
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import stored_lineage
 from retention_agent.catalog.paths import written_partitions
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.formats.idmap import IdMap, ascending_union
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
@@ -38,16 +38,16 @@ def _home(old: Predecessor) -> SuccessorCandidate | None:
     return max(fitting, key=lambda candidate: len(old.found[candidate].old), default=None)
 
 
-def rebase(job: TaskContext, candidates: Sequence[SuccessorCandidate], number: int) -> Rebased:
+def rebase(context: TaskContext, candidates: Sequence[SuccessorCandidate], number: int) -> Rebased:
     result = Rebased()
     for candidate in candidates:
-        _succeed(job, candidate, number, result)
+        _succeed(context, candidate, number, result)
     for old in dict.fromkeys(old for candidate in candidates for old in candidate.claims):
         result.changes.append(_remainder(old, result.carried))
     return result
 
 
-def _succeed(job: TaskContext, candidate: SuccessorCandidate, number: int, result: Rebased) -> None:
+def _succeed(context: TaskContext, candidate: SuccessorCandidate, number: int, result: Rebased) -> None:
     file, olds = candidate.file, candidate.claims
     name = short_digest(file.path, file.lineage.content, number, "successor")
     archived = [old.archived - old.superseded if _home(old) is candidate else BitMap() for old in olds]
@@ -88,7 +88,7 @@ def _succeed(job: TaskContext, candidate: SuccessorCandidate, number: int, resul
         formerly=tuple(dict.fromkeys(name for old in olds for name in (*old.file.formerly, old.file.id))),
     )
     lineage = replace(lineage, takes=tuple(takes))
-    refills = Refills(job, replace(file, lineage=lineage), set(lineage.blanks))
+    refills = Refills(context, replace(file, lineage=lineage), set(lineage.blanks))
     takes = [one for take in takes for one in (refills.divide(take) if take.kind == "cells" else [take])]
     result.changes.append(Change(lineage.bare(), takes=tuple(sorted(takes, key=lambda take: take.time))))
 

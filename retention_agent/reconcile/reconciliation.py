@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.inventory import Inventory, SourceFile, Wanted, take_inventory
+from retention_agent.catalog.catalog import Catalog
+from retention_agent.catalog.context import TaskContext
+from retention_agent.catalog.inventory import Inventory, SourceFile, Wanted
 from retention_agent.catalog.row_digests import read_header
 from retention_agent.catalog.state_folder import write_atomically
-from retention_agent.catalog.workspace import Workspace
+from retention_agent.datasets.base import Dataset
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
@@ -26,6 +28,7 @@ from retention_agent.reconcile.join import Pairing
 from retention_agent.reconcile.rebase import Rebased, rebase
 from retention_agent.reconcile.returned import find_returned, only_seems_appended, returned_exactly
 from retention_agent.reconcile.survivors import Predecessor, SuccessorCandidate, find_survivors
+from retention_agent.runtime.progress import Progress
 from retention_agent.stores.base import ChangedError
 
 _THAWING = "its owner may have put archived rows back; it is handled once its parts have thawed to compare"
@@ -65,16 +68,16 @@ class _Findings:
 
 
 def reconcile(
-    workspace: Workspace, state: LedgerState, wanted: Wanted = lambda plain: True, *, patient: bool = False
+    catalog: Catalog, state: LedgerState, wanted: Wanted = lambda plain: True, *, patient: bool = False
 ) -> Reconciliation:
     """`patient` leaves out files that are younger than `source.min_age`, which may be half written."""
-    inventory = take_inventory(workspace, state, wanted)
-    found = _search(workspace, state, inventory, patient)
+    inventory = catalog.inventory(state, wanted)
+    found = _search(catalog, state, inventory, patient)
     if found.changes:
         state = state.copy()
         for change in found.changes:
             state.put(change)
-        inventory = take_inventory(workspace, state, wanted)
+        inventory = catalog.inventory(state, wanted)
     causes = {candidate.file.path: cause for candidate, cause in found.waiting.items()}
     blocked = {old.file.id: cause for candidate, cause in found.waiting.items() for old in candidate.claims}
     inventory = replace(
@@ -89,7 +92,7 @@ def reconcile(
     return Reconciliation(state, inventory, tuple(found.changes), found.reserve, tuple(found.cold))
 
 
-def _search(workspace: Workspace, state: LedgerState, inventory: Inventory, patient: bool) -> _Findings:
+def _search(catalog: Catalog, state: LedgerState, inventory: Inventory, patient: bool) -> _Findings:
     """A search that finds nothing is noted in the state folder, and is not repeated for the same files."""
     files = [
         file
@@ -97,7 +100,7 @@ def _search(workspace: Workspace, state: LedgerState, inventory: Inventory, pati
         if file.selected and not (file.problem and not file.record)
         if file.matched is None or file.lineage.rows > file.matched.rows
     ]
-    copies = {file.path for file in files if file.matched and only_seems_appended(workspace, file)}
+    copies = {file.path for file in files if file.matched and only_seems_appended(catalog.context, file)}
     replaced = [file.matched for file in files if file.matched and file.path in copies]
     files = [replace(file, matched=None) if file.path in copies else file for file in files]
     paths, pending = {file.path for file in files}, {change.file.id for change in state.pending}
@@ -111,7 +114,7 @@ def _search(workspace: Workspace, state: LedgerState, inventory: Inventory, pati
     if state.skipped or not (lost and files):
         return _Findings()
     note, names = (
-        workspace.folder.path / "unrelated.json",
+        catalog.folder.path / "unrelated.json",
         [short_digest(f.path, f.entry.token) for f in files],
     )
     unsearched, versions = files, [short_digest(file.id, file.content, file.digests) for file in lost]
@@ -122,13 +125,14 @@ def _search(workspace: Workspace, state: LedgerState, inventory: Inventory, pati
     found = _Findings()
     if not unsearched:
         return found
-    lost, unsearched = _take_back(workspace, lost, unsearched, found)
+    lost, unsearched = _take_back(catalog.context.source, lost, unsearched, found)
     alone = all(file.path in paths for file in inventory.detached if not file.dismissed)
     # A file that was archived whole has come back only if another of its name has as many rows.
     sizes = {(file.path, file.rows) for file in unsearched if file.rows}
     wholes = {old.path: old for old in lost if old.whole and (old.path, old.rows - len(old.absent)) in sizes}
     _follow(
-        workspace,
+        catalog.context,
+        catalog.progress,
         state,
         [*(old for old in lost if not old.whole), *wholes.values()],
         unsearched,
@@ -143,7 +147,7 @@ def _search(workspace: Workspace, state: LedgerState, inventory: Inventory, pati
 
 
 def _take_back(
-    workspace: Workspace, lost: list[Lineage], files: list[SourceFile], found: _Findings
+    source: Dataset, lost: list[Lineage], files: list[SourceFile], found: _Findings
 ) -> tuple[list[Lineage], list[SourceFile]]:
     """Settle the files that are byte for byte as they were before a take. Gives what is left of both."""
     at: dict[str, list[Lineage]] = defaultdict(list)
@@ -155,7 +159,7 @@ def _take_back(
             t.before.size for old in at[file.path] for t in old.takes if t.before.size <= file.entry.size
         ]
         with suppress(FileError):
-            prefixes = prefixes_of(workspace.source.chunks(file.path), sizes) if sizes else []
+            prefixes = prefixes_of(source.chunks(file.path), sizes) if sizes else []
             prefixes = [*(one for one in prefixes if one != prefixes[-1]), *prefixes[-1:]]
             changes = (returned_exactly(old, file, prefixes) for old in at[file.path] if prefixes)
             if change := next(filter(None, changes), None):
@@ -165,7 +169,8 @@ def _take_back(
 
 
 def _follow(
-    workspace: Workspace,
+    context: TaskContext,
+    progress: Progress,
     state: LedgerState,
     lost: list[Lineage],
     files: list[SourceFile],
@@ -178,10 +183,10 @@ def _follow(
         return
     reserve: dict[str, pa.Table] = {}
     with suppress(FileError):
-        reserve = by_lineage(load_reserve(workspace.tiers, state.reserve))
+        reserve = by_lineage(load_reserve(context.tiers, state.reserve))
     with ExitStack() as stack:
-        olds = [_predecessor(workspace, file, reserve, stack) for file in lost]
-        find_survivors(workspace, olds, candidates)
+        olds = [_predecessor(context, file, reserve, stack) for file in lost]
+        find_survivors(context, progress, olds, candidates)
     in_place: dict[str, list[Predecessor]] = defaultdict(list)
     for old in olds:
         in_place[old.file.path].append(old)
@@ -189,7 +194,7 @@ def _follow(
         # Archived rows are looked for beside their survivors, or in their place if none was left.
         there = in_place[candidate.file.path]
         if cold := find_returned(
-            workspace, candidate, [*candidate.claims, *(old for old in there if not old.hot)], alone
+            context, candidate, [*candidate.claims, *(old for old in there if not old.hot)], alone
         ):
             found.cold += cold
             found.waiting[candidate] = _THAWING
@@ -199,8 +204,8 @@ def _follow(
         c.error for c in candidates
     )
     successors = [candidate for candidate in candidates if candidate.claims]
-    if patient and not workspace.policy.source.time:
-        settled_ns = time.time_ns() - workspace.policy.source.min_age.total_seconds() * 1e9
+    if patient and not context.policy.source.time:
+        settled_ns = time.time_ns() - context.policy.source.min_age.total_seconds() * 1e9
         found.waiting |= {c: _YOUNG for c in successors if c.file.entry.mtime_ns > settled_ns}
     found.waiting |= {
         c: str(c.error) for c in candidates if c.error and (c.claims or isinstance(c.error, ChangedError))
@@ -215,7 +220,7 @@ def _follow(
         if grown := candidate.file.matched:
             itself = Predecessor(grown, grown.ids, None, _tracked(grown, reserve))
             itself.claim(candidate, Pairing.exact(grown.ids, BitMap(range(len(grown.ids)))))
-    rebased = rebase(workspace.job, successors, state.number)
+    rebased = rebase(context, successors, state.number)
     found.changes += rebased.changes
     found.reserve = _moved_reserve(reserve, rebased)
 
@@ -229,11 +234,11 @@ def _tracked(file: Lineage, reserve: dict[str, pa.Table]) -> BitMap:
 
 
 def _predecessor(
-    workspace: Workspace, file: Lineage, reserve: dict[str, pa.Table], stack: ExitStack
+    context: TaskContext, file: Lineage, reserve: dict[str, pa.Table], stack: ExitStack
 ) -> Predecessor:
     if file.digests:
         with suppress(FileError):  # `verify` names digests that are damaged
-            path = stack.enter_context(workspace.tiers.fetch(file.digests.part, workspace.scratch))
+            path = stack.enter_context(context.tiers.fetch(file.digests.part, context.local_scratch))
             header = read_header(path)
             return Predecessor(file, header.hot, (path, header), _tracked(file, reserve))
     return Predecessor(file, file.ids if file.content else BitMap(), None, _tracked(file, reserve))

@@ -9,10 +9,10 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import subset
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import SourceFile, stored_lineage
 from retention_agent.catalog.row_digests import Hasher, Hashes
 from retention_agent.catalog.row_sources import RowSource
-from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats.base import name_digest
 from retention_agent.formats.idmap import Ids
@@ -47,7 +47,7 @@ def returned_exactly(old: Lineage, file: SourceFile, prefixes: list[Content]) ->
     return Change(replace(back.bare(), judged=judged, mtime_ns=file.entry.mtime_ns), takes=back.takes)
 
 
-def only_seems_appended(workspace: Workspace, file: SourceFile) -> bool:
+def only_seems_appended(context: TaskContext, file: SourceFile) -> bool:
     """Whether a file's new rows are those that were taken from its end, so that it is a fresh copy."""
     old = file.matched
     assert old
@@ -61,15 +61,13 @@ def only_seems_appended(workspace: Workspace, file: SourceFile) -> bool:
         return False
     with suppress(FileError):
         shard = RowSource(old, subset(old, take, tail))
-        found = _join(
-            workspace, [shard], _columns(workspace.job, old, [shard]), SuccessorCandidate.of(file)
-        ).values()
+        found = _join(context, [shard], _columns(context, old, [shard]), SuccessorCandidate.of(file)).values()
         return any(min(p.unique, p.telling) >= max(_FEWEST_TELLING, len(shard.ids) / 10) for p in found)
     return False
 
 
 def find_returned(
-    workspace: Workspace, candidate: SuccessorCandidate, olds: list[Predecessor], alone: bool
+    context: TaskContext, candidate: SuccessorCandidate, olds: list[Predecessor], alone: bool
 ) -> list[Part]:
     """Claim the archived rows that the candidate has with all their values. Gives the parts to thaw first.
 
@@ -85,7 +83,7 @@ def find_returned(
         )
         shards = [RowSource(old.file, take) for take in takes if not take.rows <= old.returned]
         try:
-            alike[_columns(workspace.job, old.file, shards)] += [(old, shard) for shard in shards]
+            alike[_columns(context, old.file, shards)] += [(old, shard) for shard in shards]
         except ColdError:
             # A thaw is billed, so it is asked for only where a sync is likely.
             if in_place and 2 * room >= min(len(shard.ids) for shard in shards):
@@ -93,7 +91,7 @@ def find_returned(
         except FileError:
             pass  # A part that can't be read proves nothing, and stays.
     for names, pairs in alike.items():
-        found = _join(workspace, [shard for _, shard in pairs], names, candidate) if pairs else {}
+        found = _join(context, [shard for _, shard in pairs], names, candidate) if pairs else {}
         of_old: dict[Predecessor, list[Pairing]] = defaultdict(list)
         for (i, _), pairing in found.items():
             of_old[pairs[i][0]].append(pairing)
@@ -143,25 +141,25 @@ def _surplus(candidate: SuccessorCandidate) -> int:
     return len(candidate.unclaimed) - sum(map(len, unsampled))
 
 
-def _columns(job: TaskContext, file: Lineage, shards: list[RowSource]) -> frozenset[str]:
+def _columns(context: TaskContext, file: Lineage, shards: list[RowSource]) -> frozenset[str]:
     """Those of which the archived rows still have their values."""
     deleted = {name.lower() for take in file.takes if not take.part for name in take.columns}
-    firsts = (next(shard.read(job), None) for shard in shards)
+    firsts = (next(shard.read(context), None) for shard in shards)
     return frozenset(name.lower() for first in firsts if first for name in first[1].column_names) - deleted
 
 
 def _join(
-    workspace: Workspace, shards: list[RowSource], names: frozenset[str], candidate: SuccessorCandidate
+    context: TaskContext, shards: list[RowSource], names: frozenset[str], candidate: SuccessorCandidate
 ) -> dict[tuple[int, int], Pairing]:
-    olds = [Side(shard.ids, _digests(workspace.job, shard, names)) for shard in shards]
-    new = candidate.side(workspace.job, 0, set(map(name_digest, names)))
+    olds = [Side(shard.ids, _digests(context, shard, names)) for shard in shards]
+    new = candidate.side(context, 0, set(map(name_digest, names)))
     with suppress(FileError):
-        return join(olds, [new], workspace.policy.limits.memory, workspace.scratch)
+        return join(olds, [new], context.policy.limits.memory, context.local_scratch)
     return {}
 
 
-def _digests(job: TaskContext, shard: RowSource, names: frozenset[str]) -> Iterator[tuple[Ids, Hashes]]:
+def _digests(context: TaskContext, shard: RowSource, names: frozenset[str]) -> Iterator[tuple[Ids, Hashes]]:
     hasher = Hasher(0)
-    for ids, table in shard.read(job, names):
+    for ids, table in shard.read(context, names):
         table = table if table.num_columns else pa.table({"": pa.nulls(len(ids))})
         yield ids, hasher(table, table.column_names)

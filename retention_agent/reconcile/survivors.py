@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import read_rows
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.row_digests import DigestHeader, Hasher, Hashes, read_digests, read_records
-from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import name_digest
@@ -20,6 +20,7 @@ from retention_agent.formats.idmap import IdMap, Ids, identity
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.reconcile.gaps import Row, fill_gaps
 from retention_agent.reconcile.join import Pairing, Side, join
+from retention_agent.runtime.progress import Progress
 
 Pairings = dict[tuple[int, int], Pairing]
 _MAX_EDITS = 200_000
@@ -49,21 +50,21 @@ class SuccessorCandidate:
         return [name for name in every.values() if name_digest(name) in digests]
 
     def read(
-        self, job: TaskContext, columns: Collection[str] | None, rows: BitMap
+        self, context: TaskContext, columns: Collection[str] | None, rows: BitMap
     ) -> Iterator[tuple[Ids, pa.Table]]:
         """One file that can't be read does not hold up the search in the others."""
         try:
-            yield from read_rows(job, self.file, columns, rows) if rows else ()
+            yield from read_rows(context, self.file, columns, rows) if rows else ()
         except FileError as error:
             self.error = error
 
-    def unclaimed_rows(self, job: TaskContext, header: DigestHeader) -> dict[int, Row]:
+    def unclaimed_rows(self, context: TaskContext, header: DigestHeader) -> dict[int, Row]:
         """By position, as a digest file with this header would have them."""
         key = header.seed, header.columns
         if key not in self._rows:
             names, hasher, self._rows[key] = self.names(header.columns), Hasher(header.seed), {}
             for ids, table in self.read(
-                job, set(map(str.lower, names)), self.unclaimed if names else BitMap()
+                context, set(map(str.lower, names)), self.unclaimed if names else BitMap()
             ):
                 rows = zip(
                     hasher(table, names).tolist(), hasher.signatures(header.columns).tolist(), strict=True
@@ -71,10 +72,10 @@ class SuccessorCandidate:
                 self._rows[key].update(zip(ids.tolist(), rows, strict=True))
         return self._rows[key]
 
-    def side(self, job: TaskContext, seed: int, columns: Collection[str]) -> Side:
+    def side(self, context: TaskContext, seed: int, columns: Collection[str]) -> Side:
         names, hasher = self.names(columns), Hasher(seed)
         rows = self.unclaimed.copy() if names else BitMap()
-        batches = self.read(job, {name.lower() for name in names}, rows)
+        batches = self.read(context, {name.lower() for name in names}, rows)
         return Side(rows, ((ids, hasher(table, names)) for ids, table in batches))
 
 
@@ -126,35 +127,38 @@ class Predecessor:
 
 
 def find_survivors(
-    workspace: Workspace, lost: Sequence[Predecessor], candidates: Sequence[SuccessorCandidate]
+    context: TaskContext,
+    progress: Progress,
+    lost: Sequence[Predecessor],
+    candidates: Sequence[SuccessorCandidate],
 ) -> None:
     """Fill in `found`. The file in a lineage's own place has first claim, and needs less evidence."""
     in_place = {candidate.file.path: candidate for candidate in candidates}
     alike: dict[tuple[int, frozenset[str]], list[Predecessor]] = defaultdict(list)
     for done, old in enumerate(old for old in lost if old.digests and old.digests[1].covered):
-        workspace.progress("Recognising rewritten files", done, len(lost))
+        progress("Recognising rewritten files", done, len(lost))
         assert old.digests
         if candidate := in_place.get(old.file.path):
             if not (candidate.claims or candidate.file.matched) and (
-                aligned := _aligned(workspace.job, old, candidate)
+                aligned := _aligned(context, old, candidate)
             ):
                 old.claim(candidate, aligned)
             else:
-                _search(workspace, [old], [candidate])
+                _search(context, [old], [candidate])
         alike[old.digests[1].seed, frozenset(old.file.blanks)] += [old] if old.unfound else []
     for group in filter(None, alike.values()):
-        _search(workspace, group, [candidate for candidate in candidates if candidate.unclaimed])
+        _search(context, group, [candidate for candidate in candidates if candidate.unclaimed])
     for old in lost:
         for candidate, pairing in old.found.items():
-            _pair_edited_rows(workspace.job, old, candidate, pairing)
+            _pair_edited_rows(context, old, candidate, pairing)
 
 
-def _search(workspace: Workspace, lost: list[Predecessor], candidates: list[SuccessorCandidate]) -> None:
-    found = _join(workspace, lost, candidates)
+def _search(context: TaskContext, lost: list[Predecessor], candidates: list[SuccessorCandidate]) -> None:
+    found = _join(context, lost, candidates)
     claims = _convincing(found, lost, candidates)
     if any(pairing.unsure for pairing in found.values()):
         # Rows that have equals are told apart by their neighbours, unless too many of those have changed.
-        in_context = _convincing(_join(workspace, lost, candidates, Side.in_context), lost, candidates)
+        in_context = _convincing(_join(context, lost, candidates, Side.in_context), lost, candidates)
         claims |= {
             key: p
             for key, p in in_context.items()
@@ -166,7 +170,7 @@ def _search(workspace: Workspace, lost: list[Predecessor], candidates: list[Succ
 
 
 def _join(
-    workspace: Workspace,
+    context: TaskContext,
     lost: list[Predecessor],
     candidates: list[SuccessorCandidate],
     view: Callable[[Side], Side] | None = None,
@@ -175,13 +179,13 @@ def _join(
     columns = {name for header in headers for name in header.columns}
     olds, news = (
         [old.side() for old in lost],
-        [c.side(workspace.job, headers[0].seed, columns) for c in candidates],
+        [c.side(context, headers[0].seed, columns) for c in candidates],
     )
     if not any(side.ids for side in news):
         return {}
     if view:
         olds, news = list(map(view, olds)), list(map(view, news))
-    return join(olds, news, workspace.policy.limits.memory, workspace.scratch)
+    return join(olds, news, context.policy.limits.memory, context.local_scratch)
 
 
 def _convincing(found: Pairings, lost: list[Predecessor], candidates: list[SuccessorCandidate]) -> Pairings:
@@ -201,7 +205,7 @@ def _convincing(found: Pairings, lost: list[Predecessor], candidates: list[Succe
     }
 
 
-def _aligned(job: TaskContext, old: Predecessor, candidate: SuccessorCandidate) -> Pairing | None:
+def _aligned(context: TaskContext, old: Predecessor, candidate: SuccessorCandidate) -> Pairing | None:
     """Each row with the one at its position, if most rows or most columns are unchanged and none moved."""
     assert old.digests
     path, header = old.digests
@@ -211,7 +215,7 @@ def _aligned(job: TaskContext, old: Predecessor, candidate: SuccessorCandidate) 
     positions, hasher, differing = every.image(header.covered), Hasher(header.seed), BitMap()
     changed: list[tuple[Hashes, Hashes]] = []
     with path.open("rb") as stored:
-        for places, table in candidate.read(job, None, positions):
+        for places, table in candidate.read(context, None, positions):
             after, before = hasher(table, names), read_records(stored, header, len(table))[:, 0]
             differs = after != before
             if len(differing) < _MAX_EDITS:
@@ -230,7 +234,7 @@ def _aligned(job: TaskContext, old: Predecessor, candidate: SuccessorCandidate) 
 
 
 def _pair_edited_rows(
-    job: TaskContext, old: Predecessor, candidate: SuccessorCandidate, pairing: Pairing
+    context: TaskContext, old: Predecessor, candidate: SuccessorCandidate, pairing: Pairing
 ) -> None:
     assert old.digests
     unfound, (path, header), anchors = old.unfound, old.digests, pairing.in_order.target
@@ -243,7 +247,7 @@ def _pair_edited_rows(
         rows.update(
             zip(ids.tolist(), zip(records[:, 0].tolist(), records[:, -1].tolist(), strict=True), strict=True)
         )
-    known = candidate.unclaimed_rows(job, header)
+    known = candidate.unclaimed_rows(context, header)
     near = candidate.unclaimed & BitMap(
         range(max(0, anchors.min() - 2 * len(rows)), anchors.max() + 2 * len(rows) + 1)
     )

@@ -33,6 +33,14 @@ _LATER = {"COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO"}
 class ConditionTypeError(FileError):
     """The condition makes no sense for these columns, whatever their values."""
 
+    def __init__(self, cause: str, key: str = "") -> None:
+        """`key` is the policy's key, or the option, that holds the condition."""
+        super().__init__(cause, key)
+        self.cause, self.key = cause, key
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.cause}" if self.key else self.cause
+
 
 def _nodes(tree: object) -> Iterator[Node]:
     if isinstance(tree, dict) and "class" in tree:
@@ -131,11 +139,9 @@ class Condition:
 
     def _rows(self, table: pa.Table) -> str:
         """An accent can be stored apart from its letter, and must compare equal all the same."""
-        texts = [
-            quote_name(field.name)
-            for field in table.schema
-            if re.search(r"^(dictionary<values=)?(large_)?string", str(field.type))
-        ]
+        from retention_agent.catalog.arrow_types import is_text
+
+        texts = [quote_name(field.name) for field in table.schema if is_text(field.type)]
         if self.sql.isascii() or not texts:
             return "batch"
         composed = ", ".join(f"nfc_normalize({name}) AS {name}" for name in texts)

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.sql import connect
-from retention_agent.catalog.workspace import Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.rules.fingerprints import BYTES_A_ROW, Fingerprinter, RowFingerprints
@@ -58,23 +58,23 @@ def _add(
 
 
 def _fingerprinted(
-    workspace: Workspace, fingerprinter: Fingerprinter, tasks: list[RowFingerprints]
+    pool: Pool, fingerprinter: Fingerprinter, tasks: list[RowFingerprints]
 ) -> Iterator[tuple[RowFingerprints, Path | pa.Buffer | FileError]]:
     """A cluster's answers arrive in memory, so it gets only as many rows at a time as that can hold."""
-    limits, activity = workspace.policy.limits, "Finding duplicates"
+    limits, activity = fingerprinter.context.policy.limits, "Finding duplicates"
     most = limits.memory // 8 // BYTES_A_ROW if limits.scheduler else 0
     far = [task for task in tasks if len(task.rows) < most]
     waves = zip(accumulate(len(task.rows) for task in far), far, strict=True)
     for _, wave in groupby(waves, lambda pair: pair[0] // most):
-        yield from workspace.pool.map(activity, fingerprinter, [task for _, task in wave])
-    near = replace(fingerprinter, job=replace(workspace.job, local_scratch=workspace.scratch))
-    workspace.pool.close()
-    with closing(Pool(limits.model_copy(update={"scheduler": None}), workspace.progress)) as pool:
-        yield from pool.map(activity, near, [task for task in tasks if len(task.rows) >= most])
+        yield from pool.map(activity, fingerprinter, [task for _, task in wave])
+    here = replace(fingerprinter, context=replace(fingerprinter.context, on_cluster=False))
+    pool.stop_workers()
+    yield from pool.map(activity, here, [task for task in tasks if len(task.rows) >= most], local=True)
+    pool.stop_workers()
 
 
 def find_duplicates(
-    workspace: Workspace, candidates: Sequence[DuplicateInput], keys: Sequence[str]
+    context: TaskContext, pool: Pool, candidates: Sequence[DuplicateInput], keys: Sequence[str]
 ) -> dict[str, DuplicateRows | FileError]:
     """By path, the rows that repeat another.
 
@@ -90,21 +90,21 @@ def find_duplicates(
         name for file in files for name in (*(file.layout.names if file.layout else ()), *file.partitions)
     )
     numbers = {name: number for number, name in enumerate(sorted({name.lower() for name in keys or every}))}
-    fingerprinter = Fingerprinter(workspace.job, numbers, bool(keys))
+    fingerprinter = Fingerprinter(context, numbers, bool(keys))
     tasks = [
         RowFingerprints(number, candidate.file, candidate.rows) for number, candidate in enumerate(candidates)
     ]
-    with closing(connect(workspace.policy.limits.memory // 4, workspace.scratch)) as connection:
+    with closing(connect(context.policy.limits.memory // 4, context.local_scratch)) as connection:
         connection.execute("SET preserve_insertion_order = false")
         connection.execute("CREATE TABLE seen (high UBIGINT, low UBIGINT, place BIGINT)")
-        for task, digests in _fingerprinted(workspace, fingerprinter, tasks):
+        for task, digests in _fingerprinted(pool, fingerprinter, tasks):
             if isinstance(digests, FileError):
                 failed[task.file.path] = digests
             else:
                 _add(connection, task.file, (rank[task.number, False], rank[task.number, True]), digests)
         # The workers are done, so DuckDB can have their share.
         release_memory()
-        connection.execute(f"SET memory_limit = '{workspace.policy.limits.memory // 2}B'")
+        connection.execute(f"SET memory_limit = '{context.policy.limits.memory // 2}B'")
         repeats = connection.sql(
             f"""SELECT place, first >> {_RANK} FROM seen JOIN (
                 SELECT high, low, min(place) AS first FROM seen GROUP BY ALL HAVING count(*) > 1

@@ -10,10 +10,11 @@ import duckdb
 import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.catalog.arrow_types import has_nanoseconds
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.sql import sandbox
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Column
 from retention_agent.runtime.prefetch import ordered_map
@@ -34,7 +35,7 @@ class RowFingerprints:
 
 @dataclass(frozen=True)
 class Fingerprinter:
-    job: TaskContext
+    context: TaskContext
     numbers: Mapping[str, int]
     """For the lower-case columns that are compared: the keys, or all of every file."""
     keyed: bool
@@ -45,9 +46,9 @@ class Fingerprinter:
         keys = set(self.numbers) if self.keyed else None
         blanks = (blank for name, blank in file.lineage.blanks.items() if not keys or name in keys)
         batches = rebatched(
-            read_rows(self.job, _as_written(file), keys, rows.difference(*blanks)), _BATCH_ROWS
+            read_rows(self.context, _as_written(file), keys, rows.difference(*blanks)), _BATCH_ROWS
         )
-        path = self.job.local_scratch and self.job.local_scratch / secrets.token_hex(8)
+        path = None if self.context.on_cluster else self.context.scratch / secrets.token_hex(8)
         with pa.OSFile(bytes(path), "wb") if path else pa.BufferOutputStream() as sink:
             with pa.ipc.new_stream(sink, SCHEMA) as writer:
                 for table in ordered_map(partial(_digests, self.numbers, self.keyed), batches):
@@ -68,7 +69,7 @@ def _as_written(file: SourceFile) -> SourceFile:
 def _spelt(name: str, column: pa.ChunkedArray, alias: str) -> tuple[pa.ChunkedArray, str]:
     """The column as DuckDB should get it, and the SQL that spells its values."""
     kind, text = column.type, f"{alias}::VARCHAR"
-    if "[ns" in str(kind):
+    if has_nanoseconds(kind):
         # DuckDB would cut nanoseconds to microseconds.
         if pa.types.is_nested(kind):
             raise FileError(f"the nanoseconds within `{name}` can't be compared; name `keys`")

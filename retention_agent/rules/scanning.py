@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap
 
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.workspace import TaskContext
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import OPEN_DOUBTS, Layout
 from retention_agent.formats.unify import require_distinct_fields
-from retention_agent.rules.condition import Condition
+from retention_agent.rules.condition import Condition, ConditionTypeError
 from retention_agent.runtime.prefetch import ordered_map
 
 PROTECT = "protect.rows"
@@ -45,6 +45,8 @@ class Conditions:
             view = view.append_column(name, column)
         try:
             answer = condition.evaluate(view)
+        except ConditionTypeError as error:
+            raise ConditionTypeError(error.cause, key) from None
         except FileError as error:
             raise type(error)(f"{key}: {error}") from None
         if answer.null_count:
@@ -52,10 +54,10 @@ class Conditions:
         return rowset.from_ids(ids.compress(answer.to_numpy()))
 
 
-def scan(job: TaskContext, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
+def scan(context: TaskContext, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
     """By key, the rows of a hot file that meet each condition."""
     blanks = {name: rows & file.lineage.ids for name, rows in file.lineage.blanks.items()}
-    return scan_batches(conditions, read_rows(job, file, conditions.columns), file.layout, blanks)
+    return scan_batches(conditions, read_rows(context, file, conditions.columns), file.layout, blanks)
 
 
 def scan_batches(

@@ -9,11 +9,11 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import id_map, part_format
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import with_partitions
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.row_sources import Batch, RowSource
-from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
@@ -21,6 +21,7 @@ from retention_agent.formats.registry import format_name, get_format
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.reserve_file import COPIED, by_lineage
 from retention_agent.rules.scanning import PROTECT, Conditions, scan_batches
+from retention_agent.runtime.pool import Pool
 
 Partitions = Mapping[str, pa.Scalar]
 
@@ -52,13 +53,13 @@ def is_table(file: Lineage) -> bool:
 
 
 def search(
-    workspace: Workspace, conditions: Conditions, wanted: Iterable[Matches], *, thaw: bool
+    context: TaskContext, pool: Pool, conditions: Conditions, wanted: Iterable[Matches], *, thaw: bool
 ) -> list[Matches]:
     """Fill in each one's matches: in its takes, and in its hot file if it has a `source`."""
     wanted = list(wanted)
     partitions = partitions_of(found.file.path for found in wanted)
     tasks = [(found, partitions[found.file.path.rpartition("/")[0]]) for found in wanted]
-    answers = workspace.pool.map("Searching", partial(_search, workspace.job, conditions, thaw), tasks)
+    answers = pool.map("Searching", partial(_search, context, conditions, thaw), tasks)
     return [
         replace(found, errors=[answer]) if isinstance(answer, FileError) else answer
         for (found, _), answer in answers
@@ -66,7 +67,7 @@ def search(
 
 
 def _search(
-    job: TaskContext, conditions: Conditions, thaw: bool, task: tuple[Matches, Partitions]
+    context: TaskContext, conditions: Conditions, thaw: bool, task: tuple[Matches, Partitions]
 ) -> Matches:
     file, source, partitions = task[0].file, task[0].source, dict(task[1])
     found = Matches(file, source)
@@ -75,17 +76,17 @@ def _search(
     for home in homes + [take for take in file.archived if take.before.size]:
         try:
             if thaw and isinstance(home, Take) and home.part:
-                job.tiers.warm([home.part])
+                context.tiers.warm([home.part])
             if isinstance(home, Take) and home.kind == "cells":
                 rows, batches, blanks = (
                     found.cells,
-                    _cells(job, conditions, file, home, partitions),
+                    _cells(context, conditions, file, home, partitions),
                     _earlier(file, home),
                 )
             else:
                 rows = found.archived if isinstance(home, Take) else found.hot
                 batches, blanks = (
-                    RowSource(file, home, partitions).read(job, conditions.columns),
+                    RowSource(file, home, partitions).read(context, conditions.columns),
                     deleted.blanks,
                 )
             layout = home.layout if isinstance(home, SourceFile) else None
@@ -99,7 +100,7 @@ def _search(
                 and source
                 and conditions.columns - present
             ):
-                _require_no_rename(job, conditions, RowSource(file, home), source, present)
+                _require_no_rename(context, conditions, RowSource(file, home), source, present)
         except FileError as error:
             found.errors.append(error.with_traceback(None))
             continue
@@ -111,11 +112,11 @@ def _search(
 
 
 def _require_no_rename(
-    job: TaskContext, conditions: Conditions, shard: RowSource, source: SourceFile, present: set[str]
+    context: TaskContext, conditions: Conditions, shard: RowSource, source: SourceFile, present: set[str]
 ) -> None:
     """A part that lacks a column of the condition may have it under a name that has changed since."""
     today = {name.lower() for name in source.layout.names} if source.layout else set()
-    first = next(shard.read(job), None)
+    first = next(shard.read(context), None)
     former = [
         name
         for name in (first[1].column_names if first else ())
@@ -144,7 +145,7 @@ def _earlier(file: Lineage, take: Take) -> dict[str, BitMap]:
 
 
 def _cells(
-    job: TaskContext, conditions: Conditions, file: Lineage, take: Take, partitions: Partitions
+    context: TaskContext, conditions: Conditions, file: Lineage, take: Take, partitions: Partitions
 ) -> Iterator[Batch]:
     """A cells part by itself, if it has the condition's columns. That of a text file has whole records."""
     assert take.part
@@ -152,7 +153,7 @@ def _cells(
         name.lower() for key, one in conditions.by_key.items() if key != PROTECT for name in one.columns
     }
     form, ids = part_format(file, take), id_map(take)
-    with job.tiers.fetch(take.part, job.scratch) as path:
+    with context.tiers.fetch(take.part, context.scratch) as path:
         for batch in get_format(form).read_part(path, whole=True):
             table = with_partitions(batch, partitions)
             if form != "jsonl" and not needed <= {name.lower() for name in table.column_names}:

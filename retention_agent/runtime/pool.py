@@ -102,7 +102,7 @@ class Pool:
         self.size = limits.workers or min(cpu_count(), affordable)
         self._memory = limits.memory - max(_COORDINATOR_BYTES, int(_COORDINATOR_SHARE * limits.memory))
         self._scheduler = limits.scheduler
-        self._progress = progress
+        self.progress = progress
         self._started: dict[str, _Workers] = {}
         self._open = ExitStack()
 
@@ -136,30 +136,37 @@ class Pool:
             lambda task: client.submit(pickle.loads, _packed(task), pure=False),
         )
 
-    def _workers(self, count: int, heavy: bool) -> _Workers:
+    def _workers(self, count: int, heavy: bool, local: bool) -> _Workers:
         many = count >= _MANY_FILES and self.size > 1 and not heavy
-        start = self._cluster if self._scheduler else self._processes if many else self._threads
+        start = self._cluster if self._scheduler and not local else self._processes if many else self._threads
         if start.__name__ not in self._started:
             self._started[start.__name__] = start()
         return self._started[start.__name__]
 
     def map(
-        self, activity: str, task: Callable[[Item], Answer], items: Sequence[Item], *, heavy: bool = False
+        self,
+        activity: str,
+        task: Callable[[Item], Answer],
+        items: Sequence[Item],
+        *,
+        heavy: bool = False,
+        local: bool = False,
     ) -> Iterator[tuple[Item, Answer | FileError]]:
         """Each item with its answer or its own failure, in order, working only a little ahead.
 
         A `heavy` task holds models, of which this machine has no room for a copy in each process.
+        A `local` task runs on this machine even when there is a cluster.
         """
         if not items:
             return
-        workers, at_once = self._workers(len(items), heavy), min(self.size, len(items))
+        workers, at_once = self._workers(len(items), heavy, local), min(self.size, len(items))
         share = ResourceBudget(max(0, self._memory // at_once - workers.overhead), at_once)
         shipped = workers.ship(task)
         step = max(1, min(_LARGEST_GROUP, len(items) // (32 * workers.slots)))
         groups = deque(items[start : start + step] for start in range(0, len(items), step))
         running: deque[tuple[Sequence[Item], Future[list[Answer | FileError]]]] = deque()
         done = 0
-        self._progress(activity, done, len(items))
+        self.progress(activity, done, len(items))
         try:
             while groups or running:
                 while groups and len(running) < 2 * workers.slots:
@@ -168,13 +175,16 @@ class Pool:
                 group, future = running.popleft()
                 yield from zip(group, future.result(), strict=True)
                 done += len(group)
-                self._progress(activity, done, len(items))
+                self.progress(activity, done, len(items))
         except BrokenExecutor:
             raise RetentionError(
                 "a worker process was killed, perhaps for lack of memory; run again"
             ) from None
 
-    def close(self) -> None:
-        """Wait for the tasks under way, so that nothing is written after this."""
+    def stop_workers(self) -> None:
+        """Wait for the tasks under way and end the workers, so that they write nothing and hold no memory.
+
+        The pool stays usable: the next `map` starts new workers.
+        """
         self._open.close()
         self._started.clear()

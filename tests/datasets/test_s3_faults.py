@@ -1,6 +1,5 @@
 """Replies that fail or get lost, and servers that ignore conditions."""
 
-
 import pytest
 
 from retention_agent.datasets import precautions

@@ -179,7 +179,7 @@ def test_a_moved_source_is_adopted(any_site):
     empty(old)
     site.hot.remove("c.csv")
     with api.open_workspace(site.policy_file, site.state) as workspace:
-        assert len(workspace.read_ledger(any_source=True).files) == 3
+        assert len(workspace.ledger.read(any_source=True).files) == 3
     result = site("adopt")
     assert (result["status"], result["files"], result["detached"], result["parts"]) == ("adopted", 2, 1, 3)
     assert (site("run")["status"], site("adopt")["status"]) == ("nothing_to_do",) * 2
@@ -437,7 +437,7 @@ def test_init_and_query_pass_over_a_release_1_archive(released):
 
 
 def test_the_demo_deletes_only_what_it_made(tmp_path):
-    from retention_agent.demo import run_demo
+    from retention_agent.commands.demo import run_demo
     from retention_agent.runtime.progress import silent
 
     folder = Folder(tmp_path / "demo")

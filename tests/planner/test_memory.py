@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import retention_agent
-from retention_agent.catalog.workspace import TaskContext
+from retention_agent.catalog.context import TaskContext
 from retention_agent.guard import impact
 from retention_agent.ledger.results import MAX_SKIPS_LISTED
 from retention_agent.planner import run_selectors

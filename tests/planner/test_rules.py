@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import retention_agent
-from retention_agent.catalog.workspace import TaskContext
+from retention_agent.catalog.context import TaskContext
 from tests.site import orders
 
 

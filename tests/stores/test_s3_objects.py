@@ -1,6 +1,5 @@
 """Large objects and Glacier."""
 
-
 import pytest
 
 from retention_agent.stores.base import ColdError, StoreError

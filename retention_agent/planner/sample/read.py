@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
+from retention_agent.catalog.arrow_types import is_text
+from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import Ids, read_rows
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.workspace import TaskContext, Workspace
 from retention_agent.errors import FileError, UsageError
 from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import Floats, Ints, Mask
@@ -24,6 +25,7 @@ from retention_agent.ledger.reserve_file import COPIED, LINEAGE, model_view
 from retention_agent.ledger.results import Skip
 from retention_agent.planner.draft import Draft
 from retention_agent.policy.model import Policy
+from retention_agent.runtime.pool import Pool
 
 _MAX_ROWS = 1_000_000
 # What a row costs at the peak of a fit: its values, their copies as arrays, and a model's work on them.
@@ -72,7 +74,7 @@ class _Batch:
     @cached_property
     def cost(self) -> float:
         """Text is measured, since its size on storage says little. The reserve has a cap of its own."""
-        texts = (column for column in self.values.columns if "string" in str(column.type))
+        texts = (column for column in self.values.columns if is_text(column.type))
         text_bytes = sum(int(lengths(column).sum()) for column in texts)
         whole = len(self.ids) * _row_cost(self.values.num_columns) + _COPIES_OF_TEXT * text_bytes
         return whole * int(np.count_nonzero(self.luck != _RESERVED)) / max(len(self.ids), 1)
@@ -133,9 +135,9 @@ def _row_cost(columns: int) -> int:
     return _BYTES_A_CELL * max(columns, _FEWEST_CELLS)
 
 
-def _draw(job: TaskContext, share: float, order: _Order) -> _Reservoir:
-    haul, random = _Reservoir(share, order.budget), np.random.default_rng([job.policy.seed, order.number])
-    for ids, table in read_rows(job, order.file):
+def _draw(context: TaskContext, share: float, order: _Order) -> _Reservoir:
+    haul, random = _Reservoir(share, order.budget), np.random.default_rng([context.policy.seed, order.number])
+    for ids, table in read_rows(context, order.file):
         luck = random.random(len(ids), np.float32)
         luck[rowset.member(ids, order.reserved)] = _RESERVED
         luck[rowset.member(ids, order.copied)] = np.inf
@@ -145,9 +147,13 @@ def _draw(job: TaskContext, share: float, order: _Order) -> _Reservoir:
 
 
 def read_sample(
-    workspace: Workspace, drafts: list[Draft], reserve: dict[str, pa.Table], most_rows: int | None = None
+    context: TaskContext,
+    pool: Pool,
+    drafts: list[Draft],
+    reserve: dict[str, pa.Table],
+    most_rows: int | None = None,
 ) -> SampledRows:
-    policy, files = workspace.policy, [draft.file for draft in drafts]
+    policy, files = context.policy, [draft.file for draft in drafts]
     rows, memory = sum(file.rows for file in files), policy.limits.memory
     width = max(len(file.layout.columns) + len(file.partitions) for file in files if file.layout)
     haul = _Reservoir(min(rows, most_rows or _MAX_ROWS, _MAX_ROWS, memory / _row_cost(width)) / rows, memory)
@@ -159,7 +165,7 @@ def read_sample(
         budget = memory * max(_LEAST_PART, 1.1 * file.rows / rows)
         orders.append(_Order(number, file, draft.reserve, copied & draft.reserve, budget))
     skips, sampled = [], []
-    for order, drawn in workspace.pool.map("Sampling", partial(_draw, workspace.job, haul.share), orders):
+    for order, drawn in pool.map("Sampling", partial(_draw, context, haul.share), orders):
         draft = drafts[order.number]
         if isinstance(drawn, FileError):
             skips += [Skip(draft.file.path, str(drawn), failed=True)] if draft.open else []

@@ -10,13 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from retention_agent import api
+from retention_agent.commands.history import build_report
+from retention_agent.commands.run import apply_saved_plan, plan_and_save
+from retention_agent.engine.export import restore_to
+from retention_agent.engine.restore_selection import RestoreRequest
 from retention_agent.errors import UsageError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.results import RestoreResult, RunResult
+from retention_agent.planner.validation import load_policy
+from retention_agent.report.html import write_html
 from retention_agent.report.layout import Screen, heading, text, verbatim
 from retention_agent.report.terminal import render
 from retention_agent.runtime.progress import Progress
+from retention_agent.workspace import Workspace
 
 _MONTHS = 4
 _ROWS_A_MONTH = 7_500
@@ -138,13 +144,20 @@ def _run(folder: Path, originals: dict[str, pa.Table], scratch: Path, progress: 
     for name, table in originals.items():
         (folder / "sensors" / name).parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(table, folder / "sensors" / name)
-    result = api.apply(
-        policy, api.plan(policy, state=state, progress=progress), state=state, progress=progress
-    )
-    page = folder / "report.html"
-    api.report(policy, html=page, state=state)
+    page, loaded = folder / "report.html", load_policy(policy)
+    with Workspace(loaded, state, progress) as workspace:
+        result = apply_saved_plan(workspace, plan_and_save(workspace))
+        write_html(build_report(workspace.ledger), page)
     # The proof needs only the policy, the source and the tier.
-    restore = api.restore(policy, to=folder / "restored", state=scratch / "empty", progress=progress)
+    with Workspace(loaded, scratch / "empty", progress) as workspace:
+        restore = restore_to(
+            workspace.context,
+            workspace.pool,
+            workspace.catalog,
+            workspace.ledger,
+            RestoreRequest(),
+            folder / "restored",
+        )
     copies = {name: pq.ParquetFile(folder / "restored" / name).read() for name in originals}
     exact = all(copies[name].equals(table, check_metadata=True) for name, table in originals.items())
     return Demo(str(folder), "made up", result, restore, exact, str(page))
