@@ -8,8 +8,8 @@ from pydantic import Field, PositiveInt
 
 from retention_agent.features.matrix import Floats, Labels, Matrix, subsample
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
-from retention_agent.selectors.networks.network import Network, NetworkInputs, bounded
-from retention_agent.selectors.networks.training import Tensor, Trainer, import_torch
+from retention_agent.selectors.helpers.network import Network, NetworkInputs, bounded
+from retention_agent.selectors.helpers.training import Tensor, Trainer, import_torch
 
 _BATCH, _RATE = 256, 0.01
 _EPOCHS, _FEWEST_STEPS, _MAX_STEPS = 20, 200, 2000
@@ -92,6 +92,3 @@ class _Distance:
             points = self.inputs.transform(x.rows(batch))
             distances[batch] = np.linalg.norm(self.network(points) - points, axis=1)
         return Scores(self.sign * distances, None if self.fence is None else distances > self.fence)
-
-
-SELECTOR = Autoencoder

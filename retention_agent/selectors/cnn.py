@@ -6,7 +6,7 @@ import numpy as np
 
 from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats, Labels, Mask
-from retention_agent.selectors.condensing import Condenser, CondensingBlock
+from retention_agent.selectors.helpers.condensing import Condenser, CondensingBlock
 
 
 class Cnn(Condenser):
@@ -45,6 +45,3 @@ def _absorb(columns: Floats, targets: Floats, tolerance: Floats, staying: Mask) 
                     nearest[other], predicted[other] = squares[other], targets[row]
         first = False
     return kept
-
-
-SELECTOR = Cnn

@@ -8,8 +8,8 @@ from pydantic import Field
 from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask
 from retention_agent.features.neighbours import Neighbours
-from retention_agent.selectors.condensing import Condenser, CondensingBlock
-from retention_agent.selectors.neighbour_votes import Reference
+from retention_agent.selectors.helpers.condensing import Condenser, CondensingBlock
+from retention_agent.selectors.helpers.neighbour_votes import Reference
 
 _SPARE_NEIGHBOURS = 16
 
@@ -155,6 +155,3 @@ def _drop(
             newcomer = found[associate, k]
             link[entry], head[newcomer] = head[newcomer], entry
             entry = following
-
-
-SELECTOR = Drop3

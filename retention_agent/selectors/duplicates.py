@@ -93,6 +93,3 @@ def _all_but(positions: np.ndarray, count: int) -> Mask:
 
 def _scores(repeats: Mask) -> Scores:
     return Scores(repeats.astype(float), repeats)
-
-
-SELECTOR = Duplicates

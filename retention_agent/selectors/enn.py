@@ -10,7 +10,7 @@ from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Labels, Mask, Matrix, subsample
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
-from retention_agent.selectors.neighbour_votes import (
+from retention_agent.selectors.helpers.neighbour_votes import (
     REGRESSION_NEIGHBOURS,
     Panel,
     Reference,
@@ -83,6 +83,3 @@ def _relevance(points: Floats, labels: Labels) -> Floats:
         chance = (np.count_nonzero(seen.any(axis=1)) - 1) * (np.count_nonzero(seen.any(axis=0)) - 1)
         strengths[i] = np.sqrt(max(0, ((seen - expected) ** 2 / np.maximum(expected, 1e-9)).sum() - chance))
     return strengths / strengths.max() if strengths.any() else strengths + 1
-
-
-SELECTOR = Enn

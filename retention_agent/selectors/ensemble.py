@@ -12,7 +12,7 @@ from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, 
 from retention_agent.policy.units import Share
 from retention_agent.selectors.base import Context, Fit, Scorer, Scores, Selector, describe
 from retention_agent.selectors.decide import Threshold, decide_columns, decide_rows
-from retention_agent.selectors.ranks import Ranks
+from retention_agent.selectors.helpers.ranks import Ranks
 from retention_agent.selectors.registry import selector_class
 
 _Members = Annotated[
@@ -153,6 +153,3 @@ def _part(x: Matrix, rows: Ints, columns: Ints) -> Matrix:
     if x.values.shape == (len(rows), len(columns)):
         return x
     return Matrix(x.values[np.ix_(rows, columns)], tuple(x.features[i] for i in columns))
-
-
-SELECTOR = Ensemble

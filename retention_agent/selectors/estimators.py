@@ -16,7 +16,12 @@ from retention_agent.features.matrix import Floats, Labels, Mask
 from retention_agent.policy.model import Task
 from retention_agent.selectors.base import Context, Fit, Selector, describe
 from retention_agent.selectors.decide import decide_columns, decide_rows
-from retention_agent.selectors.inputs import EstimatorInputs, is_frame, read_inputs, read_labels
+from retention_agent.selectors.helpers.estimator_inputs import (
+    EstimatorInputs,
+    is_frame,
+    read_inputs,
+    read_labels,
+)
 from retention_agent.selectors.registry import selector_class
 
 

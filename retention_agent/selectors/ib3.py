@@ -8,7 +8,7 @@ from pydantic import Field
 from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats, Labels, Mask
 from retention_agent.policy.units import Share
-from retention_agent.selectors.condensing import Condenser, CondensingBlock
+from retention_agent.selectors.helpers.condensing import Condenser, CondensingBlock
 
 Confidence = Annotated[Share, Field(gt=0, lt=1)]
 
@@ -89,6 +89,3 @@ def _learn(
             stored[row], store[size] = True, row
             size += 1
     return stored, accepted
-
-
-SELECTOR = Ib3

@@ -11,7 +11,7 @@ from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.policy.units import Share
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
-from retention_agent.selectors.neighbour_votes import Panel, Reference, Vicinity, affordable
+from retention_agent.selectors.helpers.neighbour_votes import Panel, Reference, Vicinity, affordable
 from retention_agent.selectors.random import batch_generator
 
 
@@ -55,6 +55,3 @@ class Interior(Selector):
         assert scores.rejected is not None
         spared = scores.rejected & (batch_generator(x, seed).random(len(x)) < self.spare)
         return Scores(np.where(spared, -1, scores.values), scores.rejected & ~spared)
-
-
-SELECTOR = Interior

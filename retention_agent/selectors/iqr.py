@@ -49,6 +49,3 @@ class Iqr(Selector):
             farthest = np.fmax(farthest, np.maximum(low - values, values - high) / (high - low))
         # The margin keeps a value that lies on the fence, wherever float32 has rounded it to.
         return Scores(farthest, farthest > self.factor + 1e-5)
-
-
-SELECTOR = Iqr

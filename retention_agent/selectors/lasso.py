@@ -7,7 +7,7 @@ import numpy as np
 from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats
 from retention_agent.selectors.base import Scores
-from retention_agent.selectors.linear import Linear, Moments
+from retention_agent.selectors.helpers.linear import Linear, Moments
 
 
 class Lasso(Linear):
@@ -56,6 +56,3 @@ def _descend(xx: Floats, gradient: Floats, coefficients: Floats, strength: float
                     largest = max(largest, step * step * xx[j, j])
         if largest < 1e-8:
             return
-
-
-SELECTOR = Lasso

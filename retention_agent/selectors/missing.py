@@ -27,6 +27,3 @@ class Missing(Selector):
 
     def _scores(self, shares: Floats) -> Scores:
         return Scores(shares, shares > self.threshold)
-
-
-SELECTOR = Missing

@@ -123,6 +123,3 @@ def _above_noise(variances: Floats, by_column: Floats, rows: int) -> int:
     typical = by_column.sum() / max(1, np.count_nonzero(by_column))
     edge = typical * (1 + np.sqrt(len(variances) / max(1, rows))) ** 2
     return max(1, int((variances > edge).sum()))
-
-
-SELECTOR = Pca

@@ -42,6 +42,3 @@ def _score(seed: int, x: Matrix, y: Labels | None, staying: Mask | None = None) 
     ranks = np.empty(len(x))
     ranks[order] = rank_within(strata[order])
     return Scores((ranks + generator.random(len(sizes))[strata]) / sizes[strata])
-
-
-SELECTOR = Random

@@ -2,36 +2,37 @@
 
 from difflib import get_close_matches
 from functools import cache
-from importlib import import_module
 from importlib.metadata import entry_points
+from pkgutil import resolve_name
 
 from retention_agent.errors import UsageError
 from retention_agent.selectors.base import Selector
 
 ENTRY_POINT_GROUP = "retention_agent.selectors"
 
-BUILT_IN = (
-    "random",
-    "duplicates",
-    "missing",
-    "iqr",
-    "variance",
-    "pca",
-    "autoencoder",
-    "lasso",
-    "ridge",
-    "enn",
-    "interior",
-    "cnn",
-    "ib3",
-    "drop3",
-    "ensemble",
-    "evolutionary",
-    "embedded",
-    "multigraph",
-    "coreset",
-)
-"""Each is a module in this package that exposes its class as `SELECTOR`."""
+_BUILT_IN_CLASSES = {
+    "random": "random:Random",
+    "duplicates": "duplicates:Duplicates",
+    "missing": "missing:Missing",
+    "iqr": "iqr:Iqr",
+    "variance": "variance:Variance",
+    "pca": "pca:Pca",
+    "autoencoder": "autoencoder:Autoencoder",
+    "lasso": "lasso:Lasso",
+    "ridge": "ridge:Ridge",
+    "enn": "enn:Enn",
+    "interior": "interior:Interior",
+    "cnn": "cnn:Cnn",
+    "ib3": "ib3:Ib3",
+    "drop3": "drop3:Drop3",
+    "ensemble": "ensemble:Ensemble",
+    "evolutionary": "evolutionary.selector:Evolutionary",
+    "embedded": "embedded.selector:Embedded",
+    "multigraph": "multigraph.selector:Multigraph",
+    "coreset": "coreset.selector:Coreset",
+}
+"""Each built-in selector's `module:Class` within this package."""
+BUILT_IN = tuple(_BUILT_IN_CLASSES)
 
 
 def selector_names() -> list[str]:
@@ -43,7 +44,7 @@ def selector_names() -> list[str]:
 def selector_class(name: str) -> type[Selector]:
     """A plug-in can't replace a built-in selector, so a policy means the same on every machine."""
     if name in BUILT_IN:
-        return import_module(f"{__package__}.{name}").SELECTOR
+        return resolve_name(f"{__package__}.{_BUILT_IN_CLASSES[name]}")
     plug_ins = entry_points(group=ENTRY_POINT_GROUP)
     if name not in plug_ins.names:
         names = selector_names()

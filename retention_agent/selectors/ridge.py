@@ -6,7 +6,7 @@ import numpy as np
 
 from retention_agent.features.matrix import Floats
 from retention_agent.selectors.base import Scores
-from retention_agent.selectors.linear import Linear, Moments
+from retention_agent.selectors.helpers.linear import Linear, Moments
 
 
 class Ridge(Linear):
@@ -27,6 +27,3 @@ class Ridge(Linear):
 
     def _scores(self, sizes: Floats, pull: Floats) -> Scores:
         return Scores(-sizes)
-
-
-SELECTOR = Ridge

@@ -35,6 +35,3 @@ def _variance(column: Floats, feature: Feature, scale: bool) -> float:
         # Half the Gini impurity, which for two levels is the variance of 0 and 1.
         return float(1 - ((np.bincount(values.astype(int)) / len(values)) ** 2).sum()) / 2
     return float(values.var() / span**2 if scale else values.var())
-
-
-SELECTOR = Variance

@@ -6,8 +6,8 @@ import pytest
 from retention_agent.features.boosting import BoostingParams, boost
 from retention_agent.features.matrix import Labels, Matrix
 from retention_agent.selectors.base import Context
-from retention_agent.selectors.coreset import Coreset
-from retention_agent.selectors.teaching import teach
+from retention_agent.selectors.coreset.selector import Coreset
+from retention_agent.selectors.coreset.teacher import teach
 
 ROWS = 3000
 both_tasks = pytest.mark.parametrize("classes", [2, 0])

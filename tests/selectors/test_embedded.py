@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from retention_agent.features.matrix import Feature, Labels, Matrix
-from retention_agent.selectors.networks.rules import extract_rules
+from retention_agent.selectors.embedded.rules import extract_rules
 from tests.selectors.problems import fit, messy, ring, slope
 
 

@@ -8,10 +8,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from retention_agent.features.matrix import Feature, Labels, Matrix
 from retention_agent.selectors.base import Context
 from retention_agent.selectors.decide import decide_rows
-from retention_agent.selectors.evolutionary import Evolutionary
-from retention_agent.selectors.genetic.fitness import Voting, neighbours_among, truth_of
-from retention_agent.selectors.genetic.kernels import ANY, sweep, tally
-from retention_agent.selectors.genetic.search import nsga_order
+from retention_agent.selectors.evolutionary.fitness import Voting, neighbours_among, truth_of
+from retention_agent.selectors.evolutionary.kernels import ANY, sweep, tally
+from retention_agent.selectors.evolutionary.search import nsga_order
+from retention_agent.selectors.evolutionary.selector import Evolutionary
 from tests.selectors.problems import fit, knn_score, messy, random_score, ring, slope
 
 

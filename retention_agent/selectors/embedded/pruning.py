@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, subsample
-from retention_agent.selectors.networks.difficulty import Difficulty
-from retention_agent.selectors.networks.network import Network, bounded
-from retention_agent.selectors.networks.training import Tensor, Trainer
+from retention_agent.selectors.embedded.difficulty import Difficulty
+from retention_agent.selectors.helpers.network import Network, bounded
+from retention_agent.selectors.helpers.training import Tensor, Trainer
 
 _BATCH, _RATE, _DECAY = 128, 0.01, 0.05
 _EPOCHS, _FEWEST_STEPS, _MAX_STEPS = 30, 400, 4000

@@ -6,8 +6,8 @@ import numpy as np
 
 from retention_agent.features.boosting import BoostedModel, BoostingParams, boost
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
+from retention_agent.selectors.coreset.teacher import opinions
 from retention_agent.selectors.decide import rank_within
-from retention_agent.selectors.teaching import opinions
 
 _STUDENT = BoostingParams(rounds=200, rate=0.2, patience=8)
 _MANY_STAYING = 0.05

@@ -3,9 +3,9 @@
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, subsample
-from retention_agent.selectors.genetic.fitness import Voting, neighbours_among, truth_of
-from retention_agent.selectors.genetic.kernels import mutation, nearest, reweigh
-from retention_agent.selectors.genetic.search import Individual
+from retention_agent.selectors.evolutionary.fitness import Voting, neighbours_among, truth_of
+from retention_agent.selectors.evolutionary.kernels import mutation, nearest, reweigh
+from retention_agent.selectors.evolutionary.search import Individual
 
 _JUDGES, _VOTERS = 500, 1000
 _ASSESSED = 3000

@@ -7,9 +7,9 @@ import numpy as np
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.decide import rank_within
-from retention_agent.selectors.genetic.fitness import Voting, neighbours_among, truth_of
-from retention_agent.selectors.genetic.kernels import ADD, ANY, REMOVE, sweep, tally
-from retention_agent.selectors.genetic.search import Individual
+from retention_agent.selectors.evolutionary.fitness import Voting, neighbours_among, truth_of
+from retention_agent.selectors.evolutionary.kernels import ADD, ANY, REMOVE, sweep, tally
+from retention_agent.selectors.evolutionary.search import Individual
 
 _RARE = 50
 """A class has at least this many candidates, or all its rows."""

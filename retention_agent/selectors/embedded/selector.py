@@ -8,13 +8,13 @@ from pydantic import Field, PositiveInt
 
 from retention_agent.features.matrix import Floats, Labels, Matrix, subsample
 from retention_agent.policy.units import Share
-from retention_agent.selectors.abstain import abstain
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
-from retention_agent.selectors.networks.difficulty import Difficulty
-from retention_agent.selectors.networks.network import Network, NetworkInputs
-from retention_agent.selectors.networks.pruning import ColumnPruning, PruningNetwork, RowPruning
-from retention_agent.selectors.networks.rules import extract_rules
-from retention_agent.selectors.networks.training import import_torch
+from retention_agent.selectors.embedded.difficulty import Difficulty
+from retention_agent.selectors.embedded.pruning import ColumnPruning, PruningNetwork, RowPruning
+from retention_agent.selectors.embedded.rules import extract_rules
+from retention_agent.selectors.helpers.abstain import abstain
+from retention_agent.selectors.helpers.network import Network, NetworkInputs
+from retention_agent.selectors.helpers.training import import_torch
 from retention_agent.selectors.random import batch_generator
 
 _RULE_ROWS = 5000
@@ -139,6 +139,3 @@ class _Worth:
         values = np.where(noise, 1 + errors, luck / (luck + weights))
         values[np.isnan(errors)] = np.nan
         return Scores(values, noise if self.soft else values > 0.5)
-
-
-SELECTOR = Embedded

@@ -12,7 +12,7 @@ import numpy as np
 
 from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Ints, Mask
-from retention_agent.selectors.networks.network import Layer, Network
+from retention_agent.selectors.helpers.network import Layer, Network
 
 Tensor = Any
 

@@ -9,14 +9,14 @@ from pydantic import Field, model_validator
 from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
 from retention_agent.policy.units import Share
-from retention_agent.selectors.abstain import abstain
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
-from retention_agent.selectors.genetic.blocks import evolve_rows, front_of
-from retention_agent.selectors.genetic.columns import ColumnGenome, weighted
-from retention_agent.selectors.genetic.fitness import DEPTH, Voting, leave_one_out
-from retention_agent.selectors.genetic.out_of_sample import Lookalike
-from retention_agent.selectors.genetic.rows import RowBlock
-from retention_agent.selectors.genetic.search import Evolution, undominated
+from retention_agent.selectors.evolutionary.blocks import evolve_rows, front_of
+from retention_agent.selectors.evolutionary.columns import ColumnGenome, weighted
+from retention_agent.selectors.evolutionary.fitness import DEPTH, Voting, leave_one_out
+from retention_agent.selectors.evolutionary.out_of_sample import Lookalike
+from retention_agent.selectors.evolutionary.rows import RowBlock
+from retention_agent.selectors.evolutionary.search import Evolution, undominated
+from retention_agent.selectors.helpers.abstain import abstain
 from retention_agent.selectors.registry import selector_class
 
 _WEIGHT_LEVELS = 4
@@ -188,6 +188,3 @@ class _Run:
             "columns": float(np.mean(columns > 0)),
             "accuracy": accuracy,
         }
-
-
-SELECTOR = Evolutionary

@@ -10,13 +10,13 @@ import numpy as np
 from retention_agent.features.boosting import BoostedModel
 from retention_agent.features.matrix import Floats, Labels, Matrix, subsample
 from retention_agent.policy.units import Fraction
-from retention_agent.selectors.abstain import abstain
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
-from retention_agent.selectors.coreset_rounds import Drawing, opening
+from retention_agent.selectors.coreset.rounds import Drawing, opening
+from retention_agent.selectors.coreset.teacher import Teacher, opinions, teach
 from retention_agent.selectors.decide import CLASS_FLOOR
+from retention_agent.selectors.helpers.abstain import abstain
+from retention_agent.selectors.helpers.ranks import Ranks
 from retention_agent.selectors.random import Random, batch_generator
-from retention_agent.selectors.ranks import Ranks
-from retention_agent.selectors.teaching import Teacher, opinions, teach
 
 _LAST = 0.45
 """Rows are chosen up to this share. The rest follow at random, which restores the table's own mix."""
@@ -143,6 +143,3 @@ def _most_rows(x: Matrix, y: Labels, memory: int) -> int:
     """How many rows one fit may take: it copies and bins them, and keeps gradients for each class."""
     row_bytes = len(x.features) * (x.values.itemsize + 2) + 48 * max(1, y.classes)
     return max(2_000, min(memory // row_bytes, _MAX_LABELS // max(1, y.classes)))
-
-
-SELECTOR = Coreset

@@ -6,7 +6,7 @@ import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, subsample
 from retention_agent.features.neighbours import Neighbours
-from retention_agent.selectors.genetic.kernels import Graph, invert, tally
+from retention_agent.selectors.evolutionary.kernels import Graph, invert, tally
 
 DEPTH = 40
 _MARGIN = 0.3

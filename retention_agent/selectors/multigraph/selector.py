@@ -9,9 +9,9 @@ from pydantic import Field
 from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Ints, Labels, Matrix, subsample
 from retention_agent.policy.units import Share
-from retention_agent.selectors.abstain import abstain
-from retention_agent.selectors.anchors import AnchorGraph
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
+from retention_agent.selectors.helpers.abstain import abstain
+from retention_agent.selectors.multigraph.anchor_graph import AnchorGraph
 
 _FITTED_ROWS = 20_000
 """Of the labelled rows, and of the others."""
@@ -119,6 +119,3 @@ class _Jury:
         if self.typical:
             return Scores(agreement, judges_unlabelled=True)
         return Scores(1 - agreement, agreement < 0.5, judges_unlabelled=True)
-
-
-SELECTOR = Multigraph

@@ -8,7 +8,7 @@ from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Ints, Labels, Matrix, subsample
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.base import Scores
-from retention_agent.selectors.genetic.columns import weighted
+from retention_agent.selectors.evolutionary.columns import weighted
 
 _REMEMBERED = 10_000
 

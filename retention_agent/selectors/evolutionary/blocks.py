@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, subsample
-from retention_agent.selectors.genetic.fitness import Voting
-from retention_agent.selectors.genetic.rows import RowBlock, RowGenome
-from retention_agent.selectors.genetic.search import Evolution, Individual, undominated
+from retention_agent.selectors.evolutionary.fitness import Voting
+from retention_agent.selectors.evolutionary.rows import RowBlock, RowGenome
+from retention_agent.selectors.evolutionary.search import Evolution, Individual, undominated
 
 _BLOCK_ROWS = 25_000
 _BYTES_AN_ENTRY = 60

@@ -13,15 +13,15 @@ from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
-from retention_agent.selectors.neighbour_votes import (
+from retention_agent.selectors.helpers.neighbour_votes import (
     REGRESSION_NEIGHBOURS,
     Panel,
     Reference,
     Vicinity,
     affordable,
 )
+from retention_agent.selectors.helpers.ranks import Ranks
 from retention_agent.selectors.random import batch_generator
-from retention_agent.selectors.ranks import Ranks
 
 
 @dataclass(frozen=True)

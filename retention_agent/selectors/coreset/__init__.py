@@ -1,0 +1,1 @@
+"""The `coreset` selector: its options, the teacher model and the selection rounds."""

@@ -1,0 +1,1 @@
+"""The `embedded` selector: a network that prunes rows and columns as it trains."""

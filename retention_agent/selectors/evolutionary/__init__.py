@@ -1,0 +1,1 @@
+"""The `evolutionary` selector and its genetic algorithm."""

@@ -1,1 +1,0 @@
-"""The genetic algorithm behind the `evolutionary` selector."""

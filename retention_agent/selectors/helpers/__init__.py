@@ -1,0 +1,1 @@
+"""Code that several selectors share. Nothing here is a selector that a policy can name."""

@@ -1,0 +1,1 @@
+"""The `multigraph` selector and its anchor graphs."""

@@ -1,1 +1,0 @@
-"""The small torch networks behind the neural selectors."""
