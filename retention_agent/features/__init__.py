@@ -1,1 +1,1 @@
-"""Tables as matrices, and the shared neighbour search."""
+"""Encodes tables as matrices, and holds the shared neighbour search and gradient-boosted model."""

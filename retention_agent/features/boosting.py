@@ -1,4 +1,4 @@
-"""Gradient-boosted trees: the one place that talks to LightGBM.
+"""Fits and applies gradient-boosted trees. No other module uses LightGBM.
 
 LightGBM is imported on first use and takes its thread count from `OMP_NUM_THREADS`.
 """
@@ -11,31 +11,32 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from retention_agent.features.kernels import parallel_ranges
-from retention_agent.features.matrix import Floats, Ints, Labels, Matrix
+from retention_agent.features.kernels import parallel_map
+from retention_agent.features.matrix import Floats, Ints, Labels, Matrix, labelled_rows
 from retention_agent.features.quickscorer import QuickScorer
 
 if TYPE_CHECKING:
     import lightgbm
 
 Examples = tuple[Matrix, Labels]
-_MANY_ROWS, _MAX_MASKED_COLUMNS = 10_000, 64
-"""Bit masks repay their making on many rows, and cost by the column."""
+_QUICKSCORER_MIN_ROWS, _QUICKSCORER_MAX_COLUMNS = 10_000, 64
+"""QuickScorer's set-up pays off only on many rows, and its cost grows with the columns."""
 
 
 @dataclass(frozen=True)
 class BoostingParams:
-    """How trees are grown. The defaults are those of a typical, well-kept model."""
+    """The hyperparameters. The defaults are those of a typical, well-tuned model."""
 
     rounds: int = 600
     """The most boosting rounds; all of them are used when there are no rows to stop on."""
     patience: int = 20
-    least_gain: float = 5e-5
-    """On separable classes the loss creeps down for ever. A gain below this is no reason to go on."""
+    """Early stopping: the rounds to go on without an improvement."""
+    min_gain: float = 5e-5
+    """The least fall in loss that counts as an improvement. On separable classes it falls for ever."""
     leaves: int = 63
-    """At most 64, the bits of a word."""
-    rate: float = 0.1
-    leaf_rows: int = 20
+    """The most leaves in a tree: at most 64, since QuickScorer keeps them as the bits of a word."""
+    learning_rate: float = 0.1
+    min_leaf_rows: int = 20
     """The fewest rows in a leaf. It shrinks on tables so small that it would forbid splitting."""
     column_share: float = 1.0
     """The share of columns that each tree may use."""
@@ -53,21 +54,21 @@ class BoostedModel:
     trees: lightgbm.Booster | None = None
 
     def margins(self, x: Matrix) -> Floats:
-        """Values or log odds, in one column for regression and two classes, else one a class."""
+        """The raw predictions: one column of values or log odds, or one a class for over two classes."""
         total = np.tile(np.array(self.offset), (len(x), 1))
         if self.trees is not None and len(x):
-            total += self.scale * self._sums(self.trees, x.values)
+            total += self.scale * self._tree_sums(self.trees, x.values)
         return total
 
-    def _sums(self, trees: lightgbm.Booster, rows: Floats) -> Floats:
+    def _tree_sums(self, trees: lightgbm.Booster, rows: Floats) -> Floats:
         outputs = len(self.offset)
-        if len(rows) < _MANY_ROWS or rows.shape[1] > _MAX_MASKED_COLUMNS:
+        if len(rows) < _QUICKSCORER_MIN_ROWS or rows.shape[1] > _QUICKSCORER_MAX_COLUMNS:
             return np.reshape(trees.predict(rows, raw_score=True), (len(rows), outputs))
-        parts = np.array_split(np.ascontiguousarray(rows), max(2, len(rows) // _MANY_ROWS))
-        return np.concatenate(parallel_ranges(partial(self._forest.predict, outputs), parts))
+        parts = np.array_split(np.ascontiguousarray(rows), max(2, len(rows) // _QUICKSCORER_MIN_ROWS))
+        return np.concatenate(parallel_map(partial(self._quickscorer.predict, outputs), parts))
 
     @cached_property
-    def _forest(self) -> QuickScorer:
+    def _quickscorer(self) -> QuickScorer:
         assert self.trees is not None
         return QuickScorer.parse(self.trees.model_to_string())
 
@@ -85,8 +86,8 @@ class BoostedModel:
         """The leaf that each row reaches in each tree of the first rounds: (rows, trees)."""
         if self.trees is None or not len(x):
             return np.zeros((len(x), 0), np.intp)
-        found = self.trees.predict(x.values, pred_leaf=True, num_iteration=rounds)
-        return np.reshape(found, (len(x), -1))
+        leaves = self.trees.predict(x.values, pred_leaf=True, num_iteration=rounds)
+        return np.reshape(leaves, (len(x), -1))
 
 
 def boost(
@@ -100,24 +101,23 @@ def boost(
     """Fit on the labelled rows, adding trees until the loss on `stop` no longer falls."""
     import lightgbm
 
-    known = y.known
-    if not known.all():
-        x, y = x.rows(known), y.rows(known)
-    base = _constant(y)
+    x, y = labelled_rows(x, y)
+    base = _constant_model(y)
     if len(x) < 2 or not x.features or y.classes == 1:
         return base
-    options = _options(y, growth, seed)
+    options = _lightgbm_options(y, growth, seed)
     train = _dataset(x, y, base, params=options)
-    checks = []
+    valid_sets = []
     if stop is not None and stop[1].known.any():
-        checks = [_dataset(stop[0].rows(stop[1].known), stop[1].rows(stop[1].known), base, reference=train)]
-    stopping = lightgbm.early_stopping(growth.patience, verbose=False, min_delta=growth.least_gain)
-    callbacks: list[Any] = [stopping] if checks else []
-    trees = lightgbm.train(options, train, growth.rounds, valid_sets=checks, callbacks=callbacks)
+        valid_sets = [_dataset(*labelled_rows(*stop), base, reference=train)]
+    stopping = lightgbm.early_stopping(growth.patience, verbose=False, min_delta=growth.min_gain)
+    callbacks: list[Any] = [stopping] if valid_sets else []
+    trees = lightgbm.train(options, train, growth.rounds, valid_sets=valid_sets, callbacks=callbacks)
     return replace(base, trees=trees)
 
 
-def _constant(y: Labels) -> BoostedModel:
+def _constant_model(y: Labels) -> BoostedModel:
+    """The model without trees, which predicts the target's mean or the classes' shares."""
     if y.regression:
         if not len(y.values):
             return BoostedModel(0, (0.0,))
@@ -141,12 +141,12 @@ def _dataset(x: Matrix, y: Labels, base: BoostedModel, **options: Any) -> lightg
     )
 
 
-def _options(y: Labels, growth: BoostingParams, seed: int) -> dict[str, Any]:
+def _lightgbm_options(y: Labels, growth: BoostingParams, seed: int) -> dict[str, Any]:
     options = {
         "objective": "l2",
         "num_leaves": growth.leaves,
-        "learning_rate": growth.rate,
-        "min_data_in_leaf": min(growth.leaf_rows, max(1, len(y.values) // 10)),
+        "learning_rate": growth.learning_rate,
+        "min_data_in_leaf": min(growth.min_leaf_rows, max(1, len(y.values) // 10)),
         "min_data_in_bin": 3 if len(y.values) > 100 else 1,
         "feature_fraction": growth.column_share,
         "max_bin": growth.bins,

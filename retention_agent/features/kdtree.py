@@ -1,4 +1,7 @@
-"""A k-d tree for more than a few columns: tight boxes, and wide leaves that are scanned with SIMD."""
+"""A k-d tree for more than a few columns, with tight bounding boxes and wide leaves scanned with SIMD.
+
+Measured gain: about 10x. With it, `enn` is 9 to 46 times as fast as imbalanced-learn's (docs/speed.md).
+"""
 
 from typing import NamedTuple
 
@@ -7,39 +10,44 @@ import numpy as np
 from retention_agent.features.kernels import kernel
 from retention_agent.features.matrix import Floats, Ints
 
-LEAF = 64
+LEAF_SIZE = 64
 STRIDE = 8
 """The number of coordinates must be a multiple of this."""
 
 
 class KdTree(NamedTuple):
     children: Ints
-    """A node's first child, which its second follows; for a leaf, -1 - its number."""
+    """For each node, its first child, which the second follows; for a leaf, -1 - the leaf's number."""
     low: Floats
+    """With `high`, the corners of each node's bounding box."""
     high: Floats
     leaves: Floats
-    """Leaves x coordinates x `LEAF`. Only the last is padded, with infinity."""
+    """The points, as leaves x coordinates x `LEAF_SIZE`. The last leaf is padded with infinity."""
     order: Ints
     """The points' positions, leaf by leaf."""
 
 
 @kernel
 def build(points: Floats) -> tuple[Ints, Floats, Floats, Floats, Ints]:
-    """The fields of a `Tree`. A node is cut near the mean of its widest coordinate, between leaves."""
+    """Return the fields of a `KdTree`.
+
+    A node is split near the mean of its widest coordinate, at a multiple of `LEAF_SIZE` points.
+    """
     count, width = points.shape
-    leaf_count = (count + LEAF - 1) // LEAF
+    leaf_count = (count + LEAF_SIZE - 1) // LEAF_SIZE
     children, spans = np.empty(2 * leaf_count - 1, np.int64), np.empty((2 * leaf_count - 1, 2), np.int64)
-    order, made = np.arange(count), 1
+    order, node_count = np.arange(count), 1
     spans[0, 0], spans[0, 1] = 0, count
     for node in range(len(children)):
         start, end = spans[node, 0], spans[node, 1]
-        if end - start <= LEAF:
-            children[node] = -1 - start // LEAF
+        if end - start <= LEAF_SIZE:
+            children[node] = -1 - start // LEAF_SIZE
             continue
         middle = start + _split(points, order[start:end])
-        spans[made, 0], spans[made, 1], spans[made + 1, 0], spans[made + 1, 1] = start, middle, middle, end
-        children[node], made = made, made + 2
-    leaves = np.full((leaf_count, width, LEAF), np.inf, np.float32)
+        spans[node_count, 0], spans[node_count, 1] = start, middle
+        spans[node_count + 1, 0], spans[node_count + 1, 1] = middle, end
+        children[node], node_count = node_count, node_count + 2
+    leaves = np.full((leaf_count, width, LEAF_SIZE), np.inf, np.float32)
     low = np.full((len(children), width), np.inf, np.float32)
     high = np.full((len(children), width), -np.inf, np.float32)
     for node in range(len(children) - 1, -1, -1):
@@ -65,33 +73,33 @@ def _split(points: Floats, rows: Ints) -> int:
         for j in range(points.shape[1]):
             sums[j] += points[rows[i], j]
             squares[j] += float(points[rows[i], j]) ** 2
-    widest, widest_spread, seen = 0, -1.0, (count + step - 1) // step
+    widest, widest_spread, sample_size = 0, -1.0, (count + step - 1) // step
     for j in range(points.shape[1]):
-        if squares[j] - sums[j] ** 2 / seen > widest_spread:
-            widest, widest_spread = j, squares[j] - sums[j] ** 2 / seen
+        if squares[j] - sums[j] ** 2 / sample_size > widest_spread:
+            widest, widest_spread = j, squares[j] - sums[j] ** 2 / sample_size
     values, below = np.empty(count, np.float32), 0
     for i in range(count):
         values[i] = points[rows[i], widest]
-        below += values[i] < sums[widest] / seen
+        below += values[i] < sums[widest] / sample_size
     # No side gets under an eighth, which bounds the depth.
     below = min(max(below, count // 8), count - count // 8)
-    size = LEAF * min(max(1, (below + LEAF // 2) // LEAF), (count - 1) // LEAF)
-    pivot = _select(values.copy(), size)
+    size = LEAF_SIZE * min(max(1, (below + LEAF_SIZE // 2) // LEAF_SIZE), (count - 1) // LEAF_SIZE)
+    pivot = _quickselect(values.copy(), size)
     ties = size
     for i in range(count):
         ties -= values[i] < pivot
-    before, left, right = rows.copy(), 0, size
+    original, left, right = rows.copy(), 0, size
     for i in range(count):
         goes_left = (values[i] < pivot) | ((values[i] == pivot) & (ties > 0))
         ties -= values[i] == pivot
-        rows[left if goes_left else right] = before[i]
+        rows[left if goes_left else right] = original[i]
         left, right = left + goes_left, right + 1 - goes_left
     return size
 
 
 @kernel
-def _select(values: Floats, rank: int) -> float:
-    """Quickselect that overwrites `values`, with no branch on them."""
+def _quickselect(values: Floats, rank: int) -> float:
+    """The value of the given rank. It overwrites `values`, and its inner loops have no branches."""
     count = len(values)
     while True:
         pivot, below, above, kept = values[(count * 40503 >> 16)], 0, 0, 0
@@ -109,7 +117,11 @@ def _select(values: Floats, rank: int) -> float:
 
 @kernel
 def rotate(points: Floats, centre: Floats, axes: Floats) -> Floats:
-    """In float64, so that equal points stay equal. BLAS would leave threads spinning beside the search."""
+    """Centre the points and project them on `axes`.
+
+    It sums in float64, so that equal points stay equal. BLAS would leave threads spinning beside the
+    search.
+    """
     out, sums = np.empty((len(points), axes.shape[1]), np.float32), np.empty(axes.shape[1])
     for row in range(len(points)):
         sums[:] = 0
@@ -123,22 +135,22 @@ def rotate(points: Floats, centre: Floats, axes: Floats) -> Floats:
 
 
 @kernel
-def homes(tree: KdTree, queries: Floats) -> Ints:
-    """A leaf near each query. Queries in that order find the leaves that they need in the cache."""
+def nearest_leaves(tree: KdTree, queries: Floats) -> Ints:
+    """A leaf near each query. Queries sorted by it find the leaves that they need in the CPU's cache."""
     children, low, high = tree.children, tree.low, tree.high
     found = np.empty(len(queries), np.int32)
     for row in range(len(queries)):
         child = children[0]
         while child >= 0:
-            child = children[
-                child + (_gap(low, high, child + 1, queries, row) < _gap(low, high, child, queries, row))
-            ]
+            first = _box_distance(low, high, child, queries, row)
+            second = _box_distance(low, high, child + 1, queries, row)
+            child = children[child + (second < first)]
         found[row] = -1 - child
     return found
 
 
 @kernel
-def _gap(low: Floats, high: Floats, node: int, queries: Floats, row: int) -> np.float32:
+def _box_distance(low: Floats, high: Floats, node: int, queries: Floats, row: int) -> np.float32:
     """The squared distance from a query to a node's box."""
     total = np.float32(0)
     for j in range(queries.shape[1]):
@@ -150,48 +162,53 @@ def _gap(low: Floats, high: Floats, node: int, queries: Floats, row: int) -> np.
 
 
 @kernel
-def search(tree: KdTree, queries: Floats, rows: Ints, haste: float, squares: Floats, found: Ints) -> int:
-    """Fill in `rows` of `squares` and `found`, and return the number of points scanned.
+def search(
+    tree: KdTree, queries: Floats, rows: Ints, prune_factor: float, squares: Floats, found: Ints
+) -> int:
+    """Fill in the neighbours of `rows` in `squares` and `found`, and return the number of points scanned.
 
-    A box is skipped when its squared distance, times `haste`, is no less than the k-th best: 1 is exact.
+    A box is skipped when its squared distance, times `prune_factor`, is no less than the k-th best. A
+    factor of 1 gives the exact answer.
     """
     children, low, high, leaves, order = tree
     last, scanned = squares.shape[1] - 1, 0
-    stack, gaps, sums = np.empty(512, np.int64), np.empty(512, np.float32), np.empty(LEAF, np.float32)
+    stack, distances = np.empty(512, np.int64), np.empty(512, np.float32)
+    sums = np.empty(LEAF_SIZE, np.float32)
     for row in rows:
         squares[row], found[row] = np.inf, 0
-        stack[0], gaps[0], depth, bound = 0, 0, 1, np.float32(np.inf)
+        stack[0], distances[0], depth, bound = 0, 0, 1, np.float32(np.inf)
         while depth:
             depth -= 1
-            if gaps[depth] * haste >= bound:
+            if distances[depth] * prune_factor >= bound:
                 continue
             child = children[stack[depth]]
             if child >= 0:
-                first, second = _gap(low, high, child, queries, row), _gap(low, high, child + 1, queries, row)
+                first = _box_distance(low, high, child, queries, row)
+                second = _box_distance(low, high, child + 1, queries, row)
                 stack[depth], stack[depth + 1] = child + (first <= second), child + (first > second)
-                gaps[depth], gaps[depth + 1] = max(first, second), min(first, second)
+                distances[depth], distances[depth + 1] = max(first, second), min(first, second)
                 depth += 2
                 continue
-            leaf, near = -1 - child, 1
-            scanned += LEAF
-            for slot in range(LEAF):
+            leaf, any_within = -1 - child, 1
+            scanned += LEAF_SIZE
+            for slot in range(LEAF_SIZE):
                 sums[slot] = 0
             for block in range(queries.shape[1] // STRIDE):
-                near = 0
-                for slot in range(LEAF):
+                any_within = 0
+                for slot in range(LEAF_SIZE):
                     total = sums[slot]
                     for j in range(STRIDE):
                         step = leaves[leaf, block * STRIDE + j, slot] - queries[row, block * STRIDE + j]
                         total += step * step
                     sums[slot] = total
-                    near |= total <= bound
-                if not near:
+                    any_within |= total <= bound
+                if not any_within:
                     break
-            for slot in range(min(LEAF, len(order) - leaf * LEAF) if near else 0):
+            for slot in range(min(LEAF_SIZE, len(order) - leaf * LEAF_SIZE) if any_within else 0):
                 if sums[slot] > bound:
                     continue
                 # Of equally near points the earlier wins, as in a plain scan.
-                point, square, rank = order[leaf * LEAF + slot], sums[slot], last + 1
+                point, square, rank = order[leaf * LEAF_SIZE + slot], sums[slot], last + 1
                 while rank and (square, point) < (squares[row, rank - 1], found[row, rank - 1]):
                     rank -= 1
                     if rank < last:

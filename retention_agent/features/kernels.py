@@ -1,4 +1,4 @@
-"""Inner loops, compiled by numba when first called."""
+"""Compiles inner loops with numba on first use, and runs them on threads."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -10,11 +10,11 @@ from retention_agent.runtime.jit import compile_cached
 from retention_agent.runtime.resources import current_budget
 
 F = TypeVar("F", bound=Callable[..., Any])
-Part = TypeVar("Part")
-Answer = TypeVar("Answer")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
-class _Kernel:
+class _LazyKernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         update_wrapper(self, function)
@@ -34,18 +34,18 @@ class _Kernel:
 
 
 def kernel(function: F) -> F:
-    """`numba.njit` that leaves numba unimported until the first call.
+    """Decorate a function as `numba.njit` does, but import numba only at the first call.
 
-    Only an edit of the kernel's own file renews its cache, so it calls only kernels in the same file.
+    A kernel may call only kernels of the same file, because only an edit of that file renews its cache.
     """
-    return cast(F, _Kernel(function))
+    return cast(F, _LazyKernel(function))
 
 
-def parallel_ranges(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[Answer]:
-    """For kernels, which release the GIL. `OMP_NUM_THREADS` limits them as it does the libraries."""
-    limit, threads = os.environ.get("OMP_NUM_THREADS", ""), min(current_budget().cores, len(parts))
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Map a function that releases the GIL over `items` on threads, at most `OMP_NUM_THREADS` of them."""
+    limit, threads = os.environ.get("OMP_NUM_THREADS", ""), min(current_budget().cores, len(items))
     threads = min(threads, int(limit)) if limit.isdigit() and int(limit) else threads
     if threads < 2:
-        return list(map(work, parts))
+        return list(map(function, items))
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, parts))
+        return list(pool.map(function, items))

@@ -1,4 +1,4 @@
-"""The target column to labels."""
+"""Encodes the target column as class codes or numbers."""
 
 from __future__ import annotations
 
@@ -8,28 +8,33 @@ import numpy as np
 
 from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Ints, Labels
-from retention_agent.features.values import Column, Reading, numbers, reading, stable_hash, words
+from retention_agent.features.values import Column, ValueKind, numbers, reading, stable_hash, words
 from retention_agent.policy.model import Task
 
 MAX_CLASSES = 1000
-_MAX_NUMBERED_CLASSES = 30
+_MAX_INTEGER_CLASSES = 30
 
 
 @dataclass(frozen=True)
 class LabelEncoder:
+    """Maps a target column to `Labels`. It is fitted on a sample and applied to any later rows."""
+
     task: Task
-    reading: Reading
+    kind: ValueKind
     names: tuple[str, ...] = ()
     """The classes in the order of their codes."""
 
     @property
     def hashes(self) -> tuple[str, ...]:
-        """What stands for the classes in the guard's record, which holds no row's text."""
+        """A hash of each class name, for the guard's state, which must hold no row's text."""
         return tuple(map(stable_hash, self.names))
 
     @classmethod
     def fit(cls, column: Column, task: Task | None = None) -> LabelEncoder:
-        """Without a task: text, booleans and up to 30 different whole numbers are classes."""
+        """Learn the classes of a column, and infer the task if none is given.
+
+        Text, booleans and up to 30 different whole numbers are inferred to be classes.
+        """
         kind = "number" if column.null_count == len(column) else reading(column)
         if kind is None:
             raise UsageError(f"the target holds {column.type} values: choose a column of labels or numbers")
@@ -37,10 +42,10 @@ class LabelEncoder:
         if task == "regression":
             if kind == "text":
                 raise UsageError(
-                    "the target holds text, so it can't be regressed: set `task: classification`"
+                    "the target holds text, but `task: regression` needs numbers: set `task: classification`"
                 )
             return cls(task, kind)
-        codes, names = _classes(column, kind)
+        codes, names = _class_codes(column, kind)
         used = [names[code] for code in np.unique(codes[codes >= 0])]
         if len(used) > MAX_CLASSES:
             advice = "choose another target" if kind == "text" else "set `task: regression`"
@@ -50,34 +55,37 @@ class LabelEncoder:
         return cls(task, kind, tuple(sorted(used) if kind == "text" else used))
 
     def transform(self, column: Column) -> Labels:
-        """A class that the fit did not see counts as no label, so its rows stay."""
+        """Encode a column. A class that the fit did not see counts as no label, so its rows stay."""
         if self.task == "regression":
             values = numbers(column)
             return Labels(np.where(np.isfinite(values), values, np.nan))
-        codes, names = _classes(column, self.reading)
-        code = {word: position for position, word in enumerate(self.names)}
-        known = np.array([*(code.get(name, -1) for name in names), -1], np.int32)
-        return Labels(known[codes], max(1, len(code)))
+        codes, names = _class_codes(column, self.kind)
+        code_of = {name: code for code, name in enumerate(self.names)}
+        fitted_codes = np.array([*(code_of.get(name, -1) for name in names), -1], np.int32)
+        return Labels(fitted_codes[codes], max(1, len(code_of)))
 
 
-def _infer_task(column: Column, kind: Reading) -> Task:
+def _infer_task(column: Column, kind: ValueKind) -> Task:
     if kind in ("text", "boolean"):
         return "classification"
     values = numbers(column)
     finite = values[np.isfinite(values)]
     distinct = np.unique(finite)
-    few = len(distinct) <= min(_MAX_NUMBERED_CLASSES, len(finite) / 2)
-    numbered = few and bool((distinct == np.floor(distinct)).all())
-    return "classification" if kind == "number" and (numbered or len(distinct) <= 2) else "regression"
+    few_values = len(distinct) <= min(_MAX_INTEGER_CLASSES, len(finite) / 2)
+    integer_classes = few_values and bool((distinct == np.floor(distinct)).all())
+    return "classification" if kind == "number" and (integer_classes or len(distinct) <= 2) else "regression"
 
 
-def _classes(column: Column, kind: Reading) -> tuple[Ints, list[str]]:
-    """Each row's position in a list of names, or -1. `1` and `1.0` are one class, as are `True`, `true`."""
+def _class_codes(column: Column, kind: ValueKind) -> tuple[Ints, list[str]]:
+    """Each row's position in a list of class names, or -1, and that list.
+
+    `1` and `1.0` are one class, as are `True` and `true`.
+    """
     if kind == "text":
-        found = words(column)
-        return found.codes, found.distinct.to_pylist()
+        encoded = words(column)
+        return encoded.codes, encoded.distinct.to_pylist()
     values = numbers(column) + 0.0
     distinct = np.unique(values[np.isfinite(values)])
     codes = np.where(np.isfinite(values), np.searchsorted(distinct, values), -1)
-    spelt = {0.0: "false", 1.0: "true"} if kind == "boolean" else {}
-    return codes, [spelt.get(value) or repr(value).removesuffix(".0") for value in distinct.tolist()]
+    boolean_names = {0.0: "false", 1.0: "true"} if kind == "boolean" else {}
+    return codes, [boolean_names.get(value) or repr(value).removesuffix(".0") for value in distinct.tolist()]

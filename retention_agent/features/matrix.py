@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,12 +13,14 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
-LIMIT = 2.0**60
-"""Stands in for an infinity or anything larger, and can still be squared in float32."""
+MAX_MAGNITUDE = 2.0**60
+"""Values are clipped to this, infinities too. Its square still fits in float32."""
 
 
 @dataclass(frozen=True)
 class Feature:
+    """Describes one column of a `Matrix`."""
+
     name: str
     kind: Literal["number", "category", "time"]
     levels: int = 0
@@ -25,7 +28,7 @@ class Feature:
     forgettable: bool = True
     """False for a column that a selector may read but never forget."""
     digest: str = ""
-    """Of the exact values that the encoder was fitted on, which float32 and category codes don't show."""
+    """A hash of the exact values that the encoder was fitted on, which float32 and category codes lose."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,21 @@ class Matrix:
 
     @classmethod
     def of(cls, numbers: NDArray[Any]) -> Matrix:
-        """A 2-D array of numbers, with columns called `x0`, `x1` and so on."""
+        """Build a matrix from a 2-D array of numbers, with columns called `x0`, `x1` and so on."""
         with np.errstate(over="ignore"):
             values = np.ascontiguousarray(numbers, np.float32)
-            # One quick pass, which a NaN fails too.
-            if not np.vdot(values, values) < LIMIT**2:
-                values = np.clip(values, -LIMIT, LIMIT)
+            # One pass shows whether anything needs clipping. A NaN also fails the test.
+            if not np.vdot(values, values) < MAX_MAGNITUDE**2:
+                values = np.clip(values, -MAX_MAGNITUDE, MAX_MAGNITUDE)
         return cls(values, tuple(Feature(f"x{i}", "number") for i in range(values.shape[1])))
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def forgettable(self) -> Mask:
+        """Which columns a selector may forget."""
+        return np.array([feature.forgettable for feature in self.features], bool)
 
     def rows(self, which: Ints | Mask | slice) -> Matrix:
         if isinstance(which, slice):
@@ -75,13 +83,17 @@ class Labels:
 
     @property
     def known(self) -> Mask:
+        """Which rows have a label."""
         return ~np.isnan(self.values) if self.regression else self.values >= 0
 
     def rows(self, which: Ints | Mask | slice) -> Labels:
         return Labels(self.values[which], self.classes)
 
     def binned(self, bins: int, like: Labels | None = None) -> Labels:
-        """Numbers as classes that split `like`, or else these, evenly. Classes stay as they are."""
+        """Turn a numeric target into `bins` classes, cut at the quantiles of `like`, or else at its own.
+
+        Class labels are returned unchanged.
+        """
         if not self.regression:
             return self
         like = like or self
@@ -90,8 +102,24 @@ class Labels:
         return Labels(np.where(self.known, np.searchsorted(edges, self.values), -1), bins)
 
 
-def subsample(count: int, most: int, seed: int = 0) -> Ints:
-    """Up to `most` of `count` positions, drawn uniformly, in order."""
-    if count <= most:
+def labelled_rows(x: Matrix, y: Labels) -> tuple[Matrix, Labels]:
+    """The rows that have a label. Nothing is copied if all do."""
+    known = y.known
+    return (x, y) if known.all() else (x.rows(known), y.rows(known))
+
+
+def canonical_bits(values: Floats) -> Ints:
+    """The float64 bit patterns of the values, for hashing: the same for 0 and -0, and for every NaN."""
+    return np.where(np.isnan(values), np.nan, values.astype(float) + 0.0).view(np.uint64)
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    """Cover `count` positions with consecutive slices of at most `size`."""
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def subsample(count: int, max_count: int, seed: int = 0) -> Ints:
+    """Up to `max_count` of the positions below `count`, drawn uniformly and sorted."""
+    if count <= max_count:
         return np.arange(count)
-    return np.sort(np.random.default_rng(seed).choice(count, most, replace=False))
+    return np.sort(np.random.default_rng(seed).choice(count, max_count, replace=False))

@@ -1,4 +1,4 @@
-"""An Arrow column as plain numbers or words, whichever type its file format gave it."""
+"""Reads an Arrow column as numbers or as coded text, whichever type its file format gave it."""
 
 import hashlib
 from dataclasses import dataclass
@@ -13,75 +13,82 @@ from blake3 import blake3
 from retention_agent.features.matrix import Floats, Ints, Mask
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
-Reading = Literal["number", "boolean", "time", "text"]
+ValueKind = Literal["number", "boolean", "time", "text"]
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _BOOLEAN = r"^(true|false)$"
 _TIME = r"^\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?$"
-_TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_DAY = 86_400.0
+_TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SECONDS_PER_DAY = 86_400.0
+_STRING_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
 @dataclass(frozen=True)
-class Words:
-    """Each row's position in `distinct`; -1 for NULL or an empty string, which CSV can't tell apart."""
+class EncodedText:
+    """A dictionary-encoded column."""
 
     codes: Ints
+    """Each row's position in `distinct`; -1 for NULL or an empty string, which CSV can't tell apart."""
     distinct: pa.Array
 
-    def spread(self, values: Floats, missing: float) -> Floats:
-        """One value for each distinct word -> one for each row."""
+    def per_row(self, values: Floats, missing: float) -> Floats:
+        """Expand one value for each distinct string into one for each row."""
         return np.append(values, missing)[self.codes]
 
     def digest(self) -> str:
         return blake3(self.codes.tobytes() + repr(self.distinct.to_pylist()).encode()).hexdigest(8)
 
 
-def reading(column: Column) -> Reading | None:
-    """How to read a column; None if no model can. Text that spells numbers or dates is read as those."""
-    kind = _value_type(column)
-    if pa.types.is_boolean(kind):
+def reading(column: Column) -> ValueKind | None:
+    """The kind of value that a column holds, or None if no model can use it.
+
+    Text that spells numbers, booleans or dates counts as that kind.
+    """
+    arrow_type = _value_type(column)
+    if pa.types.is_boolean(arrow_type):
         return "boolean"
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    if pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type) or pa.types.is_decimal(arrow_type):
         return "number"
-    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+    if pa.types.is_date(arrow_type) or pa.types.is_timestamp(arrow_type):
         return "time"
-    if pa.types.is_time(kind) or pa.types.is_duration(kind):
+    if pa.types.is_time(arrow_type) or pa.types.is_duration(arrow_type):
         return "number"
-    if not _is_text(kind):
+    if not _is_text(arrow_type):
         return None
-    found = words(column)
-    used = np.unique(found.codes[found.codes >= 0])
-    numeric = _matches(found.distinct, _NUMBER)[used]
+    encoded = words(column)
+    used = np.unique(encoded.codes[encoded.codes >= 0])
+    numeric = _matches(encoded.distinct, _NUMBER)[used]
     # A few markers such as `?` among many different numbers are missing values, not categories.
     if numeric.all() or (numeric.sum() > 20 and numeric.mean() > 0.9):
         return "number"
-    if _matches(found.distinct, _BOOLEAN)[used].all():
+    if _matches(encoded.distinct, _BOOLEAN)[used].all():
         return "boolean"
-    return "time" if _matches(found.distinct, _TIME)[used].all() else "text"
+    return "time" if _matches(encoded.distinct, _TIME)[used].all() else "text"
 
 
 def numbers(column: Column) -> Floats:
-    """float64, with NaN for what is missing or no number. Dates and timestamps are days since 1970."""
-    kind = _value_type(column)
-    if _is_text(kind):
-        found = words(column)
-        return found.spread(_parse(found.distinct), np.nan)
+    """The column as float64, with NaN for what is missing or no number. Times are days since 1970."""
+    arrow_type = _value_type(column)
+    if _is_text(arrow_type):
+        encoded = words(column)
+        return encoded.per_row(_parse_numbers(encoded.distinct), np.nan)
     if reading(column) is None:
         return np.full(len(column), np.nan)
-    column = column.cast(kind)
-    if pa.types.is_date(kind):
+    column = column.cast(arrow_type)
+    if pa.types.is_date(arrow_type):
         return numbers(column.cast(pa.timestamp("s")))
-    if pa.types.is_temporal(kind):
-        seconds = numbers(column.cast(pa.int32() if kind.bit_width == 32 else pa.int64())) / _TICKS[kind.unit]
-        return seconds / _DAY if pa.types.is_timestamp(kind) else seconds
-    if pa.types.is_decimal(kind):
+    if pa.types.is_temporal(arrow_type):
+        ticks = numbers(column.cast(pa.int32() if arrow_type.bit_width == 32 else pa.int64()))
+        seconds = ticks / _TICKS_PER_SECOND[arrow_type.unit]
+        return seconds / _SECONDS_PER_DAY if pa.types.is_timestamp(arrow_type) else seconds
+    if pa.types.is_decimal(arrow_type):
         # Through text, so that 0.1 is the same double as in a CSV file.
         column = column.cast(pa.string())
     return _to_numpy(column.cast(pa.float64(), safe=False), np.float64, np.nan)
 
 
-def words(column: Column) -> Words:
+def words(column: Column) -> EncodedText:
+    """Dictionary-encode the column as text. Nested values and bytes that are not UTF-8 are all missing."""
     if not _is_text(_value_type(column)) and reading(column) is None:
         column = pa.nulls(len(column))
     text = column.cast(_value_type(column))
@@ -89,72 +96,82 @@ def words(column: Column) -> Words:
         text = text.cast(pa.large_string())
     except pa.ArrowInvalid:  # bytes that are not text
         text = pa.nulls(len(column), pa.large_string())
-    encoded = _whole(text).dictionary_encode()
+    encoded = _combine_chunks(text).dictionary_encode()
     codes = _to_numpy(encoded.indices, np.int32, -1)
     codes[np.isin(codes, np.flatnonzero(lengths(encoded.dictionary) == 0))] = -1
-    return Words(codes, encoded.dictionary)
+    return EncodedText(codes, encoded.dictionary)
 
 
 def lengths(text: Column) -> Ints:
+    """The length of each value in bytes; 0 for NULL."""
     return _to_numpy(pc.binary_length(text).cast(pa.int64()), np.int64, 0)
 
 
-def stable_hash(word: str) -> str:
-    """Stands for a word in the ledger, which holds no row's text."""
-    return hashlib.blake2b(word.encode(), digest_size=8).hexdigest()
+def stable_hash(text: str) -> str:
+    """A 64-bit hash in hex, the same in every process. The ledger stores it in place of a row's text."""
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def is_string(column: Column) -> bool:
+    """Whether the column holds strings, dictionary-encoded or not. Bytes don't count."""
+    return _value_type(column) in _STRING_TYPES
 
 
 def _value_type(column: Column) -> pa.DataType:
     return column.type.value_type if pa.types.is_dictionary(column.type) else column.type
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+def _is_text(arrow_type: pa.DataType) -> bool:
+    return arrow_type in (*_STRING_TYPES, pa.binary(), pa.large_binary())
 
 
-def _whole(column: Column) -> pa.Array:
+def _combine_chunks(column: Column) -> pa.Array:
     if isinstance(column, pa.Array):
         return column
     return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
 
 
 def _to_numpy(column: Column, dtype: type, missing: float) -> np.ndarray:
-    """A copy, made from the buffer because Arrow's own `to_numpy` imports pandas."""
-    array = _whole(column)
+    """Copy a column into a NumPy array, with `missing` for NULL.
+
+    It reads the buffer, because Arrow's own `to_numpy` imports pandas.
+    """
+    array = _combine_chunks(column)
     if array.null_count == len(array):
         return np.full(len(array), missing, dtype)
     values: np.ndarray = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
-    return np.where(_mask(array.is_null()), dtype(missing), values) if array.null_count else values.copy()
+    return np.where(_to_mask(array.is_null()), dtype(missing), values) if array.null_count else values.copy()
 
 
-def _mask(flags: pa.Array) -> Mask:
+def _to_mask(flags: pa.Array) -> Mask:
     return _to_numpy(flags.cast(pa.uint8()), np.uint8, 0).astype(bool)
 
 
-def _matching(text: pa.Array, pattern: str) -> tuple[Mask, pa.Array]:
+def _filter_matches(text: pa.Array, pattern: str) -> tuple[Mask, pa.Array]:
+    """Which strings match once trimmed, and those trimmed strings."""
     trimmed = pc.utf8_trim_whitespace(text)
     flags = pc.match_substring_regex(trimmed, pattern, ignore_case=True)
-    return _mask(flags), trimmed.filter(flags)
+    return _to_mask(flags), trimmed.filter(flags)
 
 
 def _matches(text: pa.Array, pattern: str) -> Mask:
-    return _matching(text, pattern)[0]
+    return _filter_matches(text, pattern)[0]
 
 
-def _parse(text: pa.Array) -> Floats:
+def _parse_numbers(text: pa.Array) -> Floats:
     values = np.full(len(text), np.nan)
-    where, spelt = _matching(text, _NUMBER)
-    values[where] = numbers(spelt.cast(pa.float64()))
-    where, spelt = _matching(text, _BOOLEAN)
-    values[where] = _matches(spelt, "true")
-    where, spelt = _matching(text, _TIME)
-    values[where] = [_days(word) for word in spelt.to_pylist()]
+    rows, matched = _filter_matches(text, _NUMBER)
+    values[rows] = numbers(matched.cast(pa.float64()))
+    rows, matched = _filter_matches(text, _BOOLEAN)
+    values[rows] = _matches(matched, "true")
+    rows, matched = _filter_matches(text, _TIME)
+    values[rows] = [_parse_days(time) for time in matched.to_pylist()]
     return values
 
 
-def _days(word: str) -> float:
+def _parse_days(text: str) -> float:
     try:
-        time = datetime.fromisoformat(word)
+        time = datetime.fromisoformat(text)
     except ValueError:  # such as 31 February
         return np.nan
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() / _DAY
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() / _SECONDS_PER_DAY

@@ -1,1 +1,1 @@
-"""Learned methods: arrays in, scores out."""
+"""Methods that score rows or columns for forgetting: one module or package for each."""

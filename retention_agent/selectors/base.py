@@ -1,10 +1,11 @@
-"""What every selector offers: its options, and one method from arrays to scores."""
+"""The base class of selectors, and the values that go into and come out of a fit."""
 
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import ValidationError, model_validator
 
 from retention_agent.errors import UsageError
@@ -15,6 +16,8 @@ from retention_agent.policy.units import Fraction
 
 @dataclass(frozen=True)
 class Context:
+    """The settings of one fit that are not the selector's own options."""
+
     seed: int = 0
     scale: bool = True
     """False to use the features as given."""
@@ -22,6 +25,10 @@ class Context:
     """The bytes that a fit may use beside its input."""
     staying: Mask | None = None
     """Fitted rows that stay whatever their score: protected, or kept by an earlier run."""
+
+    def staying_mask(self, count: int) -> Mask:
+        """`staying`, or all False for `count` rows if it is not given."""
+        return np.zeros(count, bool) if self.staying is None else self.staying
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ Scorer = Callable[[Matrix, Labels | None], Scores]
 
 @dataclass(frozen=True)
 class Fit:
+    """What a selector's `fit` returns: scores for the rows, the columns or both."""
+
     rows: Scores | None = None
     columns: Scores | None = None
     scorer: Scorer | None = None
@@ -47,30 +56,32 @@ class Fit:
     weights: Floats | None = None
     """Row weights from 0 to 1, for users who would rather weight than remove."""
     details: dict[str, Any] = field(default_factory=dict)
-    """What else the method found, such as a Pareto front. Estimators expose each as `name_`.
+    """Other results, such as a Pareto front. Estimators expose each as `name_`.
 
-    They turn `labels` from codes into the user's classes, and line `column_weights`, `coefficients`
-    and `variances` up with the user's columns.
+    They turn `labels` from codes into the user's classes, and line `column_weights`, `coefficients` and
+    `variances` up with the user's columns.
     """
 
 
 class Selector(Step):
-    """A learned method. Its fields are its options in a policy and in `make_selector`.
+    """A method that scores rows or columns. Its fields are its options in a policy and `make_selector`.
 
     A selector's module imports no ML library until `fit`, so that policies validate quickly.
     """
 
     supervised: ClassVar[bool] = False
-    """It can't work without a target."""
+    """True if it needs a target."""
     lossless: ClassVar[bool] = False
-    """It compares values, so estimators give it a code for each distinct value in place of a float32."""
+    """True if it compares exact values. Estimators then pass a code for each distinct value, not a
+    float32."""
 
     reads_features: ClassVar[bool] = True
+    """False if it needs no input columns."""
     selects_jointly: ClassVar[bool] = False
-    """The rows that it keeps are chosen to suit each other, so a row that it was not fitted on is worth less."""
+    """True if the kept rows are chosen as a set, so that it selects less well among unseen rows."""
 
     axis: Literal["rows", "columns", "both"] = "rows"
-    """What to forget."""
+    """Whether to forget rows or columns."""
     fraction: Fraction | None = None
     """The share of the step's input to forget, worst first; `max` is as much as the guard allows."""
 
@@ -82,7 +93,7 @@ class Selector(Step):
         return True
 
     @model_validator(mode="after")
-    def _can_decide(self) -> Self:
+    def _require_fraction_or_rule(self) -> Self:
         if self.fraction is None and not self.has_rule():
             raise ValueError(
                 f"{self.selector} ranks {self.axis} but has no rule for how many to forget: "
@@ -91,9 +102,11 @@ class Selector(Step):
         return self
 
     def labelled(self, y: Labels | None) -> Labels:
-        """The labels, for a method that can't do without."""
+        """Return `y`, or raise a `UsageError` if there is no target."""
         if y is None:
-            raise UsageError(f"{self.selector} learns from labels: name a `target`, or in Python pass y")
+            raise UsageError(
+                f"{self.selector} needs a column to predict: name a `target`, or in Python pass y"
+            )
         return y
 
     @abstractmethod
@@ -101,9 +114,9 @@ class Selector(Step):
         """Score the rows or columns of a sample. Rows without a label may be among them."""
 
 
-def describe(error: ValidationError) -> str:
-    """Mistaken options in one line."""
+def format_option_errors(error: ValidationError) -> str:
+    """Describe the invalid options in one line."""
     return "; ".join(
-        ": ".join([*map(str, mistake["loc"][:1]), mistake["msg"].removeprefix("Value error, ")])
-        for mistake in error.errors()
+        ": ".join([*map(str, detail["loc"][:1]), detail["msg"].removeprefix("Value error, ")])
+        for detail in error.errors()
     )

@@ -10,29 +10,38 @@ from retention_agent.selectors.helpers.condensing import Condenser, CondensingBl
 
 
 class Cnn(Condenser):
-    """Keeps just enough rows that every other row's nearest kept row predicts it. Noise stays too."""
+    """Keeps just enough rows that the nearest kept row predicts every other (condensed nearest
+    neighbours; Hart 1968).
+
+    Rows with wrong labels stay too.
+    """
 
     keeps_noise: ClassVar[bool] = True
 
     selector: Literal["cnn"] = "cnn"
 
-    def _condense(self, block: CondensingBlock, everyone: Labels) -> Mask:
-        return _absorb(np.ascontiguousarray(block.points.T), block.targets, block.tolerance, block.staying)
+    def _condense(self, block: CondensingBlock, label_sample: Labels) -> Mask:
+        columns = np.ascontiguousarray(block.points.T)
+        return _grow_prototypes(columns, block.targets, block.tolerance, block.staying)
 
 
 @kernel
-def _absorb(columns: Floats, targets: Floats, tolerance: Floats, staying: Mask) -> Mask:
-    """Every row's nearest kept row is brought up to date as one is added, so later passes are free."""
+def _grow_prototypes(columns: Floats, targets: Floats, tolerance: Floats, staying: Mask) -> Mask:
+    """Keep the `staying` rows, then add mispredicted rows until none is left. Return the kept rows.
+
+    Each addition updates every row's nearest prototype, so later passes need no search. Measured gain:
+    540 times as fast as imbalanced-learn on 4,000 rows (docs/speed.md).
+    """
     count = len(targets)
     kept = np.zeros(count, np.bool_)
     nearest, predicted = np.full(count, np.inf, np.float32), np.full(count, np.inf)
     squares = np.empty(count, np.float32)
-    first, grown = True, True
+    first_pass, grown = True, True
     while grown:
-        grown = first
+        grown = first_pass
         for row in range(count):
-            wanted = staying[row] if first else abs(predicted[row] - targets[row]) > tolerance[row]
-            if kept[row] or not wanted:
+            needed = staying[row] if first_pass else abs(predicted[row] - targets[row]) > tolerance[row]
+            if kept[row] or not needed:
                 continue
             kept[row] = grown = True
             squares[:] = 0
@@ -43,5 +52,5 @@ def _absorb(columns: Floats, targets: Floats, tolerance: Floats, staying: Mask) 
             for other in range(count):
                 if squares[other] < nearest[other]:
                     nearest[other], predicted[other] = squares[other], targets[row]
-        first = False
+        first_pass = False
     return kept

@@ -1,4 +1,4 @@
-"""Scores to decisions, with the safeguards that hold for every selector."""
+"""Turns scores into the rows or columns to forget, with the safeguards that hold for every selector."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ CLASS_FLOOR = 5
 
 @dataclass(frozen=True)
 class Threshold:
-    """A decision on a sample, in a form that applies to other rows. It can be pickled."""
+    """A cut-off that was found on a sample and applies to other rows. It can be pickled."""
 
     score: float | None
-    """Rows above it go. None for the method's own rule."""
+    """Rows with a higher score are forgotten. None means that the selector's own rule decides."""
     tie_share: float = 0.0
-    """The share that goes of the rows with exactly that score."""
+    """The share to forget of the rows with exactly that score."""
     spared: tuple[int, ...] = ()
     """Classes so rare in the sample that all their rows stay."""
 
@@ -29,25 +29,28 @@ class Threshold:
         if self.score is None:
             forget = _rejected(scores)
         else:
-            drawn = np.random.default_rng(seed).random(len(scores.values)) < self.tie_share
-            forget = (scores.values > self.score) | ((scores.values == self.score) & drawn)
-        forget = forget & _judged(scores, y)
+            tie_breaks = np.random.default_rng(seed).random(len(scores.values)) < self.tie_share
+            forget = (scores.values > self.score) | ((scores.values == self.score) & tie_breaks)
+        forget = forget & _scored_rows(scores, y)
         return forget if y is None else forget & ~np.isin(y.values, self.spared)
 
 
 @dataclass(frozen=True)
 class RowDecision:
+    """The sample's rows to forget, and the threshold that does the same to other rows."""
+
     forget: Mask
     threshold: Threshold
 
 
 def rank_rows(scores: Scores, y: Labels | None, eligible: Mask | None = None, seed: int = 0) -> Ints:
-    """The rows that may go, worst first, with ties in a seeded order. Any prefix of it is safe to take.
+    """The rows that may be forgotten, worst first, with ties in a seeded order.
 
-    Rows that are not eligible are taken to stay, and so count towards their class's floor.
+    Any prefix leaves each class its `CLASS_FLOOR` rows. Rows that are not eligible stay, and count
+    towards it.
     """
-    may_go = _judged(scores, y) if eligible is None else _judged(scores, y) & eligible
-    return _above_floor(_worst_first(scores, may_go, seed), y)
+    candidates = _scored_rows(scores, y) if eligible is None else _scored_rows(scores, y) & eligible
+    return _apply_class_floor(_worst_first(scores, candidates, seed), y)
 
 
 def decide_rows(
@@ -55,22 +58,22 @@ def decide_rows(
 ) -> RowDecision:
     """Forget `fraction` of the eligible rows as far as the safeguards allow, or what the rule rejects."""
     eligible = np.ones(len(scores.values), bool) if eligible is None else eligible
-    spared = () if y is None or y.regression else tuple(np.flatnonzero(_sizes(y) <= CLASS_FLOOR).tolist())
+    rare = [] if y is None or y.regression else np.flatnonzero(_class_sizes(y) <= CLASS_FLOOR).tolist()
     forget = np.zeros(len(eligible), bool)
     if fraction is None:
         forget[rank_rows(scores, y, eligible & _rejected(scores), seed)] = True
-        return RowDecision(forget, Threshold(None, spared=spared))
-    taken = _first(scores, y, eligible, seed, _count(fraction, int(eligible.sum())))
-    if not len(taken):
+        return RowDecision(forget, Threshold(None, spared=tuple(rare)))
+    worst = _worst_rows(scores, y, eligible, seed, _share_of(fraction, int(eligible.sum())))
+    if not len(worst):
         return RowDecision(forget, Threshold(np.inf))
-    forget[taken] = True
-    last = scores.values[taken[-1]]
-    tied = (scores.values == last) & eligible & _judged(scores, y)
-    return RowDecision(forget, Threshold(float(last), float(forget[tied].mean()), spared))
+    forget[worst] = True
+    last = scores.values[worst[-1]]
+    tied = (scores.values == last) & eligible & _scored_rows(scores, y)
+    return RowDecision(forget, Threshold(float(last), float(forget[tied].mean()), tuple(rare)))
 
 
 def rank_columns(scores: Scores, features: Sequence[Feature], seed: int = 0) -> Ints:
-    """The columns that may go, worst first. Any prefix of it leaves a model an input."""
+    """The columns that may be forgotten, worst first. At least one input column is left out."""
     forgettable = np.array([feature.forgettable for feature in features], bool)
     return _worst_first(scores, forgettable & ~np.isnan(scores.values), seed)[: len(features) - 1]
 
@@ -80,22 +83,23 @@ def decide_columns(
 ) -> Mask:
     """Forget `fraction` of the input columns, as far as they are forgettable, or what the rule rejects."""
     order = rank_columns(scores, features, seed)
-    taken = order[_rejected(scores)[order]] if fraction is None else order[: _count(fraction, len(features))]
-    return np.isin(np.arange(len(features)), taken)
+    count = len(features)
+    worst = order[_rejected(scores)[order]] if fraction is None else order[: _share_of(fraction, count)]
+    return np.isin(np.arange(count), worst)
 
 
-def _first(scores: Scores, y: Labels | None, eligible: Mask, seed: int, count: int) -> Ints:
-    """As many rows as `count`, worst first. Only those that can be among them are sorted."""
-    candidates = scores.values[eligible & _judged(scores, y)]
+def _worst_rows(scores: Scores, y: Labels | None, eligible: Mask, seed: int, count: int) -> Ints:
+    """The first `count` rows of `rank_rows`. It sorts only the rows that can be among them."""
+    candidates = scores.values[eligible & _scored_rows(scores, y)]
     if 0 < count < len(candidates):
         cut = np.partition(candidates, -count)[-count]
-        taken = rank_rows(scores, y, eligible & (scores.values >= cut), seed)
-        if len(taken) >= count:  # else a class's floor has spared some
-            return taken[:count]
+        worst = rank_rows(scores, y, eligible & (scores.values >= cut), seed)
+        if len(worst) >= count:  # else the class floor removed some
+            return worst[:count]
     return rank_rows(scores, y, eligible, seed)[:count]
 
 
-def _count(fraction: float, total: int) -> int:
+def _share_of(fraction: float, total: int) -> int:
     return int(fraction * total + 0.5)
 
 
@@ -105,8 +109,8 @@ def _rejected(scores: Scores) -> Mask:
     return scores.rejected
 
 
-def _judged(scores: Scores, y: Labels | None) -> Mask:
-    """A score of NaN means that the method could not judge the row."""
+def _scored_rows(scores: Scores, y: Labels | None) -> Mask:
+    """The rows with a score that is not NaN, and with a label unless the selector needs none."""
     scored = ~np.isnan(scores.values)
     return scored if y is None or scores.judges_unlabelled else scored & y.known
 
@@ -118,15 +122,15 @@ def _worst_first(scores: Scores, among: Mask, seed: int) -> Ints:
     return shuffled[np.argsort(-scores.values[shuffled].astype(np.float64), kind="stable")]
 
 
-def _sizes(y: Labels) -> Ints:
+def _class_sizes(y: Labels) -> Ints:
     return np.bincount(y.values[y.known], minlength=y.classes)
 
 
-def _above_floor(order: Ints, y: Labels | None) -> Ints:
-    """`order` without the last rows of each class that would leave it too few."""
+def _apply_class_floor(order: Ints, y: Labels | None) -> Ints:
+    """Remove from `order` the last rows of each class that would leave it under `CLASS_FLOOR`."""
     if y is None or y.regression:
         return order
-    allowed = np.append(_sizes(y) - CLASS_FLOOR, len(order))  # the last entry serves code -1
+    allowed = np.append(_class_sizes(y) - CLASS_FLOOR, len(order))  # the last entry serves code -1
     codes = y.values[order]
     return order[rank_within(codes) < allowed[codes]]
 

@@ -1,4 +1,4 @@
-"""Votes of several selectors, or of one over subsets of the rows and columns."""
+"""Combines the votes of several selectors, or of one selector on subsets of the rows and columns."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pydantic import Field, SerializeAsAny, ValidationError, ValidationInfo, Wit
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
 from retention_agent.policy.units import Share
-from retention_agent.selectors.base import Context, Fit, Scorer, Scores, Selector, describe
+from retention_agent.selectors.base import Context, Fit, Scorer, Scores, Selector, format_option_errors
 from retention_agent.selectors.decide import Threshold, decide_columns, decide_rows
 from retention_agent.selectors.helpers.ranks import Ranks
 from retention_agent.selectors.registry import selector_class
@@ -22,15 +22,19 @@ _Members = Annotated[
 
 
 class Ensemble(Selector):
-    """Forgets what most members would. With `fraction`, what they rank worst on average goes first."""
+    """Forgets what most of its member selectors would forget.
+
+    With `fraction`, what the members rank worst on average goes first.
+    """
 
     selector: Literal["ensemble"] = "ensemble"
     axis: Literal["rows", "columns"] = "rows"
-    """What to forget. The members take it over."""
+    """Whether to forget rows or columns. It applies to every member."""
     members: _Members = Field(default=(), validate_default=True)
     """Selector names, or steps with their options. Default: `enn` for rows, `lasso` for columns."""
     subsets: Annotated[int, Field(ge=1, le=100)] | None = None
-    """How often each member votes. Default: once, on all the data; a lone member on 9 subsets."""
+    """How many random subsets each member is fitted on. Default: 1, which is all the data; 9 for a lone
+    member."""
     row_share: Annotated[Share, Field(gt=0)] = 0.7
     """The share of the rows in a subset."""
     column_share: Annotated[Share, Field(gt=0)] = 0.8
@@ -44,7 +48,7 @@ class Ensemble(Selector):
         axis = info.data.get("axis", "rows")
         given = given if isinstance(given, list | tuple) else [given]
         given = given or ["enn" if axis == "rows" else "lasso"]
-        return tuple(_member(item, axis, info.data.get("fraction")) for item in given)
+        return tuple(_build_member(item, axis, info.data.get("fraction")) for item in given)
 
     def needs_target(self) -> bool:
         return super().needs_target() or any(member.needs_target() for member in self.members)
@@ -58,40 +62,43 @@ class Ensemble(Selector):
         voters = []
         # Every member's scorer is held to the end, so they share the memory.
         memory = context.memory // (subsets * len(self.members))
-        for member, rows, columns, seed in self._ballots(x, subsets, context.seed):
+        for member, rows, columns, seed in self._draw_subsets(x, subsets, context.seed):
             staying = None if context.staying is None else context.staying[rows]
-            part, labels = _part(x, rows, columns), y and y.rows(rows)
-            fit = member.fit(part, labels, Context(seed, context.scale, memory, staying))
+            subset, labels = _submatrix(x, rows, columns), y and y.rows(rows)
+            fit = member.fit(subset, labels, Context(seed, context.scale, memory, staying))
             fraction = member.fraction if isinstance(member.fraction, float) else None
             if self.axis == "columns":
                 assert fit.columns is not None
-                votes = self.fraction is None and decide_columns(fit.columns, part.features, fraction, seed)
-                tally.add(columns, Ranks.among(fit.columns.values).of(fit.columns.values), votes)
+                votes = self.fraction is None and decide_columns(fit.columns, subset.features, fraction, seed)
+                tally.add(columns, Ranks.fit(fit.columns.values).transform(fit.columns.values), votes)
                 continue
             assert fit.rows is not None and fit.scorer is not None
             decision = decide_rows(fit.rows, labels, fraction if self.fraction is None else 0.0, seed=seed)
-            voter = _Voter(fit.scorer, columns, Ranks.among(fit.rows.values), decision.threshold, seed)
-            tally.add(rows, voter.ranks.of(fit.rows.values), decision.forget)
+            voter = _Voter(fit.scorer, columns, Ranks.fit(fit.rows.values), decision.threshold, seed)
+            tally.add(rows, voter.ranks.transform(fit.rows.values), decision.forget)
             voter.vote(tally, x, y, np.setdiff1d(np.arange(len(x)), rows, assume_unique=True))
             voters.append(voter)
         if self.axis == "columns":
             return Fit(columns=tally.scores(self.quorum))
-        return Fit(rows=tally.scores(self.quorum), scorer=partial(self._score, voters))
+        return Fit(rows=tally.scores(self.quorum), scorer=partial(self._score_unseen, voters))
 
-    def _ballots(self, x: Matrix, subsets: int, seed: int) -> Iterator[tuple[Selector, Ints, Ints, int]]:
-        """A member, its rows, its columns and its seed. Columns take turns, so that each is judged."""
-        generator = np.random.default_rng(seed)
+    def _draw_subsets(self, x: Matrix, subsets: int, seed: int) -> Iterator[tuple[Selector, Ints, Ints, int]]:
+        """Yield a member, its rows, its columns and its seed for each fit.
+
+        The columns drawn least often so far are drawn first, so that each gets scored.
+        """
+        rng = np.random.default_rng(seed)
         shares = (1.0, 1.0) if subsets == 1 else (self.row_share, self.column_share)
         height, width = np.ceil(np.multiply(shares, x.values.shape)).astype(int)
-        turns = np.zeros(len(x.features))
+        times_drawn = np.zeros(len(x.features))
         for member in self.members * subsets:
-            drawn = np.argsort(turns + generator.random(len(turns)))[:width]
-            turns[drawn] += 1
+            drawn = np.argsort(times_drawn + rng.random(len(times_drawn)))[:width]
+            times_drawn[drawn] += 1
             named = np.flatnonzero([feature.name in member.named_columns() for feature in x.features])
-            own_seed = int(generator.integers(2**31))
-            yield member, subsample(len(x), height, own_seed), np.union1d(drawn, named), own_seed
+            member_seed = int(rng.integers(2**31))
+            yield member, subsample(len(x), height, member_seed), np.union1d(drawn, named), member_seed
 
-    def _score(self, voters: list["_Voter"], x: Matrix, y: Labels | None) -> Scores:
+    def _score_unseen(self, voters: list["_Voter"], x: Matrix, y: Labels | None) -> Scores:
         tally = _Tally(len(x))
         for voter in voters:
             voter.vote(tally, x, y, np.arange(len(x)))
@@ -99,6 +106,8 @@ class Ensemble(Selector):
 
 
 class _Tally:
+    """Sums the members' ranks and votes for each row or column."""
+
     def __init__(self, count: int) -> None:
         self.ranks, self.votes, self.voters = np.zeros((3, count))
 
@@ -115,6 +124,8 @@ class _Tally:
 
 @dataclass(frozen=True)
 class _Voter:
+    """A fitted member, which votes on the rows that it was not fitted on."""
+
     scorer: Scorer
     columns: Ints
     ranks: Ranks
@@ -124,32 +135,34 @@ class _Voter:
     def vote(self, tally: _Tally, x: Matrix, y: Labels | None, rows: Ints) -> None:
         if len(rows):
             labels = y and y.rows(rows)
-            scores = self.scorer(_part(x, rows, self.columns), labels)
-            tally.add(rows, self.ranks.of(scores.values), self.threshold.apply(scores, labels, self.seed))
+            scores = self.scorer(_submatrix(x, rows, self.columns), labels)
+            votes = self.threshold.apply(scores, labels, self.seed)
+            tally.add(rows, self.ranks.transform(scores.values), votes)
 
 
-def _member(given: Any, axis: str, fraction: float | str | None) -> Selector:
+def _build_member(given: Any, axis: str, fraction: float | str | None) -> Selector:
+    """Validate one entry of `members`, and give it the ensemble's axis and fraction."""
     if isinstance(given, Selector):
         given = given.model_dump(exclude_unset=True) | {"selector": given.selector}
     options = {"selector": given} if isinstance(given, str) else given
     if not isinstance(options, dict) or not isinstance(options.get("selector"), str):
         raise ValueError("a member is a selector's name, or a mapping such as {selector: enn, k: 5}")
     name, options = options["selector"], {"axis": axis, **options}
-    kind = selector_class(name)
-    if kind.lossless:
+    member_type = selector_class(name)
+    if member_type.lossless:
         raise ValueError(f"{name} is exact and needs no vote: make it a step of its own")
     if options["axis"] != axis:
         raise ValueError(f"member {name} must forget {axis}, as the ensemble does")
     try:
-        member = kind.model_validate(options if fraction is None else {"fraction": fraction} | options)
+        member = member_type.model_validate(options if fraction is None else {"fraction": fraction} | options)
     except ValidationError as error:
-        raise ValueError(f"member {name}: {describe(error)}") from None
+        raise ValueError(f"member {name}: {format_option_errors(error)}") from None
     if member.fraction == "max" and fraction is None:
         raise ValueError(f"member {name} needs a number for `fraction`: `max` belongs on the ensemble")
     return member
 
 
-def _part(x: Matrix, rows: Ints, columns: Ints) -> Matrix:
+def _submatrix(x: Matrix, rows: Ints, columns: Ints) -> Matrix:
     if x.values.shape == (len(rows), len(columns)):
         return x
     return Matrix(x.values[np.ix_(rows, columns)], tuple(x.features[i] for i in columns))

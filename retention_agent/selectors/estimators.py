@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Floats, Labels, Mask
 from retention_agent.policy.model import Task
-from retention_agent.selectors.base import Context, Fit, Selector, describe
+from retention_agent.selectors.base import Context, Fit, Selector, format_option_errors
 from retention_agent.selectors.decide import decide_columns, decide_rows
 from retention_agent.selectors.helpers.estimator_inputs import (
     EstimatorInputs,
@@ -47,9 +47,12 @@ def make_selector(name: str, **options: Any) -> "RowSelector | ColumnSelector":
 
 @cache
 def _estimator_class(name: str, columns: bool) -> Any:
-    """A class whose signature has the selector's options, which is where scikit-learn looks for them."""
-    kind = selector_class(name)
-    defaults = _defaults(name) | {"scale": True, "random_state": 0, "task": None}
+    """Build the estimator class of a selector.
+
+    Its `__init__` signature lists the options, because scikit-learn reads the parameters from there.
+    """
+    method = selector_class(name)
+    defaults = _default_options(name) | {"scale": True, "random_state": 0, "task": None}
 
     def __init__(self: _Estimator, **options: Any) -> None:
         if unknown := sorted(options.keys() - defaults.keys()):
@@ -58,11 +61,11 @@ def _estimator_class(name: str, columns: bool) -> Any:
 
     keywords = [Parameter(key, Parameter.KEYWORD_ONLY, default=value) for key, value in defaults.items()]
     vars(__init__)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *keywords])
-    members = {"__init__": __init__, "__doc__": kind.__doc__, "__module__": __name__, "selector": name}
-    return type(kind.__name__, (ColumnSelector if columns else RowSelector,), members)
+    members = {"__init__": __init__, "__doc__": method.__doc__, "__module__": __name__, "selector": name}
+    return type(method.__name__, (ColumnSelector if columns else RowSelector,), members)
 
 
-def _defaults(name: str) -> dict[str, Any]:
+def _default_options(name: str) -> dict[str, Any]:
     fields = selector_class(name).model_fields
     return {key: fields[key].get_default(call_default_factory=True) for key in fields if key != "selector"}
 
@@ -82,11 +85,12 @@ class _Estimator(BaseEstimator):
         return _unpickle, (self.selector, "columns" in self.axes), self.__getstate__()
 
     def step(self) -> Selector:
-        """The options, checked as a policy's step is."""
+        """Build the selector from the options, and validate them as a policy's step is validated."""
+        options = {"selector": self.selector} | self._changed_options()
         try:
-            step = selector_class(self.selector).model_validate({"selector": self.selector} | self._options())
+            step = selector_class(self.selector).model_validate(options)
         except ValidationError as error:
-            raise UsageError(f"{self.selector}: {describe(error)}") from None
+            raise UsageError(f"{self.selector}: {format_option_errors(error)}") from None
         if step.fraction == "max":
             raise UsageError(f"{self.selector}: `fraction: max` needs a policy's guard: give a number")
         if step.axis not in self.axes:
@@ -96,7 +100,7 @@ class _Estimator(BaseEstimator):
         return step
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Sets `scores_`, `weights_` where the method has them, and one attribute for each of its details."""
+        """Fit the selector, and set `scores_`, `weights_` and one attribute for each of the fit's details."""
         step = self.step()
         if not is_frame(X):
             data = validate_data(self, X, dtype=None, ensure_all_finite=False)
@@ -104,36 +108,34 @@ class _Estimator(BaseEstimator):
             raise UsageError(f"X is empty: its shape is {X.shape}")
         else:
             data = validate_data(self, X, skip_check_array=True)
-        labels = self._labels(step, data, y)
+        labels = self._read_labels(step, data, y)
         inputs = read_inputs(data, step.lossless)
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         fit = step.fit(inputs.x, labels, Context(int(seed), self.scale))
-        self._decide(step, fit, inputs, labels, int(seed))
-        self.__dict__.update(
-            {f"{name}_": self._detail(name, fit.details[name], inputs) for name in fit.details}
-        )
+        self._set_selection(step, fit, inputs, labels, int(seed))
+        for name, value in fit.details.items():
+            setattr(self, f"{name}_", self._convert_detail(name, value, inputs))
         return self
 
-    def _detail(self, name: str, value: Any, inputs: EstimatorInputs) -> Any:
+    def _convert_detail(self, name: str, value: Any, inputs: EstimatorInputs) -> Any:
+        """Express one of `Fit.details` in the user's own columns and classes."""
         if name in ("column_weights", "coefficients", "variances"):
-            return self._by_column(value, inputs)
+            return self._align_to_columns(value, inputs)
         if name != "labels" or self.classes_ is None:
             return value
-        return (
-            self.classes_[value]
-            if (value >= 0).all()
-            else np.append(self.classes_.astype(object), np.array([None]))[value]
-        )
+        if (value >= 0).all():
+            return self.classes_[value]
+        return np.append(self.classes_.astype(object), np.array([None]))[value]
 
-    def _by_column(self, values: Floats, inputs: EstimatorInputs) -> Floats:
-        """NaN for the columns that no model can judge."""
+    def _align_to_columns(self, values: Floats, inputs: EstimatorInputs) -> Floats:
+        """One value for each of the user's columns, with NaN for those that were not encoded."""
         aligned = np.full(self.n_features_in_, np.nan)
         aligned[inputs.positions] = values
         return aligned
 
-    def _labels(self, step: Selector, data: Any, y: Any) -> Labels | None:
+    def _read_labels(self, step: Selector, data: Any, y: Any) -> Labels | None:
         if y is None and step.needs_target():
             raise UsageError(f"{self.selector} requires y to be passed, but the target y is None")
         if y is None or (step.axis == "columns" and not step.needs_target()):
@@ -143,23 +145,23 @@ class _Estimator(BaseEstimator):
         labels, self.classes_ = read_labels(y, self.task)
         return labels
 
-    def _decide(
+    def _set_selection(
         self, step: Selector, fit: Fit, inputs: EstimatorInputs, labels: Labels | None, seed: int
     ) -> None:
         fraction = None if step.fraction is None else float(step.fraction)
         self.support_ = np.ones(self.n_features_in_, bool)
         if fit.columns is not None and step.axis != "rows":
             self.support_[inputs.positions] = ~decide_columns(fit.columns, inputs.x.features, fraction, seed)
-            self.scores_ = self._by_column(fit.columns.values, inputs)
+            self.scores_ = self._align_to_columns(fit.columns.values, inputs)
         if fit.rows is not None and step.axis != "columns":
             self.sample_indices_ = np.flatnonzero(~decide_rows(fit.rows, labels, fraction, seed=seed).forget)
             self.scores_ = fit.rows.values
         self.weights_ = fit.weights
 
-    def _options(self) -> dict[str, Any]:
-        """Those that differ from the defaults, with NumPy's numbers, as grids hold them, made plain."""
+    def _changed_options(self) -> dict[str, Any]:
+        """The options that differ from the defaults. NumPy values, as grids hold, become Python's."""
         changed = {}
-        for name, default in _defaults(self.selector).items():
+        for name, default in _default_options(self.selector).items():
             value = getattr(self, name)
             value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
             if value != default:
@@ -174,14 +176,17 @@ class _Estimator(BaseEstimator):
 
 
 class RowSelector(_Estimator):
-    """A sampler, as imbalanced-learn's pipelines take them. `sample_indices_` are the rows that stay."""
+    """Selects rows, as a sampler in imbalanced-learn's pipelines. `sample_indices_` are those kept."""
 
     axes = ("rows", "both")
 
     def fit_resample(self, X: Any, y: Any = None) -> tuple[Any, Any]:
-        """The rows that stay, in their order and type. All columns stay, so that test data still fits."""
+        """Fit, and return the kept rows of X and y, in their order and container type.
+
+        All columns stay, so that test data still fits.
+        """
         kept = self.fit(X, y).sample_indices_
-        return _take(X, kept), None if y is None else _take(y, kept)
+        return _take_rows(X, kept), None if y is None else _take_rows(y, kept)
 
     def get_support(self, indices: bool = False) -> np.ndarray:
         """The columns that stay: all, unless the axis is `both`."""
@@ -190,12 +195,12 @@ class RowSelector(_Estimator):
 
 
 class ColumnSelector(SelectorMixin, _Estimator):
-    """A transformer. Columns that no model can judge, such as identifiers, stay."""
+    """Selects columns, as a transformer. Those that no model can use, such as identifiers, stay."""
 
     axes = ("columns",)
 
     def transform(self, X: Any) -> Any:
-        """A data frame stays one, with its types."""
+        """Return the kept columns. A data frame stays one, with its types."""
         if not is_frame(X):
             return super().transform(X)
         kept = self.get_support(indices=True)
@@ -206,5 +211,5 @@ class ColumnSelector(SelectorMixin, _Estimator):
         return self.support_
 
 
-def _take(data: Any, rows: np.ndarray) -> Any:
+def _take_rows(data: Any, rows: np.ndarray) -> Any:
     return _safe_indexing(data if hasattr(data, "__getitem__") else np.asarray(data), rows)

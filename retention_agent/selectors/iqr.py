@@ -1,4 +1,4 @@
-"""Tukey's fences."""
+"""Finds outliers by the interquartile range (Tukey's fences)."""
 
 from functools import partial
 from typing import Annotated, Literal
@@ -13,7 +13,7 @@ from retention_agent.selectors.base import Context, Fit, Scores, Selector
 
 
 class Iqr(Selector):
-    """Forgets rows with a number far outside its column's quartiles.
+    """Forgets rows with a number far outside its column's quartiles (Tukey's fences; Tukey 1977).
 
     A column whose quartiles are equal, such as a flag, has no outliers.
     """
@@ -43,9 +43,9 @@ class Iqr(Selector):
         return Fit(rows=scorer(x, y), scorer=scorer)
 
     def _score(self, quartiles: dict[int, tuple[float, float]], x: Matrix, y: Labels | None) -> Scores:
-        farthest = np.zeros(len(x))
+        excess = np.zeros(len(x))
         for column, (low, high) in quartiles.items():
             values = x.values[:, column].astype(float)
-            farthest = np.fmax(farthest, np.maximum(low - values, values - high) / (high - low))
+            excess = np.fmax(excess, np.maximum(low - values, values - high) / (high - low))
         # The margin keeps a value that lies on the fence, wherever float32 has rounded it to.
-        return Scores(farthest, farthest > self.factor + 1e-5)
+        return Scores(excess, excess > self.factor + 1e-5)

@@ -1,4 +1,4 @@
-"""Selectors by name. Only the module of the one asked for is imported."""
+"""Finds selectors by name, and imports only the module of the one asked for."""
 
 from difflib import get_close_matches
 from functools import cache
@@ -42,20 +42,23 @@ def selector_names() -> list[str]:
 
 @cache
 def selector_class(name: str) -> type[Selector]:
-    """A plug-in can't replace a built-in selector, so a policy means the same on every machine."""
+    """The class of the named selector.
+
+    A plug-in can't replace a built-in selector, so a policy means the same on every machine.
+    """
     if name in BUILT_IN:
         return resolve_name(f"{__package__}.{_BUILT_IN_CLASSES[name]}")
     plug_ins = entry_points(group=ENTRY_POINT_GROUP)
     if name not in plug_ins.names:
         names = selector_names()
-        near = get_close_matches(name, names, n=1)
-        advice = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(names)}"
+        closest = get_close_matches(name, names, n=1)
+        advice = f"did you mean {closest[0]!r}?" if closest else f"choose from {', '.join(names)}"
         raise UsageError(f"there is no selector {name!r}: {advice}")
     where = f"the selector {name!r} ({plug_ins[name].value})"
     try:
-        found = plug_ins[name].load()
+        loaded = plug_ins[name].load()
     except (ImportError, AttributeError) as error:
         raise UsageError(f"{where} can't be loaded: {error}. Reinstall its package") from error
-    if not (isinstance(found, type) and issubclass(found, Selector)):
+    if not (isinstance(loaded, type) and issubclass(loaded, Selector)):
         raise UsageError(f"{where} is not a subclass of {Selector.__module__}.Selector")
-    return found
+    return loaded

@@ -1,11 +1,11 @@
-"""Columns that hardly vary."""
+"""Finds columns that hardly vary."""
 
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from retention_agent.features.matrix import LIMIT, Feature, Floats, Labels, Matrix
+from retention_agent.features.matrix import MAX_MAGNITUDE, Feature, Floats, Labels, Matrix
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
 
 
@@ -23,13 +23,13 @@ class Variance(Selector):
 
 
 def _variance(column: Floats, feature: Feature, scale: bool) -> float:
-    present = np.abs(column) < LIMIT
+    present = np.abs(column) < MAX_MAGNITUDE
     values = column[present].astype(float)
     if not len(values):
         return 0.0
     span = np.ptp(values)
     if not span:
-        # One value or none is a flag, as in a column that says `yes` or nothing.
+        # A column with one value and gaps, such as `yes` or nothing, varies as a flag does.
         return float(present.var())
     if feature.kind == "category":
         # Half the Gini impurity, which for two levels is the variance of 0 and 1.

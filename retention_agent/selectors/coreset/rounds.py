@@ -1,116 +1,128 @@
-"""The coreset's rounds: fit a student on the rows drawn so far, then draw what it has yet to learn."""
+"""The coreset's rounds: fit a student on the rows selected so far, then add rows that it has yet to learn."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from retention_agent.features.boosting import BoostedModel, BoostingParams, boost
+from retention_agent.features.boosting import BoostedModel, BoostingParams
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
-from retention_agent.selectors.coreset.teacher import opinions
+from retention_agent.selectors.coreset.teacher import fit_on_rows, predict_for_labels
 from retention_agent.selectors.decide import rank_within
 
-_STUDENT = BoostingParams(rounds=200, rate=0.2, patience=8)
+_STUDENT_PARAMS = BoostingParams(rounds=200, learning_rate=0.2, patience=8)
 _MANY_STAYING = 0.05
 _STOP_ROWS = 2_000
-_LEAST_STEP = 10
-_FINE_UNTIL = 0.12
+_MIN_ROUND_ROWS = 10
+_SMALL_ROUNDS_UNTIL = 0.12
 """Beyond this share of the rows, students cost more and choices matter less, so rounds are larger."""
-_WITNESS_AT = 0.07
-_SHORTLIST = 6
+_SCORING_STUDENT_AT = 0.07
+"""The student fitted at this share of the rows is the one that scores unseen rows."""
+_SHORTLIST_FACTOR = 6
+"""A round chooses its rows for diversity among this many times as many of the most useful."""
 _SHARPENING = 0.5
-"""Drawn rows lead a student to log odds this much larger than the teacher's: log loss for accuracy."""
-_PLAINER_BETWEEN = (0.07, 0.2)
+"""The selected rows give a student log odds this much larger than the teacher's, which trades log loss
+for accuracy."""
+_TRUST_FADES_BETWEEN = (0.07, 0.2)
+"""Between these shares of kept rows, the trust in the teacher falls from 1 to 0."""
 
 
 @dataclass(frozen=True)
-class Drawing:
-    """All rows have a label."""
+class SelectionRounds:
+    """Greedy selection among labelled rows."""
 
     x: Matrix
     y: Labels
     teacher: Floats
-    luck: Floats
-    """The share of rows drawn by the time that each row is drawn, whatever its worth."""
-    most_rows: int
+    """The teacher's out-of-fold prediction for each row."""
+    priority: Floats
+    """Each row's random priority: it is selected, whatever its utility, once this share has been."""
+    max_rows: int
     seed: int
 
-    def run(self, staying: Mask, last: float) -> tuple[Ints, BoostedModel]:
-        """Draw the share `last` of the other rows. Returns them in order, and a student from the way."""
-        random = np.random.default_rng(self.seed)
+    def run(self, staying: Mask, max_share: float) -> tuple[Ints, BoostedModel]:
+        """Select `max_share` of the rows that are not `staying`.
+
+        Returns the selected row indices in selection order, and the student fitted at 7% of the rows, or
+        the last one if the selection ends sooner.
+        """
+        rng = np.random.default_rng(self.seed)
         total, kept = int((~staying).sum()), staying.copy()
-        goal = int(np.ceil(last * total))
+        goal = int(np.ceil(max_share * total))
         stop = subsample(len(kept), _STOP_ROWS, self.seed)
-        order = self._lucky(kept, opening(total))
+        order = self._random_rows(kept, initial_share(total))
         # Where many rows stay, most of the loss is gone at the start, and all that is left is small gains.
-        growth = replace(_STUDENT, least_gain=0.0) if staying.mean() > _MANY_STAYING else _STUDENT
-        witness = None
+        params = replace(_STUDENT_PARAMS, min_gain=0.0) if staying.mean() > _MANY_STAYING else _STUDENT_PARAMS
+        scoring_student = None
         while True:
             kept[order] = True
-            done = len(order) >= goal or (witness is not None and kept.sum() > self.most_rows)
-            if done and witness is not None and len(order) > _FINE_UNTIL * total:
-                return order, witness
-            student = self._student(np.flatnonzero(kept), stop, growth)
-            if witness is None or len(order) <= _WITNESS_AT * total:
-                witness = student
+            done = len(order) >= goal or (scoring_student is not None and kept.sum() > self.max_rows)
+            if done and scoring_student is not None and len(order) > _SMALL_ROUNDS_UNTIL * total:
+                return order, scoring_student
+            train = np.flatnonzero(kept)
+            student = fit_on_rows(self.x, self.y, train, stop, self.max_rows, params, self.seed)
+            if scoring_student is None or len(order) <= _SCORING_STUDENT_AT * total:
+                scoring_student = student
             if done:
-                return order, witness
-            size = min(goal, len(order) + self._step(len(order), len(kept) - total, total, last))
-            order = np.append(order, self._lucky(kept, size / total)[: size - len(order)])
+                return order, scoring_student
+            size = min(goal, len(order) + self._round_size(len(order), len(kept) - total, total, max_share))
+            order = np.append(order, self._random_rows(kept, size / total)[: size - len(order)])
             kept[order] = True
-            order = np.append(order, self._worthiest(student, kept, size - len(order), random))
+            order = np.append(order, self._most_useful_rows(student, kept, size - len(order), rng))
 
-    def _step(self, drawn: int, staying: int, total: int, last: float) -> int:
-        """Small rounds choose best, above all just before the size at which the set is cut.
+    def _round_size(self, selected: int, staying: int, total: int, max_share: float) -> int:
+        """How many rows the next round adds.
 
-        Each costs a fit, so they are larger for wide tables, for many classes, and when every size
-        must be served.
+        Small rounds choose best, above all just before the size at which the set is cut. Each costs a
+        fit, so they are larger for wide tables, for many classes, and when the final size is not known.
         """
-        growth, cut = (0.025, last * total) if last <= _FINE_UNTIL else (0.07, 0.05 * total)
-        effort = len(self.x.features) * (self.y.classes if self.y.classes > 2 else 1)
-        growth = min(0.5, growth * max(1, effort / 60) ** 0.5) if drawn <= _FINE_UNTIL * total else 0.4
-        size = drawn + min(staying, total / 5)
-        return max(_LEAST_STEP, int(growth * max(size, (size * cut) ** 0.5)))
+        growth, cut = (0.025, max_share * total) if max_share <= _SMALL_ROUNDS_UNTIL else (0.07, 0.05 * total)
+        fit_cost = len(self.x.features) * (self.y.classes if self.y.classes > 2 else 1)
+        small_round = selected <= _SMALL_ROUNDS_UNTIL * total
+        growth = min(0.5, growth * max(1, fit_cost / 60) ** 0.5) if small_round else 0.4
+        size = selected + min(staying, total / 5)
+        return max(_MIN_ROUND_ROWS, int(growth * max(size, (size * cut) ** 0.5)))
 
-    def _lucky(self, kept: Mask, share: float) -> Ints:
-        rows = np.flatnonzero(~kept & (self.luck <= share))
-        return rows[np.argsort(self.luck[rows], kind="stable")]
+    def _random_rows(self, kept: Mask, share: float) -> Ints:
+        """The rows not yet kept whose priority is at most `share`, in order of priority."""
+        rows = np.flatnonzero(~kept & (self.priority <= share))
+        return rows[np.argsort(self.priority[rows], kind="stable")]
 
-    def _student(self, rows: Ints, stop: Ints, growth: BoostingParams) -> BoostedModel:
-        x, y, rows = self.x, self.y, rows[subsample(len(rows), self.most_rows, self.seed)]
-        return boost(
-            x.rows(rows), y.rows(rows), stop=(x.rows(stop), y.rows(stop)), seed=self.seed, growth=growth
-        )
+    def _most_useful_rows(
+        self, student: BoostedModel, kept: Mask, count: int, rng: np.random.Generator
+    ) -> Ints:
+        """Choose `count` rows of high utility, spread over the student's leaves."""
+        pool = rng.permutation(np.flatnonzero(~kept))[: max(25_000, 30 * count) if count else 0]
+        utility = self._utility(student, pool, float(np.interp(kept.mean(), _TRUST_FADES_BETWEEN, (1, 0))))
+        shortlist_size = max(count, min(_SHORTLIST_FACTOR * count, self.max_rows))
+        best = pool[np.argsort(-utility, kind="stable")[:shortlist_size]]
+        # Rows in the same leaves are redundant, so take the best of every cell before any second best.
+        rank_in_cell = rank_within(self._leaf_cells(student, best, 1.3 * count))
+        return best[np.argsort(rank_in_cell, kind="stable")[:count]]
 
-    def _worthiest(self, student: BoostedModel, kept: Mask, count: int, random: np.random.Generator) -> Ints:
-        pool = random.permutation(np.flatnonzero(~kept))[: max(25_000, 30 * count) if count else 0]
-        worth = self._worth(student, pool, float(np.interp(kept.mean(), _PLAINER_BETWEEN, (1, 0))))
-        best = pool[np.argsort(-worth, kind="stable")[: max(count, min(_SHORTLIST * count, self.most_rows))]]
-        # Rows in the same leaves teach the same lesson, so each cell gives its best before any gives two.
-        turns = rank_within(self._cells(student, best, 1.3 * count))
-        return best[np.argsort(turns, kind="stable")[:count]]
+    def _utility(self, student: BoostedModel, rows: Ints, trust: float) -> Floats:
+        """How much the student can learn from each row: high where the teacher does better.
 
-    def _worth(self, student: BoostedModel, rows: Ints, trust: float) -> Floats:
-        """With `trust` in the teacher, rows whose labels agree with it are preferred: they carry no noise.
-
-        That can only bring a student up to the teacher, so larger sets take labels more as they come.
+        `trust` favours rows whose labels agree with the teacher, since they carry no noise. That can only
+        bring a student up to the teacher, so it falls as the selection grows.
         """
-        teacher, guess = self.teacher[rows], opinions(student, self.x, self.y, rows)
+        teacher, predicted = self.teacher[rows], predict_for_labels(student, self.x, self.y, rows)
         if not self.y.regression:
-            return teacher ** (1 + _SHARPENING * trust) * (1 - guess)
-        gap, noise = teacher - guess, self.y.values[rows] - teacher
+            return teacher ** (1 + _SHARPENING * trust) * (1 - predicted)
+        gap, noise = teacher - predicted, self.y.values[rows] - teacher
         return gap**2 - 4 * trust * noise**2 + (1 - trust) * gap * noise
 
-    def _cells(self, student: BoostedModel, rows: Ints, enough: float) -> Ints:
+    def _leaf_cells(self, student: BoostedModel, rows: Ints, min_cells: float) -> Ints:
+        """Group the rows by class and by the student's leaves, adding trees until there are `min_cells`."""
         cells: Ints = (
             np.zeros(len(rows), np.intp) if self.y.regression else self.y.values[rows].astype(np.intp)
         )
         for leaves in student.leaves(self.x.rows(rows), max(1, 16 // max(2, self.y.classes))).T:
-            distinct, cells = np.unique(cells * _STUDENT.leaves + leaves, return_inverse=True)
-            if len(distinct) >= enough:
+            distinct, cells = np.unique(cells * _STUDENT_PARAMS.leaves + leaves, return_inverse=True)
+            if len(distinct) >= min_cells:
                 break
         return cells
 
 
-def opening(total: int) -> float:
-    """The share of rows that the first student gets by luck alone."""
+def initial_share(total: int) -> float:
+    """The share of the rows that is selected at random for the first student."""
     return min(1.0, max(0.002, 40 / max(total, 1)))

@@ -1,4 +1,4 @@
-"""Selection inside a neural network as it trains."""
+"""Selects rows and columns inside a neural network as it trains."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -14,31 +14,34 @@ from retention_agent.selectors.embedded.pruning import ColumnPruning, PruningNet
 from retention_agent.selectors.embedded.rules import extract_rules
 from retention_agent.selectors.helpers.abstain import abstain
 from retention_agent.selectors.helpers.network import Network, NetworkInputs
+from retention_agent.selectors.helpers.sampling import batch_rng
 from retention_agent.selectors.helpers.training import import_torch
-from retention_agent.selectors.random import batch_generator
 
 _RULE_ROWS = 5000
 
 
 class Embedded(Selector):
-    """Trains a network that gradually drops noisy rows, rows far from the boundary, and idle inputs.
+    """Trains a network, and forgets the rows and columns that it drops on the way.
 
-    A row's error runs from 0 to 1: the odds of the strongest other class against its own, or in
-    regression its residual against the typical one. It needs the extra `neural`.
+    Those are rows with wrong labels, easy rows far from the class boundary, and columns that hardly
+    affect the output. A row's error runs from 0 to 1. It compares the strongest other class with the
+    row's own, or for a numeric target the row's residual with the median one. It needs the extra
+    `neural`.
     """
 
     supervised: ClassVar[bool] = True
 
     selector: Literal["embedded"] = "embedded"
     mode: Literal["drop", "weight"] = "drop"
-    """`weight` trains on weighted rows, and without `fraction` forgets only those that weigh 0: the noise."""
+    """`drop` drops rows in training. `weight` weights them, and without `fraction` forgets only the
+    noise, whose weight is 0."""
     noise: Annotated[Share, Field(ge=0.5)] = 0.8
     """Rows with a larger error are noise, and go first. In regression, 0.8 is three standard deviations."""
     easy: Annotated[Share, Field(lt=0.5)] | None = None
     """Rows with a smaller error are thinned, the easiest to a fifth, but never more than half of a class
     counts as easy. Default: 0.1, and 0.3 in regression."""
     min_signal: Annotated[Share, Field(lt=1)] = 0.05
-    """Columns go that move the outputs less than this share of what the strongest column does."""
+    """A column goes when its effect on the output is under this share of the strongest column's."""
     hidden: tuple[PositiveInt, ...] = Field((64, 64), max_length=8)
     """The widths of the hidden layers."""
     steps: PositiveInt | None = None
@@ -54,24 +57,25 @@ class Embedded(Selector):
         if len(known) < 2 or not x.features:
             return abstain(x, self.axis)
         inputs = NetworkInputs.fit(x, context.scale)
-        most = min(inputs.most_rows(context.memory), max(1000, context.memory // (1500 + 30 * y.classes)))
-        fitted = known[subsample(len(known), most, context.seed)]
-        target = _Target.fit(y.rows(fitted))
-        points, labels = inputs.transform(x.rows(fitted)), target.standard(y.rows(fitted))
+        row_bytes = 1500 + 30 * y.classes
+        max_rows = min(inputs.max_training_rows(context.memory), max(1000, context.memory // row_bytes))
+        fitted = known[subsample(len(known), max_rows, context.seed)]
+        target = _TargetScaler.fit(y.rows(fitted))
+        points, labels = inputs.transform(x.rows(fitted)), target.standardise(y.rows(fitted))
         easy = (0.3 if y.regression else 0.1) if self.easy is None else self.easy
-        forgettable = np.array([feature.forgettable for feature in x.features])
         rows = None if self.axis == "columns" else RowPruning(easy, self.noise, self.mode == "weight")
         columns = (
-            None if self.axis == "rows" else ColumnPruning(inputs.dense.source, forgettable, self.min_signal)
+            None
+            if self.axis == "rows"
+            else ColumnPruning(inputs.dense.source, x.forgettable, self.min_signal)
         )
-        network = PruningNetwork(torch, points, labels, self.hidden, self.steps, context.seed).train(
-            rows, columns
-        )
+        pruning = PruningNetwork(torch, points, labels, self.hidden, self.steps, context.seed)
+        network = pruning.train(rows, columns)
 
         outputs = network(points)
-        some = subsample(len(fitted), _RULE_ROWS, context.seed)
-        answers = target.answers(outputs[some], y.classes)
-        details: dict[str, Any] = extract_rules(x.rows(fitted[some]), answers, self.rules, context.seed)
+        sample = subsample(len(fitted), _RULE_ROWS, context.seed)
+        predictions = target.predictions(outputs[sample], y.classes)
+        details: dict[str, Any] = extract_rules(x.rows(fitted[sample]), predictions, self.rules, context.seed)
         column_scores = None
         if columns:
             details["column_weights"] = np.where(columns.dropped, 0, columns.signal)
@@ -79,63 +83,61 @@ class Embedded(Selector):
         if not rows:
             return Fit(columns=column_scores, details=details)
         difficulty = Difficulty.fit(outputs, labels, easy, self.noise)
-        scorer = _Worth(inputs, network, target, difficulty, rows.soft, context.seed)
-        errors, weights = scorer.weigh(x, y)
+        scorer = _DifficultyScorer(inputs, network, target, difficulty, rows.soft, context.seed)
+        errors, weights = scorer.errors_and_weights(x, y)
         return Fit(scorer.scores(x, errors, weights), column_scores, scorer, weights, details)
 
 
 @dataclass(frozen=True)
-class _Target:
+class _TargetScaler:
+    """Standardises a numeric target, and converts outputs back to labels."""
+
     centre: float = 0.0
     spread: float = 1.0
 
     @classmethod
-    def fit(cls, y: Labels) -> "_Target":
+    def fit(cls, y: Labels) -> "_TargetScaler":
         if not y.regression:
             return cls()
-        # A few wild labels must not shrink all the others to nothing.
-        usual = np.clip(y.values, *np.quantile(y.values, [0.01, 0.99]))
-        return cls(float(usual.mean()), float(usual.std() or y.values.std()) or 1.0)
+        # Clipped, so that a few extreme labels don't shrink all the others to nothing.
+        clipped = np.clip(y.values, *np.quantile(y.values, [0.01, 0.99]))
+        return cls(float(clipped.mean()), float(clipped.std() or y.values.std()) or 1.0)
 
-    def standard(self, y: Labels) -> Labels:
+    def standardise(self, y: Labels) -> Labels:
         return Labels(np.clip((y.values - self.centre) / self.spread, -1e6, 1e6)) if y.regression else y
 
-    def answers(self, outputs: Floats, classes: int) -> Labels:
-        values = (
-            outputs.argmax(axis=1)
-            if classes
-            else outputs[:, 0].astype(np.float64) * self.spread + self.centre
-        )
-        return Labels(values, classes)
+    def predictions(self, outputs: Floats, classes: int) -> Labels:
+        if classes:
+            return Labels(outputs.argmax(axis=1), classes)
+        return Labels(outputs[:, 0].astype(np.float64) * self.spread + self.centre)
 
 
 @dataclass(frozen=True)
-class _Worth:
+class _DifficultyScorer:
     inputs: NetworkInputs
     network: Network
-    target: _Target
+    target: _TargetScaler
     difficulty: Difficulty
     soft: bool
     seed: int
 
     def __call__(self, x: Matrix, y: Labels | None) -> Scores:
-        return self.scores(x, *self.weigh(x, y))
+        return self.scores(x, *self.errors_and_weights(x, y))
 
-    def weigh(self, x: Matrix, y: Labels | None) -> tuple[Floats, Floats]:
+    def errors_and_weights(self, x: Matrix, y: Labels | None) -> tuple[Floats, Floats]:
         errors, weights = np.full(len(x), np.nan), np.ones(len(x))
         if y is not None:
             known = np.flatnonzero(y.known)
             for rows in (known[batch] for batch in self.inputs.batches(len(known))):
-                labels = self.target.standard(y.rows(rows))
-                errors[rows] = self.difficulty.errors(
-                    self.network(self.inputs.transform(x.rows(rows))), labels
-                )
+                labels = self.target.standardise(y.rows(rows))
+                outputs = self.network(self.inputs.transform(x.rows(rows)))
+                errors[rows] = self.difficulty.errors(outputs, labels)
                 weights[rows] = self.difficulty.weights(errors[rows], labels)
         return errors, weights
 
     def scores(self, x: Matrix, errors: Floats, weights: Floats) -> Scores:
-        """Noise first. The rest by a draw in which a row's chance to stay is its weight, at any cut."""
-        luck, noise = batch_generator(x, self.seed).random(len(errors)), weights == 0
-        values = np.where(noise, 1 + errors, luck / (luck + weights))
+        """Score noise highest, and the rest at random, so that rows stay in proportion to their weight."""
+        uniform, noise = batch_rng(x, self.seed).random(len(errors)), weights == 0
+        values = np.where(noise, 1 + errors, uniform / (uniform + weights))
         values[np.isnan(errors)] = np.nan
         return Scores(values, noise if self.soft else values > 0.5)

@@ -1,9 +1,11 @@
-"""Leave-one-out k-NN fitness on neighbour lists that are sorted once.
+"""Compiled loops for leave-one-out k-NN fitness, on neighbour lists that are sorted once.
 
-A gene is a row's voting weight, from 0 (forgotten) to `Graph.levels`. A judge is a point whose
-label is to be predicted, and its voters are the first k kept rows in its list. Changing one gene
-changes only the judges that list it ahead of their k-th voter, so a mutation is assessed without
-looking at the rest of the table.
+A gene is a row's voting weight, from 0 (forgotten) to `NeighbourGraph.levels`. A query is a point whose
+label is to be predicted, and its voters are the first k kept rows in its list. Its credit is its
+accuracy, or in regression its R². Changing one gene affects only the queries that list it ahead of their
+k-th voter, so a mutation is evaluated without the rest of the table.
+
+Measured gain: it reaches pymoo's fitness in 1/220 of the time (docs/speed.md).
 """
 
 from typing import NamedTuple
@@ -17,49 +19,51 @@ ANY, ADD, REMOVE = 0, 1, 2
 """The mutations that a sweep may try."""
 
 
-class Graph(NamedTuple):
-    near: Ints
-    """Each judge's neighbours among the genes, nearest first, without the judge itself."""
+class NeighbourGraph(NamedTuple):
+    neighbours: Ints
+    """Each query's neighbours among the genes, nearest first, without the query itself."""
     start: Ints
-    """Gene j is in the lists of `lister[start[j]:start[j + 1]]`, at the same entries of `place`."""
-    lister: Ints
-    place: Ints
+    """Gene j is listed by `listing_query[start[j]:start[j + 1]]`, at the same entries of `list_position`."""
+    listing_query: Ints
+    list_position: Ints
     labels: Floats
     """What each gene votes for: a class code, or a standardised value."""
-    truth: Floats
-    """For each judge, the credit for each class; in regression one column, the value to predict."""
+    targets: Floats
+    """For each query, the credit for predicting each class; in regression, the value to predict."""
     regression: bool
     k: int
     levels: int
     margin: float
-    """The share of the credit that goes by each vote, not by the majority: it rewards safe majorities."""
+    """The share of the credit that is given for each vote, not for the majority. It rewards clear wins."""
 
 
 class VoteCounts(NamedTuple):
+    """The voters and the credit of every query, for one set of genes."""
+
     voters: Ints
-    """Each judge's k voters and one to spare; -1 where its list runs out."""
-    reach: Ints
-    """The place of the k-th voter in the judge's list."""
-    spare_reach: Ints
+    """Each query's k voters and one spare; -1 where its list runs out."""
+    kth_position: Ints
+    """The position of the k-th voter in the query's list. `spare_position` is that of the spare."""
+    spare_position: Ints
     credit: Floats
 
 
 @kernel
-def invert(near: Ints, genes: int) -> tuple[Ints, Ints, Ints]:
-    """The `start`, `lister` and `place` of a graph."""
-    rows, depth = near.shape
+def invert_lists(neighbours: Ints, genes: int) -> tuple[Ints, Ints, Ints]:
+    """Return a graph's `start`, `listing_query` and `list_position`."""
+    rows, depth = neighbours.shape
     start = np.zeros(genes + 1, np.int64)
-    for j in near.ravel():
+    for j in neighbours.ravel():
         start[j + 1] += 1
     start = np.cumsum(start)
-    free = start[:-1].copy()
-    lister, place = np.empty(near.size, np.int32), np.empty(near.size, np.int16)
+    cursor = start[:-1].copy()
+    listing_query, list_position = np.empty(neighbours.size, np.int32), np.empty(neighbours.size, np.int16)
     for i in range(rows):
         for p in range(depth):
-            j = near[i, p]
-            lister[free[j]], place[free[j]] = i, p
-            free[j] += 1
-    return start, lister, place
+            j = neighbours[i, p]
+            listing_query[cursor[j]], list_position[cursor[j]] = i, p
+            cursor[j] += 1
+    return start, listing_query, list_position
 
 
 @kernel
@@ -67,77 +71,78 @@ def credit(
     votes: Floats,
     weights: Floats,
     found: int,
-    truth: Floats,
+    targets: Floats,
     row: int,
     regression: bool,
     levels: int,
     margin: float,
 ) -> float:
-    """Accuracy or R² at one row. A voter beyond the end of the list is unknown and counts against it."""
+    """One query's credit, from the first `found` votes. Each missing voter counts against it."""
     k = len(votes)
     if regression:
         total, mass = 0.0, 0.0
         for a in range(found):
             total += weights[a] * votes[a]
             mass += weights[a]
-        return 1.0 - (total / max(mass, 1.0) - truth[row, 0]) ** 2 - (k - found) / k
-    best, tied, earned = (levels if found < k else 0.0), k - found, 0.0
-    each = 0.0
+        return 1.0 - (total / max(mass, 1.0) - targets[row, 0]) ** 2 - (k - found) / k
+    best, tied, winners_credit = (levels if found < k else 0.0), k - found, 0.0
+    vote_credits = 0.0
     for a in range(found):
-        worth = truth[row, int(votes[a])]
-        each += worth
+        vote_credit = targets[row, int(votes[a])]
+        vote_credits += vote_credit
         mass = 0.0
         for b in range(found):
             mass += weights[b] * (votes[b] == votes[a])
         if mass > best:
-            best, tied, earned = mass, 0, 0.0
+            best, tied, winners_credit = mass, 0, 0.0
         if mass == best:
             tied += 1
-            earned += worth
-    return (1 - margin) * earned / tied + margin * each / k
+            winners_credit += vote_credit
+    return (1 - margin) * winners_credit / tied + margin * vote_credits / k
 
 
 @kernel
-def _recount(g: Graph, genes: Ints, t: VoteCounts, rows: Ints, votes: Floats, weights: Floats) -> None:
-    near, labels, truth, k = g.near, g.labels, g.truth, g.k
-    voters, reach, spare_reach, earned = t
-    depth = near.shape[1]
+def _recount_votes(
+    graph: NeighbourGraph, genes: Ints, counts: VoteCounts, rows: Ints, votes: Floats, weights: Floats
+) -> None:
+    """Update `counts` for the queries in `rows`. `votes` and `weights` are scratch space."""
+    neighbours, labels, targets, k = graph.neighbours, graph.labels, graph.targets, graph.k
+    voters, kth_position, spare_position, credits = counts
+    depth = neighbours.shape[1]
     for i in rows:
         found = 0
-        reach[i] = spare_reach[i] = depth
+        kth_position[i] = spare_position[i] = depth
         for p in range(depth):
-            j = near[i, p]
+            j = neighbours[i, p]
             if genes[j]:
                 voters[i, found] = j
                 found += 1
                 if found > k:
-                    spare_reach[i] = p
+                    spare_position[i] = p
                     break
                 votes[found - 1], weights[found - 1] = labels[j], genes[j]
                 if found == k:
-                    reach[i] = p
+                    kth_position[i] = p
         for a in range(found, k + 1):
             voters[i, a] = -1
-        earned[i] = credit(votes, weights, min(found, k), truth, i, g.regression, g.levels, g.margin)
+        found = min(found, k)
+        credits[i] = credit(votes, weights, found, targets, i, graph.regression, graph.levels, graph.margin)
 
 
 @kernel
-def tally(g: Graph, genes: Ints) -> VoteCounts:
-    """One whole fitness call: the mean of `credit` is the accuracy."""
-    rows = len(g.near)
-    t = VoteCounts(
-        np.empty((rows, g.k + 1), np.int32),
-        np.empty(rows, np.int16),
-        np.empty(rows, np.int16),
-        np.empty(rows),
-    )
-    _recount(g, genes, t, np.arange(rows).astype(np.int32), np.empty(g.k), np.empty(g.k))
-    return t
+def count_votes(graph: NeighbourGraph, genes: Ints) -> VoteCounts:
+    """Count every query's votes from scratch. The mean of the result's `credit` is the accuracy."""
+    rows = len(graph.neighbours)
+    voters = np.empty((rows, graph.k + 1), np.int32)
+    counts = VoteCounts(voters, np.empty(rows, np.int16), np.empty(rows, np.int16), np.empty(rows))
+    queries = np.arange(rows).astype(np.int32)
+    _recount_votes(graph, genes, counts, queries, np.empty(graph.k), np.empty(graph.k))
+    return counts
 
 
 @kernel
-def mutation(old: int, levels: int, draw: float) -> int:
-    """Another value for a gene, from a draw below 1. A weight goes to 0 at least half of the time."""
+def mutate_gene(old: int, levels: int, draw: float) -> int:
+    """A new value for a gene, from a uniform draw. A weight above 0 becomes 0 at least half of the time."""
     if old == 0:
         return 1 + int(draw * levels)
     new = int((2 * draw - 1) * levels) + 1
@@ -146,35 +151,36 @@ def mutation(old: int, levels: int, draw: float) -> int:
 
 @kernel
 def sweep(
-    g: Graph,
+    graph: NeighbourGraph,
     genes: Ints,
-    t: VoteCounts,
-    free: Mask,
-    price: float,
-    heat: float,
+    counts: VoteCounts,
+    mutable: Mask,
+    penalty: float,
+    temperature: float,
     moves: int,
     rng: np.random.Generator,
 ) -> None:
-    """Mutate each free gene once, and keep what gains more credit than `price` for each added row.
+    """Try one mutation of each mutable gene, and keep it if it gains credit, less `penalty` for each row.
 
-    With `heat`, a mutation that loses about that much credit is kept too, which is how one kept row
-    gets swapped for a better one.
+    As in simulated annealing, a mutation that loses about `temperature` is kept too, which lets one kept
+    row be swapped for a better one. `genes` and `counts` are updated in place.
     """
-    start, lister, place, labels, truth, k = g.start, g.lister, g.place, g.labels, g.truth, g.k
-    voters, reach, spare_reach, earned = t
+    start, listing_query, list_position = graph.start, graph.listing_query, graph.list_position
+    labels, targets, k = graph.labels, graph.targets, graph.k
+    voters, kth_position, spare_position, credits = counts
     rows = len(genes)
-    votes, weights, changed = np.empty(k), np.empty(k), np.empty(len(reach), np.int32)
+    votes, weights, changed = np.empty(k), np.empty(k), np.empty(len(kth_position), np.int32)
     first = int(rng.random() * rows)
     for step in range(rows):
         j = (first + step) % rows
         old = genes[j]
-        if not free[j] or moves == (ADD if old else REMOVE):
+        if not mutable[j] or moves == (ADD if old else REMOVE):
             continue
-        new = 0 if moves == REMOVE else mutation(int(old), g.levels, rng.random())
-        gain = price * (int(old > 0) - int(new > 0))
+        new = 0 if moves == REMOVE else mutate_gene(int(old), graph.levels, rng.random())
+        gain = penalty * (int(old > 0) - int(new > 0))
         for entry in range(start[j], start[j + 1]):
-            i = lister[entry]
-            if place[entry] > reach[i]:
+            i = listing_query[entry]
+            if list_position[entry] > kth_position[i]:
                 continue
             votes[0], weights[0] = labels[j], new
             found = int(new > 0)
@@ -185,19 +191,20 @@ def sweep(
                 if voter != j:
                     votes[found], weights[found] = labels[voter], genes[voter]
                     found += 1
-            gain += credit(votes, weights, found, truth, i, g.regression, g.levels, g.margin) - earned[i]
-        if gain > 1e-9 + heat * np.log1p(-rng.random()):
+            after = credit(votes, weights, found, targets, i, graph.regression, graph.levels, graph.margin)
+            gain += after - credits[i]
+        if gain > 1e-9 + temperature * np.log1p(-rng.random()):
             genes[j] = new
             count = 0
             for entry in range(start[j], start[j + 1]):
-                if place[entry] <= spare_reach[lister[entry]]:
-                    changed[count] = lister[entry]
+                if list_position[entry] <= spare_position[listing_query[entry]]:
+                    changed[count] = listing_query[entry]
                     count += 1
-            _recount(g, genes, t, changed[:count], votes, weights)
+            _recount_votes(graph, genes, counts, changed[:count], votes, weights)
 
 
 @kernel
-def reweigh(squares: Floats, coordinates: Floats, change: float) -> None:
+def add_column_distances(squares: Floats, coordinates: Floats, change: float) -> None:
     """Add `change` times one column's share to the squared distances from the first rows to all."""
     for line in coordinates:
         for i in range(len(squares)):
@@ -206,12 +213,12 @@ def reweigh(squares: Floats, coordinates: Floats, change: float) -> None:
 
 
 @kernel
-def nearest(squares: Floats, coordinates: Floats, change: float, k: int) -> Ints:
-    """The k neighbours that the first rows would have after `reweigh`."""
-    judges, rows = squares.shape
-    near = np.zeros((judges, k), np.int32)
+def nearest_after(squares: Floats, coordinates: Floats, change: float, k: int) -> Ints:
+    """The k neighbours that the first rows would have after `add_column_distances`."""
+    queries, rows = squares.shape
+    neighbours = np.zeros((queries, k), np.int32)
     trial, best = np.empty(rows), np.empty(k)
-    for i in range(judges):
+    for i in range(queries):
         for j in range(rows):
             trial[j] = squares[i, j]
         for line in coordinates:
@@ -223,8 +230,8 @@ def nearest(squares: Floats, coordinates: Floats, change: float, k: int) -> Ints
             if trial[j] < worst:
                 a = k - 1
                 while a and best[a - 1] > trial[j]:
-                    best[a], near[i, a] = best[a - 1], near[i, a - 1]
+                    best[a], neighbours[i, a] = best[a - 1], neighbours[i, a - 1]
                     a -= 1
-                best[a], near[i, a] = trial[j], j
+                best[a], neighbours[i, a] = trial[j], j
                 worst = best[k - 1]
-    return near
+    return neighbours

@@ -1,4 +1,4 @@
-"""A memetic genetic algorithm: each child is bred, then mutated gene by gene for as long as that pays."""
+"""A memetic genetic algorithm: each child is bred by crossover, then improved by local search."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints
 
-_PARETO_PRICES = (0.01, 3.0)
-"""The first members of a front are bred at these multiples of the price, and between them."""
+_PARETO_PENALTIES = (0.01, 3.0)
+"""NSGA-II's first generation is spread between these multiples of the size penalty."""
 
 
 @dataclass(frozen=True)
@@ -17,75 +17,91 @@ class Individual:
     genes: Ints
     accuracy: float
     share: float
-    """Of the rows or columns, kept."""
-    price: float
-    """What the member's mutations took the whole table to be worth, in accuracy."""
+    """The share of the rows or columns that it keeps."""
+    penalty: float
+    """The size penalty that its local search used: the accuracy that keeping everything would cost."""
 
-    def fitness(self, price: float) -> float:
-        """At a price of (1 - alpha) / alpha, ranks as alpha x accuracy + (1 - alpha) x compression."""
-        return self.accuracy - price * self.share
+    def fitness(self, penalty: float) -> float:
+        """The accuracy less the size penalty.
+
+        At a penalty of (1 - alpha) / alpha, it ranks as alpha x accuracy + (1 - alpha) x compression.
+        """
+        return self.accuracy - penalty * self.share
 
 
 class Genome(Protocol):
-    def random(self, price: float) -> Ints: ...
+    """The genetic operators for one kind of gene."""
 
-    def cross(self, mother: Ints, father: Ints) -> Ints: ...
+    def random(self, penalty: float) -> Ints: ...
 
-    def mutate(self, genes: Ints, price: float, vigour: float) -> Individual:
-        """`vigour` falls from 1 to 0 over the generations."""
+    def crossover(self, first: Ints, second: Ints) -> Ints: ...
+
+    def mutate(self, genes: Ints, penalty: float, temperature: float) -> Individual:
+        """Improve the genes by local search. `temperature` falls from 1 to 0 over the generations."""
 
 
 @dataclass(frozen=True)
-class Evolution:
+class GeneticAlgorithm:
     population: int
     generations: int
-    price: float
+    penalty: float
     pareto: bool
-    """Survive by NSGA-II's order (Deb et al. 2002), not by fitness."""
+    """True to choose survivors by NSGA-II's order (Deb et al. 2002), not by fitness."""
 
-    def run(self, problem: Genome, seeds: Sequence[Ints], rng: np.random.Generator) -> list[Individual]:
-        """The last generation, best first."""
-        low, high = _PARETO_PRICES if self.pareto else (1, 1)
-        prices = self.price * np.geomspace(low, high, self.population)
-        starts = [*seeds, *(problem.random(price) for price in prices[len(seeds) :])]
-        members = self._survivors([problem.mutate(g, p, 1.0) for g, p in zip(starts, prices, strict=False)])
-        for vigour in np.linspace(1, 0, self.generations + 1)[1:]:
-            children = [self._child(problem, members, vigour, rng) for _ in range(self.population)]
+    def run(self, genome: Genome, seeds: Sequence[Ints], rng: np.random.Generator) -> list[Individual]:
+        """Evolve `seeds` and random individuals, and return the last generation, best first."""
+        low, high = _PARETO_PENALTIES if self.pareto else (1, 1)
+        penalties = self.penalty * np.geomspace(low, high, self.population)
+        starts = [*seeds, *(genome.random(penalty) for penalty in penalties[len(seeds) :])]
+        members = self._survivors([genome.mutate(g, p, 1.0) for g, p in zip(starts, penalties, strict=False)])
+        for temperature in np.linspace(1, 0, self.generations + 1)[1:]:
+            children = [self._child(genome, members, temperature, rng) for _ in range(self.population)]
             members = self._survivors(members + children)
         return members
 
+    def fittest(self, members: list[Individual]) -> Individual:
+        return max(members, key=lambda member: member.fitness(self.penalty))
+
     def _child(
-        self, problem: Genome, members: list[Individual], vigour: float, rng: np.random.Generator
+        self, genome: Genome, members: list[Individual], temperature: float, rng: np.random.Generator
     ) -> Individual:
-        # Members are in order of merit, so the lower of two positions wins a tournament.
-        mother, father = (members[rng.integers(len(members), size=2).min()] for _ in range(2))
-        price = self.price
+        # Tournament selection: the list is sorted best first, so the lower of two positions wins.
+        first, second = (members[rng.integers(len(members), size=2).min()] for _ in range(2))
+        penalty = self.penalty
         if self.pareto:
-            price = float(np.sqrt(mother.price * father.price) * rng.lognormal(sigma=0.3))
-        return problem.mutate(problem.cross(mother.genes, father.genes), price, vigour)
+            penalty = float(np.sqrt(first.penalty * second.penalty) * rng.lognormal(sigma=0.3))
+        return genome.mutate(genome.crossover(first.genes, second.genes), penalty, temperature)
 
     def _survivors(self, members: list[Individual]) -> list[Individual]:
         if not self.pareto:
-            return sorted(members, key=lambda member: -member.fitness(self.price))[: self.population]
-        costs = np.array([(member.share, -member.accuracy) for member in members])
-        return [members[i] for i in nsga_order(costs)[: self.population]]
+            return sorted(members, key=lambda member: -member.fitness(self.penalty))[: self.population]
+        return [members[i] for i in nsga_order(_costs(members))[: self.population]]
 
 
-def undominated(costs: Floats) -> Ints:
-    """The rows of two costs that no other row beats in both, in order of the first. Ties count once."""
+def front_members(members: list[Individual]) -> list[Individual]:
+    """The individuals on the Pareto front of size and accuracy, smallest first."""
+    return [members[i] for i in pareto_front(_costs(members))]
+
+
+def _costs(members: list[Individual]) -> Floats:
+    return np.array([(member.share, -member.accuracy) for member in members])
+
+
+def pareto_front(costs: Floats) -> Ints:
+    """The rows of two costs that no other row dominates, sorted by the first. Equal rows count once."""
     order = np.lexsort((costs[:, 1], costs[:, 0]))
     second = costs[order, 1]
     return order[second < np.minimum.accumulate(np.append(np.inf, second[:-1]))]
 
 
 def nsga_order(costs: Floats) -> Ints:
-    """Front by front, and within a front the least crowded first."""
-    left, order = np.arange(len(costs)), []
-    while len(left):
-        front = left[undominated(costs[left])]
+    """Sort the rows of `costs` by non-dominated front, and within a front the least crowded first."""
+    remaining, order = np.arange(len(costs)), []
+    while len(remaining):
+        front = remaining[pareto_front(costs[remaining])]
         spans = np.abs(costs[front[-1]] - costs[front[0]])
-        room = np.full(len(front), np.inf)
-        room[1:-1] = (np.abs(costs[front[2:]] - costs[front[:-2]]) / spans).sum(axis=1)
-        order.append(front[np.argsort(-room, kind="stable")])
-        left = np.setdiff1d(left, front)
+        crowding_distance = np.full(len(front), np.inf)
+        crowding_distance[1:-1] = (np.abs(costs[front[2:]] - costs[front[:-2]]) / spans).sum(axis=1)
+        order.append(front[np.argsort(-crowding_distance, kind="stable")])
+        remaining = np.setdiff1d(remaining, front)
     return np.concatenate(order)

@@ -1,4 +1,4 @@
-"""The result of a method that has too few labels, or no columns, to learn from: everything stays."""
+"""The result of a selector that has too few labels, or no columns, to learn from."""
 
 import numpy as np
 
@@ -7,15 +7,16 @@ from retention_agent.selectors.base import Fit, Scores
 
 
 def abstain(x: Matrix, axis: str) -> Fit:
-    columns = None if axis == "rows" else _unjudged(len(x.features))
+    """A fit that scores nothing, so that every row and column stays."""
+    columns = None if axis == "rows" else _no_scores(len(x.features))
     if axis == "columns":
         return Fit(columns=columns)
-    return Fit(_unjudged(len(x)), columns, _score_nothing, np.ones(len(x)))
+    return Fit(_no_scores(len(x)), columns, _score_nothing, np.ones(len(x)))
 
 
-def _unjudged(count: int) -> Scores:
+def _no_scores(count: int) -> Scores:
     return Scores(np.full(count, np.nan), np.zeros(count, bool))
 
 
 def _score_nothing(x: Matrix, y: Labels | None) -> Scores:
-    return _unjudged(len(x))
+    return _no_scores(len(x))

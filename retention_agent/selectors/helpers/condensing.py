@@ -1,7 +1,6 @@
-"""Keeping a few rows that stand for the rest: what `cnn`, `ib3` and `drop3` share."""
+"""The base class of `cnn`, `ib3` and `drop3`, which keep a few prototype rows that predict the rest."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar, Literal
@@ -10,23 +9,25 @@ import numpy as np
 from pydantic import Field
 
 from retention_agent.features.dense import Dense
-from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
+from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
+from retention_agent.selectors.helpers.blocks import split_into_blocks
 from retention_agent.selectors.helpers.neighbour_votes import (
     REGRESSION_NEIGHBOURS,
-    Panel,
-    Reference,
-    Vicinity,
-    affordable,
+    Neighbourhood,
+    NeighbourScorer,
+    ReferenceSet,
+    default_k,
+    sample_within_memory,
 )
 from retention_agent.selectors.helpers.ranks import Ranks
-from retention_agent.selectors.random import batch_generator
+from retention_agent.selectors.helpers.sampling import batch_rng
 
 
 @dataclass(frozen=True)
 class CondensingBlock:
-    """One cluster's rows, in a random order."""
+    """One block of nearby rows, in a random order."""
 
     points: Floats
     labels: Labels
@@ -40,89 +41,69 @@ class CondensingBlock:
 
 
 class Condenser(Selector):
-    """These methods are quadratic, so a large input is clustered and each cluster condensed by itself."""
+    """Splits the rows into blocks and condenses each by itself, because the methods take quadratic time."""
 
     supervised: ClassVar[bool] = True
     keeps_noise: ClassVar[bool] = False
 
     axis: Literal["rows"] = "rows"
     alpha: Annotated[float, Field(gt=0)] = 1.0
-    """Regression: a prediction is right within this many standard deviations of the row's neighbours."""
+    """For a numeric target, a prediction is right within this many standard deviations of the row's
+    neighbours."""
     block: Annotated[int, Field(ge=100)] = 10_000
-    """The most rows in one cluster. Larger clusters keep slightly fewer rows and take longer."""
+    """The most rows that are condensed together. Larger blocks keep slightly fewer rows and take longer."""
 
     @abstractmethod
-    def _condense(self, block: CondensingBlock, everyone: Labels) -> Mask:
-        """The rows to keep. `everyone` is a sample of all the clusters' labels."""
+    def _condense(self, block: CondensingBlock, label_sample: Labels) -> Mask:
+        """Return which rows to keep. `label_sample` is drawn from all the blocks."""
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         y = self.labelled(y)
         dense = Dense.fit(x, context.scale)
-        staying = np.zeros(len(x), bool) if context.staying is None else context.staying
+        staying = context.staying_mask(len(x))
         known = np.random.default_rng(context.seed).permutation(np.flatnonzero(y.known))
-        everyone = y.rows(known[:100_000])
+        label_sample = y.rows(known[:100_000])
         kept = np.zeros(len(x), bool)
-        for rows in _clusters(x, dense, known, self.block):
-            block = self._block(dense.transform(x.rows(rows)), y.rows(rows), staying[rows])
-            kept[rows] = self._condense(block, everyone) | block.staying if len(rows) > 1 else True
-        prototypes = affordable(np.flatnonzero(kept), dense, context)
+        for rows in split_into_blocks(known, lambda batch: dense.transform(x.rows(batch)), self.block):
+            block = self._make_block(dense.transform(x.rows(rows)), y.rows(rows), staying[rows])
+            kept[rows] = self._condense(block, label_sample) | block.staying if len(rows) > 1 else True
+        prototypes = sample_within_memory(np.flatnonzero(kept), dense, context)
         neighbours = Neighbours(dense.transform(x.rows(prototypes)))
-        k = REGRESSION_NEIGHBOURS if y.regression else 3
-        panel = Panel(dense, Reference(neighbours, y.rows(prototypes), k), self._verdict)
+        reference = ReferenceSet(neighbours, y.rows(prototypes), default_k(y))
+        scorer = NeighbourScorer(dense, reference, self._score_neighbourhood)
         rejected = y.known & ~kept
-        as_if_new = panel.score(x, y, prototypes).values
-        # The kept rows go last. Within them and within the rest, the order is that for new rows.
-        order = 2 * rejected + np.where(y.known, np.nan_to_num(as_if_new), np.nan)
-        scores = _ranked(Scores(order, rejected), Ranks.among(order), x, context.seed)
-        return Fit(rows=scores, scorer=partial(_score, panel, Ranks.among(as_if_new), context.seed))
+        unseen_scores = scorer.score(x, y, prototypes).values
+        # Prototypes are forgotten last. Within them and within the rest, rows rank as unseen rows would.
+        order = 2 * rejected + np.where(y.known, np.nan_to_num(unseen_scores), np.nan)
+        scores = _to_ranks(Scores(order, rejected), Ranks.fit(order), x, context.seed)
+        return Fit(rows=scores, scorer=partial(_score_unseen, scorer, Ranks.fit(unseen_scores), context.seed))
 
-    def _block(self, points: Floats, labels: Labels, staying: Mask) -> CondensingBlock:
+    def _make_block(self, points: Floats, labels: Labels, staying: Mask) -> CondensingBlock:
         tolerance: Floats = np.zeros(len(points))
         if labels.regression and len(points) > 1:
-            reference = Reference(Neighbours(points), labels, REGRESSION_NEIGHBOURS)
-            tolerance = self.alpha * reference.within().spread()
+            reference = ReferenceSet(Neighbours(points), labels, REGRESSION_NEIGHBOURS)
+            tolerance = self.alpha * reference.leave_one_out().standard_deviation()
         return CondensingBlock(points, labels, tolerance, staying)
 
-    def _verdict(self, vicinity: Vicinity) -> tuple[Floats, Mask]:
-        """A new row goes if the kept rows predict it, or if it is so far off that it must be noise."""
-        if vicinity.own.regression:
-            surprise = vicinity.surprise()
-            depth: Floats = 1 / (1 + surprise)
-            predicted, noise = surprise <= self.alpha, surprise > 3 * self.alpha
+    def _score_neighbourhood(self, neighbourhood: Neighbourhood) -> tuple[Floats, Mask]:
+        """Reject an unseen row if the prototypes predict it, or if it is so far off that it is noise."""
+        if neighbourhood.labels.regression:
+            residual = neighbourhood.standardised_residual()
+            agreement: Floats = 1 / (1 + residual)
+            predicted, noise = residual <= self.alpha, residual > 3 * self.alpha
         else:
-            depth = vicinity.agreement()
-            predicted, noise = vicinity.theirs[:, 0] == vicinity.own.values, depth == 0
+            agreement = neighbourhood.agreement()
+            predicted = neighbourhood.neighbour_labels[:, 0] == neighbourhood.labels.values
+            noise = agreement == 0
         rejected = predicted if self.keeps_noise else predicted | noise
-        return rejected + 0.5 * depth.round(6), rejected
+        return rejected + 0.5 * agreement.round(6), rejected
 
 
-def _score(panel: Panel, ranks: Ranks, seed: int, x: Matrix, y: Labels | None) -> Scores:
-    return _ranked(panel(x, y), ranks, x, seed)
+def _score_unseen(scorer: NeighbourScorer, ranks: Ranks, seed: int, x: Matrix, y: Labels | None) -> Scores:
+    return _to_ranks(scorer(x, y), ranks, x, seed)
 
 
-def _ranked(scores: Scores, ranks: Ranks, x: Matrix, seed: int) -> Scores:
-    """Fitted and new rows are judged differently, but as ranks one cut takes the same share of both."""
-    return Scores(ranks.of(scores.values, batch_generator(x, seed).random(len(x))), scores.rejected)
-
-
-def _clusters(x: Matrix, dense: Dense, rows: Ints, most: int) -> Iterator[Ints]:
-    """Bisect by 2-means until each part is small enough. Rows keep their order."""
-    if len(rows) <= most:
-        if len(rows):
-            yield rows
-        return
-    sample = dense.transform(x.rows(rows[subsample(len(rows), 2000)]))
-    sample -= sample.mean(axis=0)
-    direction = sample[np.argsort(np.linalg.norm(sample, axis=1))[len(sample) // 2]]
-    for _ in range(5):
-        side = sample @ direction > 0
-        if side.any() and not side.all():
-            direction = sample[side].mean(axis=0) - sample[~side].mean(axis=0)
-    position = np.concatenate(
-        [dense.transform(x.rows(part)) @ direction for part in np.array_split(rows, 1 + len(rows) // 8192)]
-    )
-    # Cutting at the median, not between the centres, bounds the depth whatever the data.
-    side = np.zeros(len(rows), bool)
-    side[np.argpartition(position, len(rows) // 2)[: len(rows) // 2]] = True
-    yield from _clusters(x, dense, rows[side], most)
-    yield from _clusters(x, dense, rows[~side], most)
+def _to_ranks(scores: Scores, ranks: Ranks, x: Matrix, seed: int) -> Scores:
+    """Convert scores to ranks, with random ties, so one threshold takes as much of fitted as of unseen
+    rows."""
+    return Scores(ranks.transform(scores.values, batch_rng(x, seed).random(len(x))), scores.rejected)

@@ -1,4 +1,4 @@
-"""Penalised least squares with its strength chosen by cross-validation: shared by `lasso` and `ridge`."""
+"""The base class of `lasso` and `ridge`: penalised least squares with a cross-validated penalty."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -10,24 +10,25 @@ from pydantic import Field
 from retention_agent.features.dense import Dense, category_width
 from retention_agent.features.matrix import Floats, Labels, Matrix, subsample
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
+from retention_agent.selectors.helpers.abstain import abstain
 
 _SAMPLE_ROWS = 200_000
 
 
 @dataclass(frozen=True)
 class Moments:
-    """All that least squares needs of some rows, whatever their number: X'X, X'Y and Y'Y, per row."""
+    """The sufficient statistics of least squares: X'X, X'Y and Y'Y, each divided by the number of rows."""
 
     xx: Floats
     xy: Floats
     yy: float
 
-    def error(self, coefficients: Floats) -> float:
+    def squared_error(self, coefficients: Floats) -> float:
         return float(self.yy + (coefficients * (self.xx @ coefficients - 2 * self.xy)).sum())
 
 
-class Linear(Selector):
-    """Classes are regressed as one indicator each. A column's size is the norm of all its coefficients."""
+class LinearSelector(Selector):
+    """Scores each column by the norm of its coefficients. Each class is regressed as an indicator."""
 
     supervised: ClassVar[bool] = True
 
@@ -38,52 +39,59 @@ class Linear(Selector):
     """The number of cross-validation folds."""
 
     @abstractmethod
-    def _strengths(self, moments: Moments) -> Floats:
+    def _penalty_grid(self, moments: Moments) -> Floats:
         """The penalties to try, strongest first."""
 
     @abstractmethod
-    def _path(self, moments: Moments, strengths: Floats) -> list[Floats]:
+    def _coefficient_path(self, moments: Moments, strengths: Floats) -> list[Floats]:
         """The coefficients at each penalty."""
 
     @abstractmethod
-    def _scores(self, sizes: Floats, pull: Floats) -> Scores:
-        """`pull` is how strongly each column goes with the residual."""
+    def _scores(self, norms: Floats, correlations: Floats) -> Scores:
+        """Score the columns by their coefficients' norms and their correlations with the residual."""
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         y = self.labelled(y)
         rows = np.flatnonzero(y.known)
-        most = min(_SAMPLE_ROWS, max(1000, context.memory // (16 * (len(x.features) + y.classes + 1))))
-        rows = rows[subsample(len(rows), most, context.seed)]
+        max_rows = min(_SAMPLE_ROWS, max(1000, context.memory // (16 * (len(x.features) + y.classes + 1))))
+        rows = rows[subsample(len(rows), max_rows, context.seed)]
         if len(rows) < self.folds or not x.features:
-            return Fit(columns=Scores(np.full(len(x.features), np.nan), np.zeros(len(x.features), bool)))
+            return abstain(x, self.axis)
         rows = np.random.default_rng(context.seed).permutation(rows)
-        x, targets = x.rows(rows), _targets(y.rows(rows))
+        x, targets = x.rows(rows), _target_matrix(y.rows(rows))
         width = category_width(x, 32, context.memory // (self.folds + 8))
         dense = Dense.fit(x, context.scale, width, flag_missing=True)
         centre = sum(points.sum(axis=0, dtype=float) for _, points in dense.blocks(x)) / len(x)
         parts = [slice(i, None, self.folds) for i in range(self.folds)]
-        folds = [_moments(dense, x.rows(part), centre, targets[part]) for part in parts]
-        whole = _pooled(folds)
-        strengths = np.array([self.strength]) if self.strength else self._validated(whole, folds)
-        coefficients = self._path(whole, strengths)[-1]
-        sizes = np.sqrt(dense.per_column((coefficients**2).sum(axis=1)))
-        pull = np.sqrt(dense.per_column(((whole.xy - whole.xx @ coefficients) ** 2).sum(axis=1)))
-        details = {"coefficients": sizes, "strength": float(strengths[-1])}
-        return Fit(columns=self._scores(sizes, pull), details=details)
+        folds = [_fold_moments(dense, x.rows(part), centre, targets[part]) for part in parts]
+        pooled = _average(folds)
+        strengths = np.array([self.strength]) if self.strength else self._cross_validate(pooled, folds)
+        coefficients = self._coefficient_path(pooled, strengths)[-1]
+        norms = np.sqrt(dense.per_column((coefficients**2).sum(axis=1)))
+        correlations = np.sqrt(dense.per_column(((pooled.xy - pooled.xx @ coefficients) ** 2).sum(axis=1)))
+        details = {"coefficients": norms, "strength": float(strengths[-1])}
+        return Fit(columns=self._scores(norms, correlations), details=details)
 
-    def _validated(self, whole: Moments, folds: list[Moments]) -> Floats:
-        """The penalties down to the strongest that is within a standard error, and 1%, of the best."""
-        strengths = self._strengths(whole)
+    def _cross_validate(self, pooled: Moments, folds: list[Moments]) -> Floats:
+        """The penalty grid, cut after the chosen penalty.
+
+        That is the strongest whose error is within a standard error, and within 1%, of the best.
+        """
+        strengths = self._penalty_grid(pooled)
         errors = np.empty((len(folds), len(strengths)))
         for i, fold in enumerate(folds):
-            errors[i] = [fold.error(c) for c in self._path(_pooled(folds[:i] + folds[i + 1 :]), strengths)]
+            path = self._coefficient_path(_average(folds[:i] + folds[i + 1 :]), strengths)
+            errors[i] = [fold.squared_error(coefficients) for coefficients in path]
         mean = errors.mean(axis=0)
-        slack = min(errors[:, mean.argmin()].std(ddof=1) / np.sqrt(len(folds)), 0.01 * whole.yy)
-        return strengths[: np.argmax(mean <= mean.min() + slack) + 1]
+        tolerance = min(errors[:, mean.argmin()].std(ddof=1) / np.sqrt(len(folds)), 0.01 * pooled.yy)
+        return strengths[: np.argmax(mean <= mean.min() + tolerance) + 1]
 
 
-def _targets(y: Labels) -> Floats:
-    """Centred and scaled, so that a class counts about as much whatever its size, down to 1%."""
+def _target_matrix(y: Labels) -> Floats:
+    """The standardised target, or a standardised indicator for each class.
+
+    A class then counts about as much whatever its size, down to 1% of the rows.
+    """
     if y.regression:
         values = y.values / (np.abs(y.values).max() or 1)
         return ((values - values.mean()) / (values.std() or 1))[:, None]
@@ -92,7 +100,7 @@ def _targets(y: Labels) -> Floats:
     return indicators.astype(np.float32)[y.values]
 
 
-def _moments(dense: Dense, x: Matrix, centre: Floats | float, targets: Floats) -> Moments:
+def _fold_moments(dense: Dense, x: Matrix, centre: Floats | float, targets: Floats) -> Moments:
     xx, xy = np.zeros((dense.width, dense.width)), np.zeros((dense.width, targets.shape[1]))
     for rows, points in dense.blocks(x):
         centred = points - centre
@@ -101,7 +109,7 @@ def _moments(dense: Dense, x: Matrix, centre: Floats | float, targets: Floats) -
     return Moments(xx / len(x), xy / len(x), float((targets**2).sum(dtype=float)) / len(x))
 
 
-def _pooled(folds: list[Moments]) -> Moments:
+def _average(folds: list[Moments]) -> Moments:
     xx, xy = folds[0].xx.copy(), folds[0].xy.copy()
     for fold in folds[1:]:
         xx += fold.xx

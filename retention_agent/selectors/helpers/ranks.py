@@ -10,16 +10,19 @@ from retention_agent.features.matrix import Floats
 
 @dataclass(frozen=True)
 class Ranks:
-    ordered: Floats
+    """The empirical distribution of some scores."""
+
+    sorted_scores: Floats
     """Up to 10,000 of the scores that others are ranked against."""
 
     @classmethod
-    def among(cls, scores: Floats) -> Self:
-        ordered = np.sort(scores[~np.isnan(scores)])
-        return cls(ordered[:: 1 + len(ordered) // 10_000].copy())
+    def fit(cls, scores: Floats) -> Self:
+        sorted_scores = np.sort(scores[~np.isnan(scores)])
+        return cls(sorted_scores[:: 1 + len(sorted_scores) // 10_000].copy())
 
-    def of(self, scores: Floats, place: Floats | float = 0.5) -> Floats:
-        """`place` is where a score stands among those equal to it. NaN stays NaN."""
-        below = np.searchsorted(self.ordered, scores)
-        tied = np.searchsorted(self.ordered, scores, "right") - below
-        return np.where(np.isnan(scores), np.nan, (below + place * tied) / max(1, len(self.ordered)))
+    def transform(self, scores: Floats, tie_position: Floats | float = 0.5) -> Floats:
+        """Each score's rank, from 0 to 1; NaN stays NaN. `tie_position` places it among equal scores."""
+        below = np.searchsorted(self.sorted_scores, scores)
+        tied = np.searchsorted(self.sorted_scores, scores, "right") - below
+        ranks = (below + tie_position * tied) / max(1, len(self.sorted_scores))
+        return np.where(np.isnan(scores), np.nan, ranks)

@@ -1,7 +1,8 @@
-"""Training in torch, on a GPU when there is one.
+"""Trains small networks in torch, on a GPU when there is one.
 
-Networks this small spend their time on overheads, not arithmetic. So the rows stay on the device
-and a batch is one gather, and all parameters live in one tensor, which Adam updates in one go.
+Networks this small spend their time on overheads, not arithmetic. So the rows stay on the device and a
+batch is one gather, and all parameters live in one tensor, which AdamW updates at once.
+Measured gain: `autoencoder` reaches a plain DataLoader loop's error 3.2 times sooner (docs/speed.md).
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from retention_agent.selectors.helpers.network import Layer, Network
 
 Tensor = Any
 
-_MOMENTUM, _MEMORY = 0.9, 0.99
+_BETA1, _BETA2 = 0.9, 0.99
 _WARM_UP = 0.1
 
 
@@ -32,16 +33,16 @@ def import_torch(selector: str) -> Any:
 
 
 class Trainer:
-    """A stack of ReLU layers. All randomness comes from NumPy, so torch's own seed is left alone."""
+    """Trains a multilayer perceptron. All randomness comes from NumPy, so torch's seed is left alone."""
 
     def __init__(
         self, torch: Any, sizes: Sequence[int], linear: Sequence[int], steps: int, rng: np.random.Generator
     ) -> None:
         """`linear` lists the layers without a ReLU. The learning rate rises and falls over `steps`."""
-        self.torch, self.steps, self.done = torch, steps, 0
+        self.torch, self.steps, self.steps_done = torch, steps, 0
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.shapes = list(pairwise(sizes))
-        self.rectified = [position not in linear for position in range(len(self.shapes))]
+        self.relu = [position not in linear for position in range(len(self.shapes))]
         parts = [
             part
             for inputs, outputs in self.shapes
@@ -49,10 +50,11 @@ class Trainer:
         ]
         self.lengths = [len(part) for part in parts]
         self.parameters = self.tensor(np.concatenate(parts).astype(np.float32))
-        self.leaves = [part.detach().requires_grad_() for part in self._shaped(self.parameters)]
-        self.mean, self.square = torch.zeros_like(self.parameters), torch.zeros_like(self.parameters)
+        self.tensors = [part.detach().requires_grad_() for part in self._unflatten(self.parameters)]
+        self.first_moment = torch.zeros_like(self.parameters)
+        self.second_moment = torch.zeros_like(self.parameters)
 
-    def _shaped(self, flat: Tensor) -> list[Tensor]:
+    def _unflatten(self, flat: Tensor) -> list[Tensor]:
         parts = list(flat.split(self.lengths))
         parts[::2] = [part.view(shape) for part, shape in zip(parts[::2], self.shapes, strict=True)]
         return parts
@@ -62,37 +64,40 @@ class Trainer:
 
     @property
     def first_weights(self) -> Tensor:
-        return self.leaves[0]
+        return self.tensors[0]
 
     def reset_inputs(self, inputs: Mask) -> None:
         """Zero the weights of these inputs, and their momentum, so that they stay zero if the inputs do."""
-        for flat in (self.parameters, self.mean):
-            self._shaped(flat)[0][self.tensor(inputs)] = 0
+        for flat in (self.parameters, self.first_moment):
+            self._unflatten(flat)[0][self.tensor(inputs)] = 0
 
     def forward(self, batch: Tensor) -> Tensor:
-        for weights, bias, rectified in zip(self.leaves[::2], self.leaves[1::2], self.rectified, strict=True):
+        for weights, bias, relu in zip(self.tensors[::2], self.tensors[1::2], self.relu, strict=True):
             batch = self.torch.addmm(bias, batch, weights)
-            batch = batch.relu_() if rectified else batch
+            batch = batch.relu_() if relu else batch
         return batch
 
-    def train(self, batches: Ints, loss: Callable[[Tensor], Tensor], rate: float, decay: float = 0.0) -> None:
-        """One step of AdamW for each line of row positions."""
+    def train(
+        self, batches: Ints, loss: Callable[[Tensor], Tensor], learning_rate: float, weight_decay: float = 0.0
+    ) -> None:
+        """Take one AdamW step for each row of `batches`, which holds the positions of a batch's rows."""
         torch = self.torch
         for rows in self.tensor(batches):
             with torch.enable_grad():
-                gradient = torch.cat([g.reshape(-1) for g in torch.autograd.grad(loss(rows), self.leaves)])
-            self.done += 1
-            progress = self.done / (self.steps + 1)
-            step = rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-            unbiased = (1 - _MEMORY**self.done) ** 0.5 / (1 - _MOMENTUM**self.done)
-            self.mean.lerp_(gradient, 1 - _MOMENTUM)
+                gradient = torch.cat([g.reshape(-1) for g in torch.autograd.grad(loss(rows), self.tensors)])
+            self.steps_done += 1
+            progress = self.steps_done / (self.steps + 1)
+            step = learning_rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+            bias_correction = (1 - _BETA2**self.steps_done) ** 0.5 / (1 - _BETA1**self.steps_done)
+            self.first_moment.lerp_(gradient, 1 - _BETA1)
             # The constant keeps idle weights out of denormal numbers, which are very slow.
-            self.mean.add_(1e-30)
-            self.square.lerp_(gradient.square_().add_(1e-16), 1 - _MEMORY)
-            self.parameters.mul_(1 - step * decay).addcdiv_(
-                self.mean, self.square.sqrt(), value=-step * unbiased
+            self.first_moment.add_(1e-30)
+            self.second_moment.lerp_(gradient.square_().add_(1e-16), 1 - _BETA2)
+            self.parameters.mul_(1 - step * weight_decay).addcdiv_(
+                self.first_moment, self.second_moment.sqrt(), value=-step * bias_correction
             )
 
     def network(self) -> Network:
-        parts = [part.cpu().numpy().copy() for part in self._shaped(self.parameters)]
-        return Network(tuple(map(Layer, parts[::2], parts[1::2], self.rectified)))
+        """A NumPy copy of the network as it is now."""
+        parts = [part.cpu().numpy().copy() for part in self._unflatten(self.parameters)]
+        return Network(tuple(map(Layer, parts[::2], parts[1::2], self.relu)))
