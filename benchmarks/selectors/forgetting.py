@@ -30,8 +30,8 @@ def measure() -> str:
                     f"{gain.max():+.2f}",
                 ]
                 lines.append([name, f"`{method}`", model, full.mean(), *figures, f"{published:+.2f}"])
-    real = [", ".join(case) for case, gain in gains.items() if _chance(gain) < 0.05 / len(gains)]
-    lucky = sum(
+    significant = [", ".join(case) for case, gain in gains.items() if _p_value(gain) < 0.05 / len(gains)]
+    matched = sum(
         max(g.max() for c, g in gains.items() if c[0] == n) >= p - 0.01 for n, p in _PUBLISHED.items()
     )
     return page(
@@ -40,9 +40,9 @@ def measure() -> str:
         "seeds. Gains are in points over training on all rows, ± their standard deviation over the "
         "seeds. The paper's figure is one for each table, and its settings may differ from these.",
         table(["Table", "Selector", "Model", "All rows", "Gain", "Random", "Best fold", "Paper"], lines),
-        (f"The gain is real for {'; '.join(real)}." if real else "No gain here is real.")
+        (f"The gain is real for {'; '.join(significant)}." if significant else "No gain here is real.")
         + f" That is by a corrected resampled t-test at 5% over all {len(gains)} cases. The mean gain is "
-        f"{np.mean(list(gains.values())):+.2f} points. On {lucky} of the {len(_PUBLISHED)} tables some "
+        f"{np.mean(list(gains.values())):+.2f} points. On {matched} of the {len(_PUBLISHED)} tables some "
         "single fold shows a gain as large as the paper's.",
     )
 
@@ -55,7 +55,7 @@ def _scores(fold: Fold, method: str) -> list[list[float]]:
     ]
 
 
-def _chance(gains: np.ndarray) -> float:
-    """One-sided. Folds share training rows, which Nadeau and Bengio's variance allows for."""
+def _p_value(gains: np.ndarray) -> float:
+    """The one-sided p-value of the mean gain, with Nadeau and Bengio's correction for overlapping folds."""
     error = np.sqrt(gains.var(ddof=1) * (1 / len(gains) + 1 / (_FOLDS - 1)))
     return float(stats.t.sf(gains.mean() / max(error, 1e-12), len(gains) - 1))

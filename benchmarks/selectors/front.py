@@ -1,4 +1,4 @@
-"""NSGA-II's front for regression, on rows that it has not seen."""
+"""The test error along NSGA-II's Pareto front, for regression."""
 
 import numpy as np
 
@@ -15,8 +15,8 @@ def measure() -> str:
     for name in _TABLES:
         splits = folds(name, _FOLDS)
         fronts, seconds = zip(*map(_front, splits), strict=True)
-        for place in np.linspace(0, 1, 5):
-            point = np.mean([front[round(place * (len(front) - 1))] for front in fronts], axis=0)
+        for position in np.linspace(0, 1, 5):
+            point = np.mean([front[round(position * (len(front) - 1))] for front in fronts], axis=0)
             lines.append([name, point[0], f"{point[1]:.2f}", f"{point[2]:.2f}"])
         lines.append([name, 100.0, "", f"{np.mean([_rmse(fold, fold.full) for fold in splits]):.2f}"])
         points = np.concatenate(fronts)

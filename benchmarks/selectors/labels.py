@@ -1,4 +1,4 @@
-"""Inferring labels from a few, on wide data."""
+"""Accuracy of labels inferred from a few known ones, on wide data."""
 
 import time
 import warnings
@@ -22,7 +22,7 @@ _METHODS = ("`multigraph`", "One anchor graph", "LabelSpreading")
 def measure() -> str:
     cases = [(name, share) for name in _DRAWS for share in _SHARES]
     results = np.array(
-        [np.mean([_draw(*case, seed) for seed in range(_DRAWS[case[0]])], axis=0) for case in cases]
+        [np.mean([_trial(*case, seed) for seed in range(_DRAWS[case[0]])], axis=0) for case in cases]
     )
     mean = results.mean(axis=0)
     names = [*((name, f"{share:.0%}") for name, share in cases), ("mean", "")]
@@ -48,7 +48,9 @@ def measure() -> str:
     )
 
 
-def _draw(name: str, share: float, seed: int) -> list[list[float]]:
+def _trial(name: str, share: float, seed: int) -> list[list[float]]:
+    """Hide all but `share` of the labels, and return each method's accuracy, balanced accuracy and
+    seconds."""
     x, y = arrays(name)
     x, rng, hidden = StandardScaler().fit_transform(x), np.random.default_rng(seed), np.ones(len(y), bool)
     for rows in (np.flatnonzero(y == label) for label in np.unique(y)):
@@ -65,7 +67,9 @@ def _draw(name: str, share: float, seed: int) -> list[list[float]]:
     results = []
     for infer in (graphs, lambda: graphs(graphs=1, column_share=1), spreading):
         start = time.process_time()
-        said, truth = infer()[hidden], y[hidden]
+        inferred, truth = infer()[hidden], y[hidden]
         seconds = time.process_time() - start
-        results.append([100 * np.mean(said == truth), 100 * balanced_accuracy_score(truth, said), seconds])
+        results.append(
+            [100 * np.mean(inferred == truth), 100 * balanced_accuracy_score(truth, inferred), seconds]
+        )
     return results

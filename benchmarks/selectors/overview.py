@@ -27,18 +27,20 @@ _HEAD = ["Kept", "Accuracy", "Random", "Seconds", "Kept", "R²", "Random", "Seco
 def measure() -> str:
     regression = folds(_REGRESSION, 3, most_rows=_REGRESSION_ROWS)
     by_table = {name: folds(name, 3) for name in _CLASSIFICATION}
-    every = [fold for made in by_table.values() for fold in made]
-    wide = [fold for fold in every if fold.x.shape[1] > 2]
+    all_folds = [fold for table_folds in by_table.values() for fold in table_folds]
+    wide = [fold for fold in all_folds if fold.x.shape[1] > 2]
     return page(
         f"Means over 3 folds. On the left, classification: {', '.join(_CLASSIFICATION)}. On the right, "
         f"regression: {_REGRESSION_ROWS:,} rows of {_REGRESSION}.",
-        table(["Rows", *_HEAD], _lines("rows", _ROWS, [every, regression])),
+        table(["Rows", *_HEAD], _table_rows("rows", _ROWS, [all_folds, regression])),
         "Columns, beside as many random ones. banana is left out, as it has only two.",
-        table(["Columns", *_HEAD], _lines("columns", _COLUMNS, [wide, regression])),
+        table(["Columns", *_HEAD], _table_rows("columns", _COLUMNS, [wide, regression])),
     )
 
 
-def _lines(axis: str, methods: list[tuple[str, dict[str, Any]]], groups: list[list[Fold]]) -> list[list[Any]]:
+def _table_rows(
+    axis: str, methods: list[tuple[str, dict[str, Any]]], groups: list[list[Fold]]
+) -> list[list[Any]]:
     full = [float(np.mean([fold.full for fold in group])) for group in groups]
     lines = [["all", *(cell for score in full for cell in (100.0, score, "", ""))]]
     for name, options in methods:

@@ -1,4 +1,4 @@
-"""What the selector experiments share: folds, and one trial beside random sampling."""
+"""Cross-validation folds for the selector benchmarks, and a selector's trial beside random sampling."""
 
 import time
 from collections.abc import Iterable
@@ -20,11 +20,13 @@ from retention_agent import make_selector
 _BUNDLED = ("iris", "wine", "breast cancer", "digits")
 _REGRESSION = ("casp", "compactiv")
 _DRAWS = 3
-_warm: set[str] = set()
+_warmed_up: set[str] = set()
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """One split into training and test rows."""
+
     x: np.ndarray
     y: np.ndarray
     test_x: np.ndarray
@@ -43,18 +45,20 @@ class Fold:
 
     @cached_property
     def full(self) -> float:
+        """The score with all rows and columns."""
         return self.score()
 
     def select(self, name: str, **options: Any) -> tuple[Any, float]:
         """The fitted selector, and the CPU seconds that it took."""
         selector = make_selector(name, task=self.task, random_state=self.seed, **options)
-        if (key := f"{name} {self.task} {options.get('axis')}") not in _warm:
-            _warm.add(key)
+        if (key := f"{name} {self.task} {options.get('axis')}") not in _warmed_up:
+            _warmed_up.add(key)
             selector.fit(self.x[:300], self.y[:300])
         start = time.process_time()
         return selector.fit(self.x, self.y), time.process_time() - start
 
     def random_rows(self, count: int, model: Any = None) -> float:
+        """The mean score of stratified random samples of `count` rows."""
         options = {"fraction": 1 - count / len(self.x), "task": self.task}
         if count == len(self.x):
             return self.score(model=model)
@@ -62,6 +66,7 @@ class Fold:
         return float(np.mean([self.score(d.fit(self.x, self.y).sample_indices_, model=model) for d in draws]))
 
     def trial(self, name: str, **options: Any) -> dict[str, float]:
+        """Fit a selector, and return the percentage kept, its score, random sampling's, and the seconds."""
         selector, seconds = self.select(name, **options)
         if hasattr(selector, "sample_indices_"):
             rows = selector.sample_indices_
@@ -75,6 +80,7 @@ class Fold:
 
 @cache
 def arrays(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The inputs and the target of the named table."""
     if name in _BUNDLED:
         return getattr(datasets, f"load_{name.replace(' ', '_')}")(return_X_y=True)
     frame, target = load(name)
@@ -83,15 +89,15 @@ def arrays(name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def folds(name: str, count: int, seed: int = 0, most_rows: int | None = None) -> list[Fold]:
-    """Each is standardised by its own training rows."""
+    """Split a table into `count` folds, each standardised by its own training rows."""
     x, y = arrays(name)
     rows = np.random.default_rng(seed).permutation(len(x))[:most_rows]
     x, y, task = x[rows], y[rows], "regression" if name in _REGRESSION else "classification"
-    made = []
+    result = []
     for train, test in (KFold if task == "regression" else StratifiedKFold)(count).split(x, y):
         scaled = StandardScaler().fit(x[train]).transform(x)
-        made.append(Fold(scaled[train], y[train], scaled[test], y[test], task, seed * count + len(made)))
-    return made
+        result.append(Fold(scaled[train], y[train], scaled[test], y[test], task, seed * count + len(result)))
+    return result
 
 
 def mean_of(results: Iterable[dict[str, float]]) -> dict[str, float]:
@@ -103,4 +109,5 @@ def step_name(name: str, options: dict[str, Any]) -> str:
 
 
 def measure(section: str) -> tuple[str, str]:
+    """Run one section, and return its name and its Markdown."""
     return section, import_module(f"benchmarks.selectors.{section}").measure()

@@ -6,7 +6,7 @@ import pytest
 from retention_agent.features.boosting import BoostingParams, boost
 from retention_agent.features.matrix import Feature, Labels, Matrix
 
-QUICK = BoostingParams(rounds=30, leaves=15, rate=0.3)
+QUICK = BoostingParams(rounds=30, leaves=15, learning_rate=0.3)
 
 
 def table(rows, classes, seed=0):

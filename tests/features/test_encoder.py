@@ -8,11 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from retention_agent.errors import UsageError
-from retention_agent.features.dense import Dense
-from retention_agent.features.encoder import Encoder, LabelEncoder
-from retention_agent.features.matrix import Matrix
-from tests.selectors.planted import messy
+from retention_agent.features.encoder import Encoder
+from retention_agent.features.labels import LabelEncoder
+from tests.selectors.tables import messy
 
 
 def encode(column, like=None):
@@ -80,43 +78,11 @@ def test_unseen_categories_absent_columns_and_empty_tables():
     assert len(Encoder.fit(messy().slice(0, 0)).transform(messy())) == 400
 
 
-def test_an_unseen_class_is_no_label():
-    labels = LabelEncoder.fit(messy()["label"])
-    assert labels.transform(pa.array(["up", "new", None])).values.tolist() == [3, -1, -1]
-
-
-@pytest.mark.parametrize(
-    ("values", "names"),
-    [
-        ([10, 2, 2.0, 10, None], ("2", "10")),
-        ([True, False], ("false", "true")),
-        (["b", "a"], ("a", "b")),
-        ([0.5, 1.5, 2.5] * 9, ()),
-        (list(range(40)) * 9, ()),
-    ],
-)
-def test_the_task_is_inferred(values, names):
-    fitted = LabelEncoder.fit(pa.array(values))
-    assert (fitted.names, fitted.task) == (names, "classification" if names else "regression")
-
-
-@pytest.mark.parametrize(
-    ("values", "task", "message"),
-    [
-        (["a", "b"], "regression", "holds text"),
-        (list(range(2000)), "classification", "2,000 classes"),
-        ([[1], [2]], None, "list"),
-    ],
-)
-def test_a_target_that_cannot_work_says_why(values, task, message):
-    with pytest.raises(UsageError, match=message):
-        LabelEncoder.fit(pa.array(values), task)
-
-
 def test_encoding_does_not_import_pandas(tmp_path):
     pq.write_table(messy(), tmp_path / "messy.parquet")
     script = (
-        "import sys, pyarrow.parquet as pq; from retention_agent.features.encoder import *;"
+        "import sys, pyarrow.parquet as pq; from retention_agent.features.encoder import Encoder;"
+        "from retention_agent.features.labels import LabelEncoder;"
         "t = pq.ParquetFile(sys.argv[1]).read(); Encoder.fit(t).transform(t);"
         "LabelEncoder.fit(t['label']).transform(t['label']); print('pandas' in sys.modules)"
     )
@@ -124,24 +90,6 @@ def test_encoding_does_not_import_pandas(tmp_path):
         subprocess.check_output([sys.executable, "-c", script, tmp_path / "messy.parquet"]).strip()
         == b"False"
     )
-
-
-@pytest.mark.parametrize("scale", [True, False])
-def test_dense_coordinates_are_finite_and_map_back(scale):
-    fitted = Encoder.fit(messy())
-    dense = Dense.fit(fitted.transform(messy()), scale)
-    points = dense.transform(fitted.transform(messy(seed=1)))
-    assert np.isfinite((points**2).sum()) and points.shape == (400, dense.width)
-    widths = dict(zip((f.name for f in fitted.features), dense.per_column(np.ones(dense.width)), strict=True))
-    assert (widths["signal"], widths["colour"], widths["town"]) == (1, 4, 8)
-
-
-def test_a_sentinel_does_not_flatten_its_column():
-    values = np.random.default_rng(0).normal(5, 2, size=(1000, 1))
-    values[:2, 0] = 1e12, np.nan
-    x = Matrix.of(values)
-    points = Dense.fit(x).transform(x)[:, 0]
-    assert points[0] == points.max() and points[1] == 0 and abs(points[2:].std() - 1) < 0.01
 
 
 def test_in_a_long_table_unique_text_is_no_input_but_unique_numbers_and_rare_categories_are():

@@ -10,7 +10,8 @@ from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Matrix
 from retention_agent.selectors.autoencoder import Autoencoder
 from retention_agent.selectors.base import Context
-from tests.selectors.problems import fit, messy, ring
+from tests.selectors.fitting import fit
+from tests.selectors.tables import ring, with_messy_columns
 
 
 def curve(rows=500, seed=0):
@@ -52,7 +53,7 @@ def test_a_wider_bottleneck_reconstructs_more():
 
 @pytest.mark.parametrize("scale", [True, False])
 def test_messy_tables_repeat_by_seed_alone(scale):
-    x, _ = messy(*ring(200)[:2])
+    x, _ = with_messy_columns(*ring(200)[:2])
     first, again, other = (fit("autoencoder", x, None, Context(s, scale), steps=20).rows for s in (0, 0, 1))
     assert np.isfinite(first.values).all() and first.values.argmax() == 0
     assert np.array_equal(first.values, again.values) and not np.array_equal(first.values, other.values)

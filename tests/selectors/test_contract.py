@@ -13,12 +13,14 @@ from pydantic import ValidationError
 
 from retention_agent.commands.schema import policy_schema
 from retention_agent.errors import UsageError
-from retention_agent.features.encoder import Encoder, LabelEncoder
-from retention_agent.features.matrix import Labels, Matrix
+from retention_agent.features.encoder import Encoder
+from retention_agent.features.labels import LabelEncoder
+from retention_agent.features.matrix import Feature, Labels, Matrix
 from retention_agent.selectors.base import Context
 from retention_agent.selectors.decide import CLASS_FLOOR, decide_columns, decide_rows
 from retention_agent.selectors.registry import selector_class, selector_names
-from tests.selectors.planted import blobs, messy, quick
+from tests.selectors.fitting import quick_options
+from tests.selectors.tables import blobs, messy, noise
 
 FORMS = [
     (name, axis)
@@ -31,7 +33,7 @@ both_tasks = pytest.mark.parametrize("target", ["label", "amount"])
 
 
 def build(name, axis):
-    return selector_class(name)(selector=name, axis=axis, **quick(name))
+    return selector_class(name)(selector=name, axis=axis, **quick_options(name))
 
 
 def encoded(target, seed=0):
@@ -99,7 +101,7 @@ def test_a_pickled_scorer_judges_unseen_rows(name, axis, target):
 
 @every_form
 def test_its_rule_is_as_declared(name, axis):
-    options = {key: value for key, value in quick(name).items() if key != "fraction"}
+    options = {key: value for key, value in quick_options(name).items() if key != "fraction"}
     try:
         selector = selector_class(name)(selector=name, axis=axis, **options)
     except ValidationError as error:
@@ -152,6 +154,18 @@ def test_memory_stays_within_the_allowance(name):
     try:
         build(name, axis).fit(x, y, Context(memory=allowance))
         assert tracemalloc.get_traced_memory()[1] < allowance
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["pca", "ridge"])
+def test_many_categories_fit_in_memory(name):
+    codes = np.random.default_rng(0).integers(40, size=(500, 200)).astype(np.float32)
+    x = Matrix(codes, tuple(Feature(f"c{i}", "category", 40) for i in range(200)))
+    tracemalloc.start()
+    try:
+        selector_class(name)(fraction=0.5).fit(x, Labels(noise(500)), Context(memory=30_000_000))
+        assert tracemalloc.get_traced_memory()[1] < 30_000_000
     finally:
         tracemalloc.stop()
 

@@ -7,7 +7,7 @@ from retention_agent.features.boosting import BoostingParams, boost
 from retention_agent.features.matrix import Labels, Matrix
 from retention_agent.selectors.base import Context
 from retention_agent.selectors.coreset.selector import Coreset
-from retention_agent.selectors.coreset.teacher import teach
+from retention_agent.selectors.coreset.teacher import fit_teacher
 
 ROWS = 3000
 both_tasks = pytest.mark.parametrize("classes", [2, 0])
@@ -17,12 +17,12 @@ def table(classes, seed=0, rows=ROWS):
     """A disc, or a bump, with a tenth of its labels spoilt. Returns the clean labels too."""
     random = np.random.default_rng(seed)
     values = random.uniform(-1, 1, (rows, 3))
-    radius, spoilt = np.hypot(values[:, 0], values[:, 1]), random.random(rows) < 0.1
+    radius, corrupted = np.hypot(values[:, 0], values[:, 1]), random.random(rows) < 0.1
     if classes:
         clean = (radius < 0.7).astype(int)
-        return Matrix.of(values), Labels(clean ^ spoilt, 2), clean
+        return Matrix.of(values), Labels(clean ^ corrupted, 2), clean
     clean = np.exp(-4 * radius**2)
-    return Matrix.of(values), Labels(clean + spoilt * random.choice([-1, 1], rows)), clean
+    return Matrix.of(values), Labels(clean + corrupted * random.choice([-1, 1], rows)), clean
 
 
 @cache
@@ -98,9 +98,9 @@ def test_the_teacher_does_not_learn_a_label_from_its_copies():
     random = np.random.default_rng(0)
     x = Matrix.of(np.tile(random.random((300, 3)), (3, 1)))
     y = Labels(np.tile(random.integers(2, size=300), 3), 2)
-    assert teach(x, y, 10_000, 0).opinions.mean() < 0.55
+    assert fit_teacher(x, y, 10_000, 0).predictions.mean() < 0.55
 
 
 def test_the_teacher_learns_a_table_with_few_distinct_rows():
     codes = np.arange(600) % 4
-    assert teach(Matrix.of(codes[:, None]), Labels(codes % 2, 2), 10_000, 0).opinions.min() > 0.9
+    assert fit_teacher(Matrix.of(codes[:, None]), Labels(codes % 2, 2), 10_000, 0).predictions.min() > 0.9

@@ -5,7 +5,8 @@ import pytest
 
 from retention_agent.features.matrix import Feature, Labels, Matrix
 from retention_agent.selectors.embedded.rules import extract_rules
-from tests.selectors.problems import fit, messy, ring, slope
+from tests.selectors.fitting import fit
+from tests.selectors.tables import ring, slope, with_messy_columns
 
 
 @pytest.mark.parametrize("mode", ["drop", "weight"])
@@ -79,7 +80,7 @@ def test_fidelity_is_measured_on_rows_that_the_rules_did_not_see():
 
 @pytest.mark.parametrize("make", [ring, slope])
 def test_messy_and_tiny_tables(make):
-    x, y = messy(*make(200)[:2])
+    x, y = with_messy_columns(*make(200)[:2])
     first, second = (fit("embedded", x, y, axis="both", steps=20) for _ in range(2))
     np.testing.assert_array_equal(first.rows.values, second.rows.values)
     assert np.array_equal(np.isfinite(first.rows.values), y.known)

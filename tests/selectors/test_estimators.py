@@ -16,13 +16,14 @@ from retention_agent.errors import UsageError
 from retention_agent.selectors import estimators
 from retention_agent.selectors.estimators import make_selector
 from retention_agent.selectors.registry import selector_names
-from tests.selectors.planted import blobs, forgotten, messy, quick, spoil
+from tests.selectors.fitting import forgotten, quick_options
+from tests.selectors.tables import blobs, corrupt_labels, messy
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", selector_names())
 def test_scikit_learns_own_checks(name):
-    results = check_estimator(make_selector(name, **quick(name)), on_fail=None)
+    results = check_estimator(make_selector(name, **quick_options(name)), on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert len(results) > 30
 
@@ -33,7 +34,7 @@ def test_the_docstring_example():
 
 def test_a_grid_search_varies_options_in_a_pipeline():
     x, y = blobs(600)
-    noisy, _ = spoil(y, 0.2)
+    noisy, _ = corrupt_labels(y, 0.2)
     pipeline = make_pipeline(make_selector("variance"), make_selector("enn"), KNeighborsClassifier(1))
     grid = {"enn__k": np.array([5, 9]), "enn__fraction": [0.0, None]}
     search = GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(x, noisy)
@@ -88,7 +89,7 @@ def test_every_container_gives_the_same_rows():
 def test_inferred_labels_are_the_users_own():
     x, y = blobs(300)
     names = np.array(["a", "b", "c"], object)[y]
-    selector = make_selector("multigraph", **quick("multigraph")).fit(
+    selector = make_selector("multigraph", **quick_options("multigraph")).fit(
         x, np.where(np.arange(300) < 60, names, None)
     )
     assert (selector.labels_ == names).mean() > 0.9

@@ -8,11 +8,12 @@ from sklearn.neighbors import KNeighborsClassifier
 from retention_agent.features.matrix import Feature, Labels, Matrix
 from retention_agent.selectors.base import Context
 from retention_agent.selectors.decide import decide_rows
-from retention_agent.selectors.evolutionary.fitness import Voting, neighbours_among, truth_of
-from retention_agent.selectors.evolutionary.kernels import ANY, sweep, tally
+from retention_agent.selectors.evolutionary.fitness import KnnFitness, neighbours_among, target_credits
+from retention_agent.selectors.evolutionary.kernels import ANY, count_votes, sweep
 from retention_agent.selectors.evolutionary.search import nsga_order
 from retention_agent.selectors.evolutionary.selector import Evolutionary
-from tests.selectors.problems import fit, knn_score, messy, random_score, ring, slope
+from tests.selectors.fitting import fit, knn_score, random_score
+from tests.selectors.tables import ring, slope, with_messy_columns
 
 
 def evolve(x, y, context=None, **options):
@@ -65,10 +66,10 @@ def test_rows_and_columns_that_must_stay_count_as_kept():
     assert found.columns.rejected.tolist() == [False, False, True, False]
 
 
-@pytest.mark.parametrize("memory", [10**9, 1], ids=["whole", "in blocks"])
-def test_the_front_trades_rows_for_error_and_beats_random_samples(memory):
+@pytest.mark.parametrize("context", [Context(), Context(seed=1, memory=1)], ids=["whole", "in blocks"])
+def test_the_front_trades_rows_for_error_and_beats_random_samples(context):
     x, y, _ = slope(700, wild=0.05)
-    details, test = evolve(x, y, Context(memory=memory), objective="pareto").details, slope(1000, seed=1)
+    details, test = evolve(x, y, context, objective="pareto").details, slope(1000, seed=1)
     sizes, errors = ([point[key] for point in details["front"]] for key in ("rows", "rmse"))
     assert len(sizes) >= 3  # beyond some size, more rows no longer lower the error
     assert (np.diff(sizes) > 0).all() and (np.diff(errors) < 0).all()
@@ -110,7 +111,7 @@ def test_unseen_rows_are_thinned_alike():
 
 @pytest.mark.parametrize("make", [ring, slope])
 def test_messy_tables_repeat_and_spare_unlabelled_rows(make):
-    x, y = messy(*make(200)[:2])
+    x, y = with_messy_columns(*make(200)[:2])
     first, second = (evolve(x, y, axis="both", genes="weighted") for _ in range(2))
     np.testing.assert_array_equal(first.rows.values, second.rows.values)
     assert np.array_equal(np.isfinite(first.rows.values), y.known)
@@ -143,15 +144,15 @@ def test_incremental_fitness_equals_a_fresh_count_and_never_falls_when_cold(leve
     rng = np.random.default_rng(0)
     rows = np.arange(200)
     y = Labels(rng.integers(classes, size=200) if classes else rng.normal(size=200), classes)
-    near = neighbours_among(rng.random((200, 3)), rows, rows, 20)
-    graph = Voting(3, levels, smooth=True).graph(near, y, truth_of(y))
+    neighbours = neighbours_among(rng.random((200, 3)), rows, rows, 20)
+    graph = KnnFitness(3, levels, smooth=True).graph(neighbours, y, target_credits(y))
     genes = rng.integers(levels + 1, size=200).astype(np.uint8)
-    counted = tally(graph, genes)
-    for heat in (0.5, 0.0, 0.0):
-        before = counted.credit.sum() - 0.5 * np.count_nonzero(genes)
-        sweep(graph, genes, counted, rows >= 0, 0.5, heat, ANY, rng)
-        np.testing.assert_allclose(counted.credit, tally(graph, genes).credit)
-        assert heat or counted.credit.sum() - 0.5 * np.count_nonzero(genes) >= before
+    counts = count_votes(graph, genes)
+    for temperature in (0.5, 0.0, 0.0):
+        before = counts.credit.sum() - 0.5 * np.count_nonzero(genes)
+        sweep(graph, genes, counts, rows >= 0, 0.5, temperature, ANY, rng)
+        np.testing.assert_allclose(counts.credit, count_votes(graph, genes).credit)
+        assert temperature or counts.credit.sum() - 0.5 * np.count_nonzero(genes) >= before
 
 
 def test_nsga_takes_fronts_in_turn_and_the_crowded_last():

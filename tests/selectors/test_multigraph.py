@@ -5,7 +5,8 @@ import pytest
 
 from retention_agent.features.matrix import Labels, Matrix
 from retention_agent.selectors.base import Context
-from tests.selectors.problems import fit, messy, ring, slope
+from tests.selectors.fitting import fit
+from tests.selectors.tables import ring, slope, with_messy_columns
 
 CENTRES = np.random.default_rng(9).normal(size=(3, 40))
 
@@ -65,7 +66,7 @@ def test_regression_finds_wild_values_and_fills_in_missing_ones():
 
 @pytest.mark.parametrize("make", [ring, slope])
 def test_messy_and_tiny_tables(make):
-    x, y = messy(*make(200)[:2])
+    x, y = with_messy_columns(*make(200)[:2])
     first, second = (fit("multigraph", x, y).rows.values for _ in range(2))
     assert np.array_equal(first, second) and np.isfinite(first).all()
     for rows in (1, 2, 3):

@@ -10,7 +10,7 @@ import pytest
 from retention_agent.errors import UsageError
 from retention_agent.selectors.estimators import make_selector
 from retention_agent.selectors.registry import BUILT_IN, ENTRY_POINT_GROUP, selector_class, selector_names
-from tests.selectors.planted import forgotten
+from tests.selectors.fitting import forgotten
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "selectors.md").read_text()
 
