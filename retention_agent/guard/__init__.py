@@ -1,1 +1,1 @@
-"""The reserve, the evaluation models and the bounds on loss."""
+"""Fits the selectors on a sample and holds their loss to the budget. Start at `decision.decide`."""

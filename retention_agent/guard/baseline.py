@@ -1,8 +1,8 @@
-"""What a model of all the data ever seen would predict, carried from run to run.
+"""The baseline: what a model of all the data ever seen would predict, carried from run to run.
 
-The forgotten rows are out of reach, so each run trains a model before it thins its new rows and folds
-that model's predictions for the reserve into a running average. The average has learnt from every
-row, serves any kind of model, and unlike a stored model holds nothing of a deleted row.
+Forgotten rows can't be trained on. So each run trains a model before it thins its new rows, and blends
+that model's predictions for the reserve into a running average. The average has learnt from every row,
+serves any kind of model, and unlike a stored model holds nothing of a deleted row.
 """
 
 from __future__ import annotations
@@ -13,97 +13,98 @@ import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Mask
 from retention_agent.formats.base import name_digest
-from retention_agent.guard.checks import Drift, find_drift
+from retention_agent.guard.drift import Drift, detect_drift
 from retention_agent.guard.evaluator import Evaluator
-from retention_agent.guard.keys import content_keys
 from retention_agent.guard.metrics import squared_errors
+from retention_agent.guard.row_hashes import content_hashes
 from retention_agent.guard.state import GuardState
 
-_LEAST_FRESH_WEIGHT = 0.25
+_MIN_BLEND_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
 class Baseline:
-    before: Floats
-    """Nothing was ever taken."""
+    """One model's predictions for the test rows, before this run's selectors take anything."""
+
+    original: Floats
+    """As if nothing had ever been taken."""
     reference: Floats
-    """Only rules have taken anything. The selectors' loss is counted from here."""
-    fresh: Floats
-    """The same, from the hot rows alone."""
+    """As if only rules had taken anything. The selectors' total loss is counted from here."""
+    current: Floats
+    """From the hot rows that this run's rules leave."""
     drift: Drift
 
     @classmethod
-    def of(cls, exam: Evaluator, model: str) -> Baseline:
-        whole, ruled = exam.guess(model, exam.everything), exam.guess(model, exam.after_rules)
-        problem = exam.problem
-        if not exam.layout.certified or model not in problem.memory.models:
+    def of(cls, evaluator: Evaluator, state: GuardState, model: str) -> Baseline:
+        data, everything = evaluator.data, evaluator.everything
+        whole, ruled = evaluator.predict(model, everything), evaluator.predict(model, evaluator.after_rules)
+        if not evaluator.splits.certifiable or model not in state.models:
             return cls(whole, ruled, ruled, Drift())
-        known, stored = _recall(exam, model)
-        old = exam.guess(model, exam.everything.within(~exam.recent))
-        drift = find_drift(exam.truth, exam.recent[exam.test], old, whole)
+        known, stored = _stored_predictions(evaluator, state, model)
+        old = evaluator.predict(model, everything.within(~evaluator.new_rows))
+        drift = detect_drift(evaluator.test_labels, evaluator.new_rows[evaluator.test_rows], old, whole)
         if drift.conflict:
-            # A model of everything would be torn between the old and the new as well.
+            # A model of all the data would do worse on the old rows too.
             stored = _shifted(stored, old[known], whole[known])
-        arrived = problem.count(exam.recent) / (problem.count() + problem.forgotten)
-        blend = stored + max(arrived, _LEAST_FRESH_WEIGHT) * (whole[known] - stored)
-        y = exam.truth.y.rows(known)
-        before = whole.copy()
-        # Taking the better one keeps ever weaker survivors from dragging the baseline down with them.
-        before[known] = min(stored, blend, whole[known], key=lambda guess: squared_errors(y, guess).sum())
-        reference = before if exam.after_rules.key == exam.everything.key else _shifted(before, whole, ruled)
-        return cls(before, reference, ruled, drift)
+        new_share = data.count(evaluator.new_rows) / (data.count() + state.rows_forgotten)
+        blend = stored + max(new_share, _MIN_BLEND_WEIGHT) * (whole[known] - stored)
+        y, original = evaluator.test_labels.y.rows(known), whole.copy()
+        # Taking the best of the three keeps ever weaker models of the survivors from lowering the baseline.
+        original[known] = min(stored, blend, whole[known], key=lambda each: squared_errors(y, each).sum())
+        reference = original if evaluator.after_rules == everything else _shifted(original, whole, ruled)
+        return cls(original, reference, ruled, drift)
 
 
-def with_baselines(memory: GuardState, exam: Evaluator, baselines: dict[str, Baseline]) -> GuardState:
-    """Only for rows that stay in the reserve. A number is stored as its error, which does not reveal it."""
-    problem = exam.problem
-    assert problem.target is not None and problem.policy.target is not None
-    columns = [name for name in problem.names if name not in problem.sample.ordered_columns]
-    columns.append(problem.policy.target)
-    rows = np.flatnonzero(exam.layout.reserve[exam.test])
-    keys, first = np.unique(_keys(exam, columns)[rows], return_index=True)
-    rows, y = rows[first], exam.truth.y
-    arrays = {"keys": keys}
+def store_baselines(state: GuardState, evaluator: Evaluator, baselines: dict[str, Baseline]) -> GuardState:
+    """The state with each model's reference predictions for the rows that stay in the reserve.
+
+    A regression's prediction is stored as its error, which does not reveal the row's value.
+    """
+    data, y = evaluator.data, evaluator.test_labels.y
+    assert data.policy.target is not None
+    columns = [
+        *(name for name in data.feature_names if name not in data.sample.rule_columns),
+        data.policy.target,
+    ]
+    rows = np.flatnonzero(evaluator.splits.reserve[evaluator.test_rows])
+    keys, first = np.unique(_row_keys(evaluator, columns)[rows], return_index=True)
+    rows, arrays = rows[first], {"keys": keys}
     for position, baseline in enumerate(baselines.values()):
-        guess = baseline.reference[rows]
-        errors_or_chances = (guess - y.values[rows]).astype("<f4") if y.regression else guess.astype("<f2")
-        arrays[str(position)] = errors_or_chances
-    classes = list(problem.target.hashes)
+        predicted = baseline.reference[rows]
+        arrays[str(position)] = (
+            (predicted - y.values[rows]).astype("<f4") if y.regression else predicted.astype("<f2")
+        )
     return replace(
-        memory,
+        state,
         key_columns=list(map(name_digest, columns)),
-        classes=classes,
+        classes=list(data.class_hashes),
         models=list(baselines),
         arrays=arrays,
     )
 
 
-def _keys(exam: Evaluator, columns: list[str]) -> Ints:
-    return content_keys(exam.problem.sample.table.take(exam.test), columns).astype("<u4")
+def _row_keys(evaluator: Evaluator, columns: list[str]) -> Ints:
+    return content_hashes(evaluator.data.sample.table.take(evaluator.test_rows), columns).astype("<u4")
 
 
-def _recall(exam: Evaluator, model: str) -> tuple[Mask, Floats]:
+def _stored_predictions(evaluator: Evaluator, state: GuardState, model: str) -> tuple[Mask, Floats]:
     """Which test rows have a stored prediction, and those predictions."""
-    problem, memory = exam.problem, exam.problem.memory
-    assert problem.target is not None
-    named = set(memory.key_columns)
-    keys = _keys(exam, [n for n in problem.sample.table.column_names if {n, name_digest(n)} & named])
-    known = np.isin(keys, memory.arrays["keys"]) & problem.sample.reserve[exam.test]
-    saved = memory.arrays[str(memory.models.index(model))][
-        np.searchsorted(memory.arrays["keys"], keys[known])
-    ]
-    if exam.y.regression:
-        return known, exam.truth.y.values[known] + saved
-    stored = np.zeros((len(saved), exam.y.classes))
-    for code, name in enumerate(problem.target.hashes):
-        if name in memory.classes:
-            stored[:, code] = saved[:, memory.classes.index(name)]
+    data, y, named = evaluator.data, evaluator.test_labels.y, set(state.key_columns)
+    keys = _row_keys(evaluator, [n for n in data.sample.table.column_names if {n, name_digest(n)} & named])
+    known = np.isin(keys, state.arrays["keys"]) & data.sample.reserve[evaluator.test_rows]
+    saved = state.arrays[str(state.models.index(model))][np.searchsorted(state.arrays["keys"], keys[known])]
+    if y.regression:
+        return known, y.values[known] + saved
+    stored = np.zeros((len(saved), y.classes))
+    for code, name in enumerate(data.class_hashes):
+        if name in state.classes:
+            stored[:, code] = saved[:, state.classes.index(name)]
     return known, stored
 
 
-def _shifted(guess: Floats, start: Floats, end: Floats) -> Floats:
-    """`guess`, moved as another model's predictions moved."""
-    moved = guess + end - start
+def _shifted(predicted: Floats, start: Floats, end: Floats) -> Floats:
+    """Predictions moved by as much as another model's moved from `start` to `end`."""
+    moved = predicted + end - start
     if moved.ndim == 1:
         return moved
     moved = np.maximum(moved, 1e-9)

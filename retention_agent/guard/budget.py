@@ -1,182 +1,184 @@
-"""Whether one selection keeps the total loss within the budget."""
+"""Tests a candidate selection against the loss budget.
+
+A model's total bound is the confidence bound from `loss_bound.py`, plus an allowance for the rows that no
+model here could be trained on: those outside the sample, and those that earlier runs took.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from retention_agent.features.matrix import Floats
 from retention_agent.guard.baseline import Baseline
-from retention_agent.guard.checks import MAX_F1_LOSS, beats_constant, harmed_class
+from retention_agent.guard.class_checks import most_harmed_class
 from retention_agent.guard.evaluator import Evaluator, TrainingSubset
-from retention_agent.guard.loss_bound import curve_gain, loss_bound
-from retention_agent.guard.metrics import score
+from retention_agent.guard.loss_bound import beats_constant, extrapolated_gain, loss_bound
+from retention_agent.guard.metrics import metric_score
 from retention_agent.guard.pipeline import Fractions
-from retention_agent.guard.state import Certificate, digest
+from retention_agent.guard.state import Certificate, GuardState, settings_digest
 
 _ONE_STANDARD_ERROR = 0.84
 _SLOPE_DECAY = 0.95
 
 
 @dataclass(frozen=True)
-class BudgetCheck:
+class Violation:
+    """A check that a candidate fails: the total loss, one class's F1, or the loss on the new rows alone."""
+
+    check: Literal["total", "class", "new_rows"]
+    model: str
+    loss: float
+    allowance: float = 0.0
+    """The part of a total loss that is estimated for rows that no model was trained on."""
+    class_code: int = 0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One setting of the selectors' fractions, with each guarded model's score and loss bound."""
+
     fractions: Fractions
-    kept: TrainingSubset
+    subset: TrainingSubset
     scores: dict[str, float]
     bounds: dict[str, float]
-    failure: str | None
-    precedented: bool
+    violation: Violation | None
+    within_certificate: bool
     """It thins no harder than an earlier, certified run did."""
-    harms_class: bool = False
-    """The failure is a class's F1, whose limit is not a setting."""
-
-
-def points(loss: float) -> str:
-    return f"{100 * loss:.2f} points"
 
 
 class LossBudget:
-    def __init__(self, exam: Evaluator) -> None:
-        self.exam, self.guard = exam, exam.problem.policy.guard
-        self.baselines = {model: Baseline.of(exam, model) for model in exam.models}
-        self.slopes = dict(exam.problem.memory.slopes)
-        self.terms = digest(exam.metric, sorted(exam.models), self.guard.max_loss, self.guard.confidence)
+    def __init__(self, evaluator: Evaluator, state: GuardState) -> None:
+        self.evaluator, self.state = evaluator, state
+        self.guard = guard = evaluator.data.policy.guard
+        self.baselines = {model: Baseline.of(evaluator, state, model) for model in evaluator.models}
+        self.slopes = dict(state.slopes)
+        """Each model's learning-curve slope: the stored one, until this run has to measure it."""
+        self.terms = settings_digest(
+            evaluator.metric, sorted(evaluator.models), guard.max_loss, guard.confidence
+        )
 
     @cached_property
-    def unlearnt(self) -> list[str]:
-        """The models that do no better than a constant guess."""
-        truth = self.exam.truth
-        return [model for model, base in self.baselines.items() if not beats_constant(truth, base.before)]
+    def useless_models(self) -> list[str]:
+        """The models that do no better than a constant prediction, and so would pass any subset."""
+        labels = self.evaluator.test_labels
+        return [model for model, base in self.baselines.items() if not beats_constant(labels, base.original)]
 
     @property
     def certificate(self) -> Certificate | None:
-        found = self.exam.problem.memory.certificate
-        return found if found and found.terms == self.terms and self.exam.layout.certified else None
+        """The stored certificate, if it was earned under today's settings."""
+        found = self.state.certificate
+        return found if found and found.terms == self.terms and self.evaluator.splits.certifiable else None
 
     @property
     def drifted(self) -> bool:
-        return any(baseline.drift.noticed for baseline in self.baselines.values())
+        return any(baseline.drift.detected for baseline in self.baselines.values())
 
-    def share_kept(self, kept: TrainingSubset) -> float:
-        """Of the rows that this run's selectors could take."""
-        rows = self.exam.layout.open & self.exam.after_rules.rows[0]
-        return float(kept.rows[0][rows].mean()) if rows.any() else 1.0
+    def share_kept(self, subset: TrainingSubset) -> float:
+        """The share that a subset keeps of the training rows that this run's selectors could take."""
+        rows = self.evaluator.splits.selectable & self.evaluator.after_rules.rows[0]
+        return float(subset.rows[0][rows].mean()) if rows.any() else 1.0
 
-    def examine(self, fractions: Fractions, confidence: float | None = None) -> BudgetCheck:
-        """A `confidence` is given for the candidates of `max`."""
-        exam, kept, certificate = self.exam, self.exam.after(fractions), self.certificate
-        precedented = certificate is not None and self.share_kept(kept) >= 0.9 * certificate.kept
-        scores, bounds, failure, harm = {}, {}, None, None
-        for model in exam.models:
-            after = exam.guess(model, kept)
-            scores[model] = exam.score(after)
-            if kept.key == exam.after_rules.key:
-                bounds[model] = exam.problem.memory.spent or 0.0
+    def test(self, fractions: Fractions, confidence: float | None = None) -> Candidate:
+        """Trains each model on what the fractions keep, and runs the checks. `max` passes a `confidence`."""
+        evaluator, certificate = self.evaluator, self.certificate
+        subset = evaluator.subset_after(fractions)
+        within = certificate is not None and self.share_kept(subset) >= 0.9 * certificate.kept
+        scores, bounds, violation = {}, {}, None
+        for model in evaluator.models:
+            after = evaluator.predict(model, subset)
+            scores[model] = evaluator.score(after)
+            if subset == evaluator.after_rules:
+                bounds[model] = self.state.spent or 0.0
                 continue
-            unseen = self._unseen_loss(model, kept, precedented)
-            bounds[model], tested = (unseen + loss for loss in self._loss(model, after, confidence))
-            if certificate is not None and precedented:
+            allowance = self._allowance(model, subset, within)
+            bounds[model], total = (
+                allowance + loss for loss in self._measured_loss(model, after, confidence)
+            )
+            if certificate is not None and within:
                 bounds[model] = max(bounds[model], certificate.bound)
-            failure = (
-                failure
-                or self._over_budget(model, tested, unseen)
-                or (harm := self._class_harm(model, after))
-                or self._harm_to_new_rows(model, after)
+            violation = (
+                violation
+                or (Violation("total", model, total, allowance) if total > self.guard.max_loss else None)
+                or self._check_classes(model, after)
+                or self._check_new_rows(model, after)
             )
-        return BudgetCheck(fractions, kept, scores, bounds, failure, precedented, harm is not None)
+        return Candidate(fractions, subset, scores, bounds, violation, within)
 
-    def looks_safe(self, fractions: Fractions) -> bool:
-        """Whether a candidate would pass on the tuning rows. The measured rows have no say."""
-        exam, kept, truth = self.exam, self.exam.after(fractions), self.exam.layout.tuning
-        assert truth is not None
-        reach = self._reach(kept, precedented=False)
+    def passes_on_tuning_rows(self, fractions: Fractions) -> bool:
+        """A preview of `test` that leaves the test rows unused, and so may guide a search."""
+        evaluator, labels = self.evaluator, self.evaluator.splits.tuning_labels
+        assert labels is not None
+        subset, predict = evaluator.subset_after(fractions), evaluator.predict_tuning_rows
+        sizes = self._extrapolation_range(subset, count_forgotten=True)
 
-        def safe(model: str) -> bool:
-            before, after = exam.rehearse(model, exam.after_rules), exam.rehearse(model, kept)
-            loss = loss_bound(exam.metric, truth, before, after, self.guard.confidence)
-            if reach is not None:
-                loss += curve_gain(
-                    self._slope(lambda k: score(exam.metric, truth, exam.rehearse(model, k))), *reach
-                )
-            return loss <= self.guard.max_loss and (
-                truth.y.regression or not harmed_class(truth, before, after)
-            )
+        def passes(model: str) -> bool:
+            before, after = predict(model, evaluator.after_rules), predict(model, subset)
+            loss = loss_bound(evaluator.metric, labels, before, after, self.guard.confidence)
+            if sizes is not None:
+                slope = self._slope(lambda rows: metric_score(evaluator.metric, labels, predict(model, rows)))
+                loss += extrapolated_gain(slope, *sizes)
+            return loss <= self.guard.max_loss and not most_harmed_class(labels, before, after)
 
-        return all(map(safe, exam.models))
+        return all(map(passes, evaluator.models))
 
-    def _loss(self, model: str, after: Floats, confidence: float | None) -> tuple[float, float]:
-        """The loss to report, and the one that is held to the budget."""
-        exam, baseline = self.exam, self.baselines[model]
-        if exam.layout.certified:
-            befores = [baseline.fresh] + [baseline.reference] * (baseline.reference is not baseline.fresh)
+    def _measured_loss(self, model: str, after: Floats, confidence: float | None) -> tuple[float, float]:
+        """The loss on the test rows as it is reported, and as it is held to the budget."""
+        evaluator, baseline = self.evaluator, self.baselines[model]
+        metric, labels = evaluator.metric, evaluator.test_labels
+        if evaluator.splits.certifiable:
+            befores = [baseline.current] + [baseline.reference] * (baseline.reference is not baseline.current)
             level = confidence or self.guard.confidence
-            bound = max(
-                0.0, *(loss_bound(exam.metric, exam.truth, before, after, level) for before in befores)
-            )
+            bound = max(0.0, *(loss_bound(metric, labels, before, after, level) for before in befores))
             return bound, bound
-        estimate = max(exam.score(baseline.reference) - exam.score(after), 0.0)
+        estimate = max(evaluator.score(baseline.reference) - evaluator.score(after), 0.0)
         if confidence is None:
             return estimate, estimate
-        # The last of many noisy estimates to pass is likely to be a lucky one.
-        return estimate, loss_bound(exam.metric, exam.truth, baseline.reference, after, _ONE_STANDARD_ERROR)
+        # The last of many noisy estimates to pass is likely to be too low, so `max` needs a margin.
+        return estimate, loss_bound(metric, labels, baseline.reference, after, _ONE_STANDARD_ERROR)
 
-    def _unseen_loss(self, model: str, kept: TrainingSubset, precedented: bool) -> float:
-        """What the rows would add that were not sampled, or were forgotten earlier."""
-        exam, problem = self.exam, self.exam.problem
-        debt, spent = 0.0, problem.memory.spent
-        if spent is not None and not exam.layout.certified:
-            debt = spent * (1 - problem.count(exam.recent) / (problem.count() + problem.forgotten))
-            precedented = True
-        reach = self._reach(kept, precedented)
-        if reach is None:
-            return debt
+    def _allowance(self, model: str, subset: TrainingSubset, within_certificate: bool) -> float:
+        """An estimate of the loss from the rows that were not sampled, or were forgotten earlier."""
+        evaluator, data, state = self.evaluator, self.evaluator.data, self.state
+        carried, count_forgotten = 0.0, not within_certificate
+        if state.spent is not None and not evaluator.splits.certifiable:
+            # Cross-validation stores no baseline, so the earlier loss is carried, diluted by the new rows.
+            new_share = data.count(evaluator.new_rows) / (data.count() + state.rows_forgotten)
+            carried, count_forgotten = state.spent * (1 - new_share), False
+        sizes = self._extrapolation_range(subset, count_forgotten)
+        if sizes is None:
+            return carried
         # One measurement of a slope is noisy, and the runs that found it flat would thin too hard.
-        slope = self._slope(lambda rows: exam.score(exam.guess(model, rows)))
-        self.slopes[model] = max(slope, _SLOPE_DECAY * problem.memory.slopes.get(model, 0.0))
-        return debt + curve_gain(self.slopes[model], *reach)
+        slope = self._slope(lambda rows: evaluator.score(evaluator.predict(model, rows)))
+        self.slopes[model] = max(slope, _SLOPE_DECAY * state.slopes.get(model, 0.0))
+        return carried + extrapolated_gain(self.slopes[model], *sizes)
 
-    def _reach(self, kept: TrainingSubset, precedented: bool) -> tuple[float, float] | None:
-        """The rows that the source would keep, and all that it ever had, as multiples of the sample."""
-        problem, share = self.exam.problem, self.exam.problem.sample.share
-        ever = (1 if precedented else 1 + problem.forgotten / problem.count()) / share
-        left = kept.rows[0].sum() / max(self.exam.after_rules.rows[0].sum(), 1) / share
-        return None if ever == 1 else (left, ever)
+    def _extrapolation_range(
+        self, subset: TrainingSubset, count_forgotten: bool
+    ) -> tuple[float, float] | None:
+        """The rows that the source keeps and ever had, as multiples of the sample; None if it has all."""
+        data, share = self.evaluator.data, self.evaluator.data.sample.share
+        ever = (1 + self.state.rows_forgotten / data.count() if count_forgotten else 1) / share
+        kept = subset.rows[0].sum() / max(self.evaluator.after_rules.rows[0].sum(), 1) / share
+        return None if ever == 1 else (kept, ever)
 
-    def _slope(self, scored: Callable[[TrainingSubset], float]) -> float:
-        return scored(self.exam.after_rules) - scored(self.exam.after_rules.part(0.25))
+    def _slope(self, score: Callable[[TrainingSubset], float]) -> float:
+        """What the last fourfold growth of the training rows added to the score."""
+        return score(self.evaluator.after_rules) - score(self.evaluator.after_rules.random_part(0.25))
 
-    def _over_budget(self, model: str, loss: float, unseen: float) -> str | None:
-        if loss <= self.guard.max_loss:
+    def _check_classes(self, model: str, after: Floats) -> Violation | None:
+        harm = most_harmed_class(self.evaluator.test_labels, self.baselines[model].current, after)
+        return Violation("class", model, harm[1], class_code=harm[0]) if harm else None
+
+    def _check_new_rows(self, model: str, after: Floats) -> Violation | None:
+        evaluator, baseline, metric = self.evaluator, self.baselines[model], self.evaluator.metric
+        new = evaluator.new_rows[evaluator.test_rows]
+        if np.count_nonzero(new) < 30 or new.all():
             return None
-        part = (
-            f", of which {points(unseen)} allow for rows forgotten earlier or not sampled" if unseen else ""
-        )
-        return (
-            f"{model} could lose {points(loss)} of {self.exam.metric}{part}, "
-            f"and the budget is {points(self.guard.max_loss)}"
-        )
-
-    def _class_harm(self, model: str, after: Floats) -> str | None:
-        """An average over the whole reserve would hide it."""
-        truth = self.exam.truth
-        harmed = None if truth.y.regression else harmed_class(truth, self.baselines[model].fresh, after)
-        if harmed is None:
-            return None
-        return (
-            f"with {model}, the F1 of class {self.exam.problem.class_names[harmed[0]]!r} would fall by "
-            f"{points(harmed[1])}, and the limit is {points(MAX_F1_LOSS)}"
-        )
-
-    def _harm_to_new_rows(self, model: str, after: Floats) -> str | None:
-        exam, baseline, truth = self.exam, self.baselines[model], self.exam.truth
-        recent = exam.recent[exam.test]
-        if np.count_nonzero(recent) < 30 or recent.all():
-            return None
-        rows, before, after = truth.rows(recent), baseline.fresh[recent], after[recent]
-        loss = score(exam.metric, rows, before) - score(exam.metric, rows, after)
-        # The new rows are few. They have the benefit of the doubt unless the data has drifted.
-        sure = loss if baseline.drift.noticed else -loss_bound(exam.metric, rows, after, before, 0.95)
-        if sure <= self.guard.max_loss:
-            return None
-        return f"on the new rows alone {model} would lose {points(loss)} of {exam.metric}"
+        labels, before, after = evaluator.test_labels.rows(new), baseline.current[new], after[new]
+        loss = metric_score(metric, labels, before) - metric_score(metric, labels, after)
+        # The new rows are few, so only a lower bound on their loss counts, unless the data has drifted.
+        counted = loss if baseline.drift.detected else -loss_bound(metric, labels, after, before, 0.95)
+        return Violation("new_rows", model, loss) if counted > self.guard.max_loss else None

@@ -1,161 +1,147 @@
-"""The guard's ruling on a policy with a target, and the reasons for it in words."""
+"""The guard's entry point: a policy, a sample and the stored state go in, and a decision comes out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from retention_agent.errors import UsageError
+from retention_agent.features.matrix import Mask
+from retention_agent.guard import messages
 from retention_agent.guard.budget import LossBudget
-from retention_agent.guard.checks import giveaways
-from retention_agent.guard.dataset import LearningData
+from retention_agent.guard.distribution_shift import measure_shift
+from retention_agent.guard.encoded_sample import EncodedSample
 from retention_agent.guard.evaluator import Evaluator
-from retention_agent.guard.folds import rows_to_certify
-from retention_agent.guard.retry import GROWTH, standing_attempt
-from retention_agent.guard.search import Search, open_ended, search
-from retention_agent.guard.splits import Splits
-from retention_agent.guard.state import Attempt, digest
+from retention_agent.guard.fitted_pipeline import FittedPipeline
+from retention_agent.guard.impact import measure_impact
+from retention_agent.guard.leakage import exclude_leaking_columns
+from retention_agent.guard.pipeline import Selection, SelectorPipeline
+from retention_agent.guard.retry import blocking_attempt, record_attempt
+from retention_agent.guard.sample import KEPT, Sample, StepIndices
+from retention_agent.guard.search import search_max
+from retention_agent.guard.splits import Splits, make_splits
+from retention_agent.guard.state import GuardState
+from retention_agent.guard.state_update import after_policy_edits, after_restores, with_loss, with_selection
+from retention_agent.ledger.impact import Findings, Impact
+from retention_agent.policy.model import Policy
+
+_MIN_SAMPLED_ROWS = 100
+"""Fewer rows than this can't set a threshold for the rest of the source."""
 
 
 @dataclass(frozen=True)
-class Ruling:
-    budget: LossBudget
-    found: Search
-    refusal: str | None
-    stalled: bool
-    """A step at `max` could take nothing."""
-    waiting: Attempt | None
-    notes: tuple[str, ...]
+class Decision:
+    """What the selectors take, and the guard's verdict on it. Arrays have a value for each sampled row."""
+
+    taken_by: StepIndices
+    judged: Mask
+    """Rows that no later run may judge again."""
+    reserve: Mask
+    """The whole reserve from now on."""
+    fitted: FittedPipeline
+    """Applies the decision to the rows outside the sample."""
+    state: GuardState | None
+    """What the ledger stores for the next run; None if that is unchanged."""
+    columns: dict[str, int] = field(default_factory=dict)
+    """The columns that selectors forget, each with its step."""
+    impact: Impact | None = None
+    findings: Findings | None = None
+    certified: bool = False
+    """The loss is certified to be within an enforced budget, so the default `max_fraction` does not apply."""
+    refusal: str | None = None
+    """Why the guard refuses the plan, and what would change that."""
+    notes: tuple[str, ...] = ()
 
 
-def rule(problem: LearningData, layout: Splits) -> Ruling:
-    budget, notes = budget_for(problem, layout)
-    problem, guard = budget.exam.problem, budget.guard
-    waiting, steps = standing_attempt(problem), open_ended(problem)
-    found = search(budget, [] if budget.unlearnt or waiting else steps)
-    learning = bool(problem.steps) and (bool(steps) or found.chosen.kept.key != budget.exam.after_rules.key)
-    objection = None
-    if budget.unlearnt and learning:
-        objection = (
-            f"{budget.unlearnt[0]} predicts {problem.policy.target!r} no better than a constant guess, "
-            "so any subset would pass and there is nothing to vouch for. Check `target` and `ignore`, "
-            "or use rules"
+def decide(policy: Policy, sample: Sample, stored: GuardState) -> Decision:
+    """Fits the policy's selectors on the sample, and with a target holds their loss to the budget."""
+    # The task stays as first inferred, though the rows that are left might suggest another.
+    data = EncodedSample.of(policy, sample, stored.task if stored.target == policy.target else None)
+    state = after_restores(stored, data)
+    notes = [] if state is stored else [messages.RESTORED]
+    splits = make_splits(data, state)
+    if sample.share < 1 and 0 < splits.selectable.sum() < _MIN_SAMPLED_ROWS:
+        notes.append(messages.TOO_FEW_NEW_ROWS)
+        splits = replace(splits, selectable=np.zeros_like(splits.selectable))
+
+    pipeline = SelectorPipeline.of(data, splits, state)
+    if not pipeline.has_work():
+        idle = FittedPipeline(data.encoder, None, (), final=False)
+        decision = Decision(sample.taken_by, np.zeros_like(sample.hot), sample.reserve, idle, None)
+    elif splits.test_labels is None:
+        decision = _decide_unmeasured(pipeline, splits, state)
+    else:
+        decision = _decide_within_budget(data, splits, state)
+    return replace(decision, notes=(*notes, *decision.notes))
+
+
+def _decide_unmeasured(pipeline: SelectorPipeline, splits: Splits, state: GuardState) -> Decision:
+    """Runs the selectors as the policy sets them, where there are no labels to measure accuracy on."""
+    policy = pipeline.data.policy
+    if policy.target and pipeline.data.steps and policy.guard.enforce:
+        raise UsageError(
+            f"{policy.where('target')}: too few different rows have a value of {policy.target!r} to "
+            "measure accuracy. Wait for more data, name another target, or set `guard.enforce: false`"
         )
-    elif found.chosen.failure is not None:
-        way = "set `guard.enforce: false`" if found.chosen.harms_class else "raise `guard.max_loss`"
-        objection = f"{found.chosen.failure}. Forget less, use `fraction: max`, or {way}"
-    if waiting is not None:
-        wait = (
-            "this policy failed on nearly the same data before, and repeated tries would pass by luck. "
-            f"It is tried again once the source has {GROWTH * waiting.rows:,.0f} rows, or the policy changes"
-        )
-        if waiting.refused:
-            objection = objection or wait
-        else:
-            notes.append(f"`max` takes nothing: {wait}.")
-    if objection is not None and not guard.enforce:
-        notes.append(f"With `guard.enforce: true` this plan would be refused: {objection}.")
-    notes += _remarks(budget, found, bool(steps) and learning)
-    stalled = bool(steps) and not found.chosen.fractions
-    return Ruling(budget, found, objection if guard.enforce else None, stalled, waiting, tuple(notes))
+    decision = _apply(pipeline, splits, state, pipeline.select({}), final=True)
+    return replace(decision, notes=(messages.too_few_labels(policy.target),) if policy.target else ())
 
 
-def budget_for(problem: LearningData, layout: Splits) -> tuple[LossBudget, list[str]]:
-    """A column that gives the target away would let any few rows pass, so the guard does without it."""
-    names = _giveaways(problem, layout)
-    if names:
-        asked, notes = _asked(replace(problem, giveaways=names))
-        budget = LossBudget(Evaluator(asked, layout))
-        if not budget.unlearnt:
-            note = (
-                f"{_listed(names)} gives {problem.policy.target!r} away, so selectors and the guard did "
-                "without it. If it is not known when a prediction is made, add it to `ignore`."
-            )
-            return budget, [*notes, note]
-    asked, notes = _asked(problem)
-    if names:
-        notes.append(
-            f"{_listed(names)} gives {problem.policy.target!r} away, and the other columns say nothing about "
-            "it. The figures hold only if it is known when a prediction is made; if not, add it to `ignore`."
-        )
-    return LossBudget(Evaluator(asked, layout)), notes
+def _decide_within_budget(data: EncodedSample, splits: Splits, earlier: GuardState) -> Decision:
+    guard = data.policy.guard
+    data, leak_notes = exclude_leaking_columns(data, splits, earlier)
+    state, edit_notes = after_policy_edits(earlier, data)
+    pipeline = SelectorPipeline.of(data, splits, state)
+    budget = LossBudget(Evaluator(pipeline, splits), state)
 
+    failed_before, max_steps = blocking_attempt(data, state), pipeline.steps_at_max()
+    search = search_max(budget, [] if budget.useless_models or failed_before else max_steps)
+    objection = messages.objection(budget, search, failed_before)
+    refusal = objection if guard.enforce else None
 
-def _giveaways(problem: LearningData, layout: Splits) -> tuple[str, ...]:
-    if problem.y is None or not problem.steps:
-        return ()
-    rows = problem.y.known & ~layout.held & problem.sample.hot
-    found = giveaways(problem.x, problem.y, np.flatnonzero(rows))
-    earlier = problem.memory.giveaways if problem.memory.target == problem.policy.target else ()
-    return tuple(name for name, leaks in zip(problem.names, found, strict=True) if leaks or name in earlier)
+    selection = pipeline.select(search.chosen.fractions)
+    # Where `max` found nothing safe, the rows get another chance once there are more of them.
+    stalled = bool(max_steps) and not search.chosen.fractions and not pipeline.selectors_take(selection)
+    final = refusal is None and not stalled
+    decision = _apply(pipeline, splits, state, selection, final)
+    staying = data.sample.hot & (selection.taken_by == KEPT)
+    impact = measure_impact(budget, search, staying)
 
+    if refusal or selection.is_empty:
+        # A policy edit that changed no data must not cost the baseline, since it may well be taken back.
+        state = replace(earlier, hot=data.count())
+    else:
+        state = with_loss(decision.state or state, budget, search.chosen)
+    attempt = failed_before
+    if attempt is None and not final:
+        attempt = record_attempt(data, data.sample.hot if refusal else staying, refused=bool(refusal))
 
-def _asked(problem: LearningData) -> tuple[LearningData, list[str]]:
-    """The problem, with as much of the memory as still answers the policy's question."""
-    policy, memory, notes = problem.policy, problem.memory, []
-    assert problem.target is not None
-    task, split = problem.target.task, policy.guard.split.model_dump()
-    question = digest(policy.target, task, sorted({*policy.ignore, *problem.giveaways}), split)
-    changed = None
-    if memory.question != question:
-        changed, memory = "the target, task, inputs or split", memory.without_baseline()
-    elif memory.metric != problem.metric:
-        changed, memory = "the metric", memory.without_losses()
-    elif memory.models and set(policy.guard.models) - set(memory.models):
-        changed, memory = "the models", memory.without_losses()
-    if changed and problem.forgotten:
-        cause = (
-            f"The policy has changed {changed}" if problem.memory.question else "The baseline has been lost"
-        )
-        notes.append(
-            f"{cause} since rows were forgotten. What those rows would add is now "
-            "estimated from the learning curve; restore them for an exact baseline."
-        )
-    memory = replace(
-        memory,
-        target=policy.target,
-        task=task,
-        question=question,
-        metric=problem.metric,
-        giveaways=list(problem.giveaways),
+    passed = search.chosen.violation is None and not budget.useless_models and refusal is None
+    return replace(
+        decision,
+        state=replace(state, attempt=attempt),
+        impact=impact,
+        certified=passed and splits.certifiable and guard.enforce,
+        refusal=refusal,
+        notes=(*edit_notes, *leak_notes, *messages.notes(budget, search, failed_before, objection)),
     )
-    return replace(problem, memory=memory), notes
 
 
-def _remarks(budget: LossBudget, found: Search, at_max: bool) -> list[str]:
-    exam, problem, notes = budget.exam, budget.exam.problem, []
-    assert problem.target is not None
-    if budget.drifted:
-        notes.append(
-            "The data has drifted: a model of the earlier rows does clearly worse on the new ones. "
-            "The new rows are therefore held to the budget on their own as well."
-        )
-    if found.stopped_by is not None:
-        position, fraction = list(found.stopped_by.fractions.items())[-1]
-        verb = "stops here" if position in found.chosen.fractions else "takes nothing"
-        notes.append(f"`max` {verb}: if {fraction:.1%} were forgotten, {found.stopped_by.failure}.")
-    if found.capped:
-        notes.append(
-            "`max` stops short of half, as the guard can't vouch for more. Raise `limits.max_fraction`."
-        )
-    if at_max and exam.chain.spared:
-        rare = [problem.class_names[code] for code in exam.chain.spared]
-        notes.append(f"Classes too rare to measure are kept whole: {_listed(rare)}.")
-    if not exam.layout.certified:
-        notes.append(
-            "The loss is an estimate by cross-validation. To certify a bound, the guard sets a fifth of the "
-            f"new rows aside, and needs {rows_to_certify(budget.guard.max_loss):,} different ones there."
-        )
-    if problem.sample.share < 1:
-        notes.append(
-            f"The models saw {problem.sample.share:.2%} of the rows. The bound includes an estimate of what "
-            "the others would add; a higher `limits.memory` may allow a larger sample."
-        )
-    if problem.policy.action == "delete" and problem.steps and exam.layout.reserve.any():
-        notes.append(
-            f"The reserve's {exam.layout.reserve.sum():,} rows stay, since `action: delete` keeps no copy."
-        )
-    return notes
-
-
-def _listed(names: tuple[str, ...] | list[str]) -> str:
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return ", ".join(map(repr, names[:8])) + more
+def _apply(
+    pipeline: SelectorPipeline, splits: Splits, state: GuardState, selection: Selection, final: bool
+) -> Decision:
+    """A selection as a decision without figures. Unless it is `final`, its rows do not count as judged."""
+    data = pipeline.data
+    judged = splits.selectable & (final and bool(data.steps))
+    target = (data.policy.target, data.label_encoder) if data.policy.target and data.label_encoder else None
+    stages = pipeline.fitted_steps(selection) if data.sample.share < 1 else ()
+    return Decision(
+        selection.taken_by,
+        judged,
+        splits.reserve,
+        FittedPipeline(data.encoder, target, stages, final=bool(judged.any())),
+        with_selection(state, pipeline, selection, judged, final),
+        selection.columns,
+        findings=measure_shift(
+            data, data.sample.hot & (selection.taken_by == KEPT), pipeline.column_scores()
+        ),
+    )

@@ -1,24 +1,29 @@
-"""How the kept rows differ from the whole, which needs no target."""
+"""Measures how far the kept rows' distribution is from that of the whole source, for the report."""
 
 import numpy as np
 
 from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
-from retention_agent.guard.dataset import LearningData
+from retention_agent.guard.encoded_sample import EncodedSample
 from retention_agent.ledger.impact import Findings
 
 _MAX_ROWS, _MAX_VALUES, _MAP_COLUMNS = 20_000, 2_000_000, 200
 _BINS, _GRID = 10, 24
 
 
-def find(problem: LearningData, left: Mask, column_scores: dict[str, float]) -> Findings:
-    """`column_scores` are a selector's. Without them, a column scores by what it alone says of the target."""
-    x, hot = problem.x, problem.sample.hot
+def measure_shift(data: EncodedSample, staying: Mask, column_scores: dict[str, float]) -> Findings:
+    """Each column's shift and usefulness, and a map of the kept and the forgotten rows.
+
+    Without a selector's `column_scores`, usefulness is how much of the target a column alone explains.
+    """
+    x, hot = data.x, data.sample.hot
     if not x.features or not hot.any():
         return Findings()
-    most = min(_MAX_ROWS, _MAX_VALUES // len(x.features))
-    whole, kept = (rows[subsample(len(rows), most)] for rows in (np.flatnonzero(hot), np.flatnonzero(left)))
-    shifts, telling = {}, {}
+    max_rows = min(_MAX_ROWS, _MAX_VALUES // len(x.features))
+    whole, kept = (
+        rows[subsample(len(rows), max_rows)] for rows in (np.flatnonzero(hot), np.flatnonzero(staying))
+    )
+    shifts, explained = {}, {}
     for column, feature in enumerate(x.features):
         values = x.values[np.concatenate([whole, kept]), column]
         bins = _bins(values, values[: len(whole)], feature.kind == "category")
@@ -26,21 +31,23 @@ def find(problem: LearningData, left: Mask, column_scores: dict[str, float]) -> 
         shifts[feature.name] = (
             float(np.abs(before / len(whole) - after / len(kept)).sum() / 2) if len(kept) else 1.0
         )
-        if problem.y is not None:
-            telling[feature.name] = _explained(bins[: len(whole)], problem.y.rows(whole))
+        if data.y is not None:
+            explained[feature.name] = _variance_explained(bins[: len(whole)], data.y.rows(whole))
     ranked = {name: -value for name, value in column_scores.items() if not np.isnan(value)}
     # A column that few rows have may be a JSON key that names someone, and results outlive deletions.
     present = np.count_nonzero(~np.isnan(x.values[whole]), axis=0)
-    least = max(len(whole) / 20, min(20, len(whole) / 2))
-    rare = {feature.name for feature, count in zip(x.features, present, strict=True) if 0 < count < least}
+    min_present = max(len(whole) / 20, min(20, len(whole) / 2))
+    rare = {
+        feature.name for feature, count in zip(x.features, present, strict=True) if 0 < count < min_present
+    }
     scores, shifts = (
-        {k: v for k, v in named.items() if k not in rare} for named in (ranked or telling, shifts)
+        {k: v for k, v in named.items() if k not in rare} for named in (ranked or explained, shifts)
     )
-    return Findings(_scaled(scores), shifts, *_maps(x.rows(whole), left[whole]))
+    return Findings(_scaled_to_unit(scores), shifts, *_pca_grids(x.rows(whole), staying[whole]))
 
 
 def _bins(values: Floats, whole: Floats, category: bool) -> Ints:
-    """Deciles, or the commonest categories, and a last bin for missing values."""
+    """Each value's bin: a decile of `whole` or a common category. The last is for missing values."""
     present = whole[~np.isnan(whole)]
     if category or not len(present):
         edges = np.arange(_BINS - 1.0)
@@ -49,7 +56,7 @@ def _bins(values: Floats, whole: Floats, category: bool) -> Ints:
     return np.where(np.isnan(values), _BINS, np.searchsorted(edges, values))
 
 
-def _explained(bins: Ints, y: Labels) -> float:
+def _variance_explained(bins: Ints, y: Labels) -> float:
     """The squared error that knowing the bin saves."""
     bins, labels = bins[y.known], y.values[y.known]
     if not len(bins):
@@ -61,7 +68,7 @@ def _explained(bins: Ints, y: Labels) -> float:
     return float((table**2 / sizes[:, None]).sum() - (table.sum(axis=0) ** 2).sum() / len(bins))
 
 
-def _scaled(scores: dict[str, float]) -> dict[str, float]:
+def _scaled_to_unit(scores: dict[str, float]) -> dict[str, float]:
     values = np.array(list(scores.values()))
     finite = values[np.isfinite(values)]
     if not len(finite) or finite.min() == finite.max():
@@ -69,7 +76,8 @@ def _scaled(scores: dict[str, float]) -> dict[str, float]:
     return dict(zip(scores, np.clip((values - finite.min()) / np.ptp(finite), 0, 1).tolist(), strict=True))
 
 
-def _maps(x: Matrix, kept: Mask) -> list[tuple[tuple[int, ...], ...]]:
+def _pca_grids(x: Matrix, kept: Mask) -> list[tuple[tuple[int, ...], ...]]:
+    """Counts of the kept and the other rows on a grid over the first two principal components."""
     x = x.columns(subsample(len(x.features), _MAP_COLUMNS))
     points = Dense.fit(x).transform(x).astype(float)
     points = np.pad(points, ((0, 0), (0, max(0, 2 - points.shape[1]))))

@@ -1,4 +1,4 @@
-"""Models trained on some rows and columns of each fold, and their predictions for the test rows."""
+"""Trains the guard's models on subsets of the sample, and predicts the test rows."""
 
 from __future__ import annotations
 
@@ -9,124 +9,128 @@ import numpy as np
 from blake3 import blake3
 
 from retention_agent.features.matrix import Floats, Ints, Mask
-from retention_agent.guard.checks import too_rare
-from retention_agent.guard.dataset import LearningData, with_policy_location
-from retention_agent.guard.interface import KEPT
-from retention_agent.guard.keys import uniform
-from retention_agent.guard.metrics import score
+from retention_agent.guard.encoded_sample import with_policy_location
+from retention_agent.guard.metrics import metric_score
 from retention_agent.guard.models import fit_predict
-from retention_agent.guard.pipeline import Fractions, Selection, SelectorPipeline
+from retention_agent.guard.pipeline import Fractions, SelectorPipeline
+from retention_agent.guard.row_hashes import uniform
+from retention_agent.guard.sample import KEPT
 from retention_agent.guard.splits import Splits
 
-_RANDOM, _PART = 4 << 32, 5 << 32
+_RANDOM_SALT, _PART_SALT = 4 << 32, 5 << 32
 _CACHE_BYTES = 100_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TrainingSubset:
-    """What a model may be trained on: rows and columns for each fold."""
+    """The rows and columns that a model is trained on, for each fold. Subsets compare by content."""
 
     rows: tuple[Mask, ...]
     columns: tuple[Mask, ...]
 
     @cached_property
-    def key(self) -> bytes:
+    def _digest(self) -> bytes:
         return blake3(np.packbits(np.concatenate([*self.rows, *self.columns])).tobytes()).digest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TrainingSubset) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    @property
+    def row_count(self) -> int:
+        """The sum over all folds."""
+        return int(sum(rows.sum() for rows in self.rows))
 
     def within(self, rows: Mask) -> TrainingSubset:
         return TrainingSubset(tuple(kept & rows for kept in self.rows), self.columns)
 
-    def part(self, share: float) -> TrainingSubset:
-        """A random part of the sample, the same for every selection."""
-        return self if share >= 1 else self.within(uniform(np.arange(len(self.rows[0])), _PART) < share)
-
-
-def applied_chain(problem: LearningData, layout: Splits) -> SelectorPipeline:
-    """The selection that is really carried out."""
-    truth = layout.truth
-    spared = () if truth is None or truth.y.regression else tuple(np.flatnonzero(too_rare(truth)).tolist())
-    sample = problem.sample
-    untouchable = layout.reserve & (problem.policy.action == "delete")
-    withheld = untouchable & sample.eligible & ~sample.reserve & (sample.share == 1)
-    return SelectorPipeline(problem, layout.open, layout.held, untouchable, withheld, spared)
+    def random_part(self, share: float) -> TrainingSubset:
+        """The subset within a random share of the sample, which is the same for every subset."""
+        return self if share >= 1 else self.within(uniform(np.arange(len(self.rows[0])), _PART_SALT) < share)
 
 
 class Evaluator:
-    def __init__(self, problem: LearningData, layout: Splits) -> None:
-        assert problem.y is not None and layout.truth is not None
-        self.problem, self.layout, self.y, self.truth = problem, layout, problem.y, layout.truth
-        self.metric, self.models = problem.metric, tuple(dict.fromkeys(problem.policy.guard.models))
-        self.test = np.concatenate([fold.test for fold in layout.folds])
-        self.recent = layout.open | ~problem.sample.seen
-        """The rows that are new, or still wait to be judged."""
-        self.chain = chain = applied_chain(problem, layout)
-        self._chains = [chain if layout.certified else chain.without(fold.hidden) for fold in layout.folds]
-        trainable = tuple(fold.train for fold in layout.folds)
-        self.everything = TrainingSubset(trainable, (problem.columns_but(),) * len(trainable))
+    def __init__(self, pipeline: SelectorPipeline, splits: Splits) -> None:
+        data = pipeline.data
+        assert data.y is not None and splits.test_labels is not None
+        self.pipeline, self.data, self.splits = pipeline, data, splits
+        self.y, self.test_labels = data.y, splits.test_labels
+        self.metric, self.models = data.metric, tuple(dict.fromkeys(data.policy.guard.models))
+        self.test_rows = np.concatenate([fold.test for fold in splits.folds])
+        self.new_rows = splits.selectable | ~data.sample.seen
+        """The rows that have arrived since the last run, or still wait to be judged."""
+        folds = splits.folds
+        self.everything = TrainingSubset(
+            tuple(fold.train for fold in folds), (data.columns_except(),) * len(folds)
+        )
         self.after_rules = TrainingSubset(
-            self.everything.within(~problem.ordered).rows,
-            (problem.columns_but(problem.sample.ordered_columns),) * len(trainable),
+            self.everything.within(~data.taken_by_rules).rows,
+            (data.columns_except(data.sample.rule_columns),) * len(folds),
         )
-        self._guesses: dict[tuple[str, bytes], Floats] = {}
+        self._fold_pipelines = [
+            pipeline if splits.certifiable else pipeline.without(f.held_out) for f in folds
+        ]
+        self._cache: dict[tuple[str, TrainingSubset], Floats] = {}
 
-    def after(self, fractions: Fractions) -> TrainingSubset:
-        """In cross-validation the selection is redone inside each fold."""
-        selections = [chain.select(fractions) for chain in self._chains]
+    def subset_after(self, fractions: Fractions) -> TrainingSubset:
+        """What the pipeline leaves to train on. Under cross-validation it selects anew in each fold."""
+        selections = [pipeline.select(fractions) for pipeline in self._fold_pipelines]
         rows = (rows & (s.taken_by == KEPT) for rows, s in zip(self.everything.rows, selections, strict=True))
-        return TrainingSubset(tuple(rows), tuple(map(self._columns_left, selections)))
+        columns = (self.data.columns_except({*s.columns, *self.data.sample.rule_columns}) for s in selections)
+        return TrainingSubset(tuple(rows), tuple(columns))
 
-    def at_random(self, kept: TrainingSubset) -> TrainingSubset:
-        """As many rows and columns, drawn by chance from those that this run could take."""
-        problem, seed = self.problem, self.problem.policy.seed + _RANDOM
-        free = self.layout.open | (problem.sample.taken_by != KEPT)
-        forgettable = np.array([feature.forgettable for feature in problem.x.features], bool)
-        rows = zip(self.everything.rows, kept.rows, strict=True)
-        columns = zip(self.everything.columns, kept.columns, strict=True)
+    def random_like(self, subset: TrainingSubset) -> TrainingSubset:
+        """A subset of the same size, left by taking at random from what this run could take."""
+        data, seed = self.data, self.data.policy.seed + _RANDOM_SALT
+        free_rows = self.splits.selectable | (data.sample.taken_by != KEPT)
+        free_columns = np.array([feature.forgettable for feature in data.x.features], bool)
+        rows = zip(self.everything.rows, subset.rows, strict=True)
+        columns = zip(self.everything.columns, subset.columns, strict=True)
         return TrainingSubset(
-            tuple(_as_many(whole, left, free, seed) for whole, left in rows),
-            tuple(_as_many(whole, left, forgettable, seed) for whole, left in columns),
+            tuple(_drop_as_many(whole, left, free_rows, seed) for whole, left in rows),
+            tuple(_drop_as_many(whole, left, free_columns, seed) for whole, left in columns),
         )
 
-    def guess(self, model: str, kept: TrainingSubset, tested: Mask | None = None) -> Floats:
-        """Predictions for the test rows, or for those of them that are `tested`."""
-        if tested is None:
-            return self._cached(model, kept)[: len(self.test)]
-        return self._fit(model, kept, [fold.test[tested[fold.test]] for fold in self.layout.folds])
+    def predict(self, model: str, subset: TrainingSubset, only: Mask | None = None) -> Floats:
+        """Trains a model on the subset and predicts the test rows, or `only` some of them."""
+        if only is None:
+            return self._cached_predictions(model, subset)[: len(self.test_rows)]
+        return self._fit_predict(model, subset, [fold.test[only[fold.test]] for fold in self.splits.folds])
 
-    def rehearse(self, model: str, kept: TrainingSubset) -> Floats:
-        """Predictions for the reserve's tuning rows, which may guide a search."""
-        return self._cached(model, kept)[len(self.test) :]
+    def predict_tuning_rows(self, model: str, subset: TrainingSubset) -> Floats:
+        return self._cached_predictions(model, subset)[len(self.test_rows) :]
 
-    def score(self, guess: Floats) -> float:
-        return score(self.metric, self.truth, guess)
+    def score(self, predicted: Floats) -> float:
+        return metric_score(self.metric, self.test_labels, predicted)
 
-    def _columns_left(self, selection: Selection) -> Mask:
-        return self.problem.columns_but({*selection.columns, *self.problem.sample.ordered_columns})
+    def _cached_predictions(self, model: str, subset: TrainingSubset) -> Floats:
+        """For the test rows, then for the reserve's tuning rows. The least recently used are evicted."""
+        predicted = self._cache.pop((model, subset), None)
+        if predicted is None:
+            folds, with_tuning = self.splits.folds, self.splits.certifiable
+            queries = [np.append(fold.test, fold.tuning) if with_tuning else fold.test for fold in folds]
+            predicted = self._fit_predict(model, subset, queries)
+        self._cache[model, subset] = predicted
+        while len(self._cache) > max(4, _CACHE_BYTES // predicted.nbytes):
+            del self._cache[next(iter(self._cache))]
+        return predicted
 
-    def _cached(self, model: str, kept: TrainingSubset) -> Floats:
-        key = model, kept.key
-        guess = self._guesses.pop(key, None)
-        if guess is None:
-            folds, certified = self.layout.folds, self.layout.certified
-            guess = self._fit(
-                model, kept, [np.append(f.test, f.tuning) if certified else f.test for f in folds]
-            )
-        self._guesses[key] = guess
-        while len(self._guesses) > max(4, _CACHE_BYTES // guess.nbytes):
-            del self._guesses[next(iter(self._guesses))]
-        return guess
-
-    def _fit(self, model: str, kept: TrainingSubset, tests: list[Ints]) -> Floats:
-        policy, x, y, guesses = self.problem.policy, self.problem.x, self.y, []
-        for fold, test, rows, columns in zip(self.layout.folds, tests, kept.rows, kept.columns, strict=True):
-            train, tuning, queries = (x.rows(part).columns(columns) for part in (rows, fold.tuning, test))
+    def _fit_predict(self, model: str, subset: TrainingSubset, queries: list[Ints]) -> Floats:
+        policy, x, y, predicted = self.data.policy, self.data.x, self.y, []
+        for fold, query, rows, columns in zip(
+            self.splits.folds, queries, subset.rows, subset.columns, strict=True
+        ):
+            train, tuning, test = (x.rows(part).columns(columns) for part in (rows, fold.tuning, query))
             with with_policy_location(policy, "guard.models"):
                 examples = (train, y.rows(rows)), (tuning, y.rows(fold.tuning))
-                guesses.append(fit_predict(model, *examples, queries, policy.seed))
-        return np.concatenate(guesses)
+                predicted.append(fit_predict(model, *examples, test, policy.seed))
+        return np.concatenate(predicted)
 
 
-def _as_many(whole: Mask, left: Mask, free: Mask, seed: int) -> Mask:
+def _drop_as_many(whole: Mask, left: Mask, free: Mask, seed: int) -> Mask:
+    """`whole` without as many items as `left` lacks, drawn at random from those and the `free` ones."""
     pool = np.flatnonzero(whole & (free | ~left))
     drawn = whole.copy()
     drawn[pool[np.argsort(uniform(pool, seed))[: (whole & ~left).sum()]]] = False

@@ -1,50 +1,58 @@
-"""Which rows train, stop and test a model: the reserve, or cross-validation where it is too small."""
+"""Training, tuning and test rows: one fold from the reserve, or cross-validation where that is too small."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Mask, subsample
-from retention_agent.guard.keys import Keys, mix, uniform
+from retention_agent.guard.row_hashes import Hashes, mix, uniform
 
 _FOLDS = 4
-_FEWEST_UNITS = 20
+_MIN_GROUPS = 20
 _MAX_TUNING_ROWS = 5000
-_TUNING = 3 << 32
+_TUNING_SALT = 3 << 32
 
 
 @dataclass(frozen=True)
 class Fold:
     train: Mask
-    """A model may be trained on these."""
     tuning: Ints
+    """The rows on which a model stops early."""
     test: Ints
-    hidden: Mask
-    """No selector may see these."""
+    held_out: Mask
+    """The rows that no selector is fitted on in this fold."""
 
 
 def rows_to_certify(max_loss: float) -> int:
-    """With fewer independent rows the margin of a bound alone would use up the budget."""
+    """The independent test rows that a bound needs. With fewer, its margin alone would exceed the budget."""
     return int(np.clip(10 / max(max_loss, 1e-9), 300, 5000))
 
 
-def reserve_fold(reserve: Mask, held: Mask, usable: Mask, keys: Keys) -> Fold:
-    tuning = uniform(keys, _TUNING) < 1 / 6
-    return Fold(usable & ~held, _few(reserve & tuning), np.flatnonzero(reserve & ~tuning), held)
+def reserve_fold(reserve: Mask, held_out: Mask, usable: Mask, hashes: Hashes) -> Fold:
+    """The fold that tunes on a sixth of the reserve and tests on the rest."""
+    tuning = uniform(hashes, _TUNING_SALT) < 1 / 6
+    return Fold(
+        usable & ~held_out, _cap_tuning_rows(reserve & tuning), np.flatnonzero(reserve & ~tuning), held_out
+    )
 
 
-def can_certify(fold: Fold, keys: Keys, max_loss: float, grouped: bool) -> bool:
-    units, needed = len(np.unique(keys[fold.test])), rows_to_certify(max_loss)
-    enough = units >= (_FEWEST_UNITS if grouped else needed) and len(fold.test) >= needed
+def can_certify(fold: Fold, hashes: Hashes, max_loss: float, grouped: bool) -> bool:
+    units, needed = len(np.unique(hashes[fold.test])), rows_to_certify(max_loss)
+    enough = units >= (_MIN_GROUPS if grouped else needed) and len(fold.test) >= needed
     return enough and len(fold.tuning) > 0 and bool(fold.train.any())
 
 
-def cross_folds(testable: Mask, usable: Mask, keys: Keys, times: Floats | None, seed: int) -> list[Fold]:
-    """Rows with one key stay together. With `times`, each period is tested on what came before it."""
+def cross_validation_folds(
+    testable: Mask, usable: Mask, hashes: Hashes, times: Floats | None, seed: int
+) -> list[Fold]:
+    """Four folds, repeated on small tables, in which rows with one hash stay together.
+
+    With `times`, each fold tests on a period and trains on what came before it.
+    """
     if times is None:
         repeats = int(np.clip(round(3000 / max(usable.sum(), 1)), 1, 3))
-        tests = [test for repeat in range(repeats) for test in _dealt(keys, testable, seed + repeat)]
-        splits = [(test, np.isin(keys, keys[test])) for test in tests]
+        tests = [test for repeat in range(repeats) for test in _assign_folds(hashes, testable, seed + repeat)]
+        splits = [(test, np.isin(hashes, hashes[test])) for test in tests]
     else:
         timed = testable & ~np.isnan(times)
         if not timed.any():
@@ -53,22 +61,22 @@ def cross_folds(testable: Mask, usable: Mask, keys: Keys, times: Floats | None, 
         periods = zip(starts, [*starts[1:], np.inf], strict=True)
         splits = [(timed & (times >= start) & (times < end), times >= start) for start, end in periods]
     folds = []
-    for number, (test, hidden) in enumerate(splits):
-        tuning = testable & ~hidden & (uniform(keys, _TUNING + seed + number) < 0.12)
+    for number, (test, held_out) in enumerate(splits):
+        tuning = testable & ~held_out & (uniform(hashes, _TUNING_SALT + seed + number) < 0.12)
         # A handful of rows would stop a model at random, and it would miss them in training.
         tuning &= tuning.sum() >= 40
-        train = usable & ~hidden & ~np.isin(keys, keys[tuning])
+        train = usable & ~held_out & ~np.isin(hashes, hashes[tuning])
         if test.any() and train.any():
-            folds.append(Fold(train, _few(tuning), np.flatnonzero(test), hidden))
+            folds.append(Fold(train, _cap_tuning_rows(tuning), np.flatnonzero(test), held_out))
     return folds
 
 
-def _dealt(keys: Keys, testable: Mask, salt: int) -> list[Mask]:
-    place = np.full(len(keys), -1)
-    place[testable] = np.unique(mix(keys[testable], salt), return_inverse=True)[1] % _FOLDS
+def _assign_folds(hashes: Hashes, testable: Mask, salt: int) -> list[Mask]:
+    place = np.full(len(hashes), -1)
+    place[testable] = np.unique(mix(hashes[testable], salt), return_inverse=True)[1] % _FOLDS
     return [place == number for number in range(_FOLDS)]
 
 
-def _few(tuning: Mask) -> Ints:
+def _cap_tuning_rows(tuning: Mask) -> Ints:
     rows = np.flatnonzero(tuning)
     return rows[subsample(len(rows), _MAX_TUNING_ROWS)]

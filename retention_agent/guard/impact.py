@@ -1,148 +1,159 @@
-"""The figures that a report shows. What is only reported gets a bounded share of the time."""
+"""Measures the accuracy figures that a report shows. They decide nothing, so their cost is bounded."""
 
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Mask, subsample
-from retention_agent.guard.budget import BudgetCheck, LossBudget
+from retention_agent.guard.budget import Candidate, LossBudget
 from retention_agent.guard.evaluator import Evaluator, TrainingSubset
-from retention_agent.guard.metrics import Truth, block_sums, class_f1, confusion, log_losses, score
-from retention_agent.guard.pipeline import remembered
-from retention_agent.guard.search import Search
+from retention_agent.guard.metrics import (
+    HeldOutLabels,
+    block_sums,
+    class_f1,
+    confusion_matrix,
+    log_losses,
+    metric_score,
+)
+from retention_agent.guard.search import SearchResult
 from retention_agent.ledger.impact import ClassScore, CurvePoint, Impact, ModelScore
 
 _OTHER_MODELS = ("gbm", "logistic", "knn")
-_CURVE = (0.05, 0.2, 0.5, 0.02, 0.1)
-_EXTRA_ROWS, _EXTRA_VALUES, _EXTRA_TESTS = 50_000, 1_500_000, 5000
-_MAX_CONFUSED_CLASSES = 100
+_CURVE_SHARES = (0.05, 0.2, 0.5, 0.02, 0.1)
+_MAX_TRAINING_ROWS, _MAX_TRAINING_VALUES, _MAX_TEST_ROWS = 50_000, 1_500_000, 5000
+_MAX_CONFUSION_CLASSES = 100
 
 
-def describe(budget: LossBudget, found: Search, left: Mask) -> Impact:
-    """`left` is the sample's rows that stay hot."""
-    exam, chosen, guard = budget.exam, found.chosen, budget.guard
-    model = max(exam.models, key=lambda name: chosen.bounds[name])
-    before, after = budget.baselines[model].before, exam.guess(model, chosen.kept)
+def measure_impact(budget: LossBudget, search: SearchResult, staying: Mask) -> Impact:
+    """The figures for the chosen candidate, which leaves the `staying` rows of the sample hot."""
+    evaluator, data, chosen = budget.evaluator, budget.evaluator.data, search.chosen
+    labels, y = evaluator.test_labels, evaluator.y
+    model = max(evaluator.models, key=lambda name: chosen.bounds[name])
+    before, after = budget.baselines[model].original, evaluator.predict(model, chosen.subset)
     guarded = [
-        _model_score(exam, exam.truth, name, base.before, exam.guess(name, chosen.kept), chosen.bounds[name])
+        _model_score(
+            evaluator,
+            labels,
+            name,
+            base.original,
+            evaluator.predict(name, chosen.subset),
+            chosen.bounds[name],
+        )
         for name, base in budget.baselines.items()
     ]
-    tables = [
-        tuple(map(tuple, confusion(exam.truth, guess).tolist()))
-        if 0 < exam.y.classes <= _MAX_CONFUSED_CLASSES
+    confusion_before, confusion_after = (
+        tuple(map(tuple, confusion_matrix(labels, predicted).tolist()))
+        if 0 < y.classes <= _MAX_CONFUSION_CLASSES
         else ()
-        for guess in (before, after)
-    ]
+        for predicted in (before, after)
+    )
     return Impact(
-        metric=exam.metric,
+        metric=evaluator.metric,
         model=model,
-        before=exam.score(before),
+        before=evaluator.score(before),
         after=chosen.scores[model],
         loss_bound=chosen.bounds[model],
-        kind="certified" if exam.layout.certified else "estimate",
-        random=_random(exam, model, chosen.kept),
-        task="regression" if exam.y.regression else "classification",
-        max_loss=guard.max_loss,
-        confidence=guard.confidence,
-        reserve_rows=len(np.unique(exam.test)),
-        sampled=exam.problem.sample.share < 1,
-        unlabelled=exam.problem.count(left & ~exam.y.known) / max(exam.problem.count(), 1),
-        curve=_curve(budget, found, model),
-        models=(*guarded, *_other_models(exam, chosen.kept)),
-        classes=() if exam.y.regression else _classes(exam, before, after, left),
-        confusion_before=tables[0],
-        confusion_after=tables[1],
+        kind="certified" if evaluator.splits.certifiable else "estimate",
+        random=_random_score(evaluator, model, chosen.subset),
+        task="regression" if y.regression else "classification",
+        max_loss=budget.guard.max_loss,
+        confidence=budget.guard.confidence,
+        reserve_rows=len(np.unique(evaluator.test_rows)),
+        sampled=data.sample.share < 1,
+        unlabelled=data.count(staying & ~y.known) / max(data.count(), 1),
+        curve=_learning_curve(budget, search, model),
+        models=(*guarded, *_unguarded_models(evaluator, chosen.subset)),
+        classes=() if y.regression else _class_scores(evaluator, before, after, staying),
+        confusion_before=confusion_before,
+        confusion_after=confusion_after,
     )
 
 
-def _random(exam: Evaluator, model: str, kept: TrainingSubset) -> float:
-    return exam.score(exam.guess(model, exam.at_random(kept)))
+def _random_score(evaluator: Evaluator, model: str, subset: TrainingSubset) -> float:
+    return evaluator.score(evaluator.predict(model, evaluator.random_like(subset)))
 
 
-def _rows_kept(exam: Evaluator, kept: TrainingSubset) -> float:
-    return float(sum(rows.sum() for rows in kept.rows) / sum(rows.sum() for rows in exam.everything.rows))
-
-
-def _curve(budget: LossBudget, found: Search, model: str) -> tuple[CurvePoint, ...]:
-    exam, chosen = budget.exam, found.chosen
-    whole = exam.score(exam.guess(model, exam.everything))
-    affordable = _EXTRA_ROWS / sum(rows.sum() for rows in exam.everything.rows)
+def _learning_curve(budget: LossBudget, search: SearchResult, model: str) -> tuple[CurvePoint, ...]:
+    """The score by the share of rows kept, with that of a random sample at a few of the points."""
+    evaluator, everything = budget.evaluator, budget.evaluator.everything
     # After the first run every fit includes all the earlier survivors, and the points lie close together.
-    count = 0 if exam.problem.forgotten else 4 if exam.layout.certified else 2
-    verdicts = {
-        verdict.kept.key: verdict for verdict in (*found.tried, *_further(budget, found, count, affordable))
-    }
-    verdicts.pop(exam.everything.key, None)
-    ordered = sorted(verdicts.values(), key=lambda verdict: -_rows_kept(exam, verdict.kept))
-    cheap = [verdict for verdict in ordered if _rows_kept(exam, verdict.kept) <= affordable]
+    count = 0 if budget.state.rows_forgotten else 4 if evaluator.splits.certifiable else 2
+    candidates = {one.subset: one for one in (*search.tested, *_extra_candidates(budget, search, count))}
+    candidates.pop(everything, None)
+    subsets = sorted(candidates, key=lambda subset: -subset.row_count)
+    cheap = [subset for subset in subsets if subset.row_count <= _MAX_TRAINING_ROWS]
     spaced = np.linspace(len(cheap) - 1, 0, min(count, len(cheap))).round()
-    compared = {chosen.kept.key, *(cheap[int(position)].kept.key for position in spaced)}
+    compared = {search.chosen.subset, *(cheap[int(position)] for position in spaced)}
+    whole = evaluator.score(evaluator.predict(model, everything))
     points = [
         CurvePoint(
-            _rows_kept(exam, verdict.kept),
-            verdict.scores[model],
-            _random(exam, model, verdict.kept) if verdict.kept.key in compared else None,
-            verdict.bounds[model],
-            columns=float(verdict.kept.columns[0].sum() / max(exam.everything.columns[0].sum(), 1)),
+            subset.row_count / everything.row_count,
+            candidates[subset].scores[model],
+            _random_score(evaluator, model, subset) if subset in compared else None,
+            candidates[subset].bounds[model],
+            columns=float(subset.columns[0].sum() / max(everything.columns[0].sum(), 1)),
         )
-        for verdict in ordered
+        for subset in subsets
     ]
     return CurvePoint(1.0, whole, whole, 0.0), *points
 
 
-def _further(budget: LossBudget, found: Search, count: int, affordable: float) -> list[BudgetCheck]:
-    """Other sizes of the last step, away from those that the search tried. They decide nothing."""
-    exam, problem = budget.exam, budget.exam.problem
-    idle = len(found.tried) == 1 and found.chosen.kept.key == exam.after_rules.key
-    if idle or not count or not problem.steps:
+def _extra_candidates(budget: LossBudget, search: SearchResult, count: int) -> list[Candidate]:
+    """Up to `count` other fractions of the last step, away from those that the search tested."""
+    evaluator, steps = budget.evaluator, budget.evaluator.data.steps
+    idle = len(search.tested) == 1 and search.chosen.subset == evaluator.after_rules
+    if idle or not count or not steps or evaluator.pipeline.is_settled(steps[position := max(steps)]):
         return []
-    position, step = list(problem.steps.items())[-1]
-    if step.axis == "columns" and remembered(problem, step) is not None:
-        return []
-    done = [1 - verdict.fractions[position] for verdict in found.tried if position in verdict.fractions]
-    shares = [share for share in _CURVE if all(abs(np.log(share / other)) > 0.5 for other in done)]
-    sizes = {share: {**found.chosen.fractions, position: 1 - share} for share in shares}
-    cheap = [
-        fractions for fractions in sizes.values() if _rows_kept(exam, exam.after(fractions)) <= affordable
-    ]
-    return [budget.examine(fractions) for fractions in cheap[: count // 2 if done else count]]
+    tested = [1 - one.fractions[position] for one in search.tested if position in one.fractions]
+    shares = [share for share in _CURVE_SHARES if all(abs(np.log(share / other)) > 0.5 for other in tested)]
+    options = ({**search.chosen.fractions, position: 1 - share} for share in shares)
+    cheap = [one for one in options if evaluator.subset_after(one).row_count <= _MAX_TRAINING_ROWS]
+    return [budget.test(fractions) for fractions in cheap[: count // 2 if tested else count]]
 
 
-def _other_models(exam: Evaluator, kept: TrainingSubset) -> list[ModelScore]:
-    """On large data both fits use the same random part of the sample, which tends to overstate the loss."""
-    if kept.key == exam.everything.key:
+def _unguarded_models(evaluator: Evaluator, subset: TrainingSubset) -> list[ModelScore]:
+    """Scores of other common models. On large data they use part of the sample, which overstates the loss."""
+    data, everything, test_rows = evaluator.data, evaluator.everything, evaluator.test_rows
+    if subset == everything:
         return []
-    most = min(_EXTRA_ROWS, _EXTRA_VALUES / max(len(exam.problem.names) + exam.y.classes, 1))
-    share = most / exam.everything.rows[0].sum()
-    tested = np.zeros(len(exam.problem.x), bool)
-    tested[exam.test[subsample(len(exam.test), _EXTRA_TESTS)]] = True
-    truth, scores = exam.truth.rows(tested[exam.test]), []
-    for model in _OTHER_MODELS:
-        if model not in exam.models:
-            before, after = (exam.guess(model, rows.part(share), tested) for rows in (exam.everything, kept))
-            scores.append(_model_score(exam, truth, model, before, after, None))
+    max_rows = min(
+        _MAX_TRAINING_ROWS, _MAX_TRAINING_VALUES / max(len(data.feature_names) + evaluator.y.classes, 1)
+    )
+    share = max_rows / everything.rows[0].sum()
+    tested = np.zeros(len(data.x), bool)
+    tested[test_rows[subsample(len(test_rows), _MAX_TEST_ROWS)]] = True
+    labels, scores = evaluator.test_labels.rows(tested[test_rows]), []
+    for model in (model for model in _OTHER_MODELS if model not in evaluator.models):
+        before, after = (
+            evaluator.predict(model, rows.random_part(share), tested) for rows in (everything, subset)
+        )
+        scores.append(_model_score(evaluator, labels, model, before, after, None))
     return scores
 
 
 def _model_score(
-    exam: Evaluator, truth: Truth, model: str, before: Floats, after: Floats, bound: float | None
+    evaluator: Evaluator,
+    labels: HeldOutLabels,
+    model: str,
+    before: Floats,
+    after: Floats,
+    bound: float | None,
 ) -> ModelScore:
-    scores = [score(exam.metric, truth, guess) for guess in (before, after)]
+    scores = [metric_score(evaluator.metric, labels, predicted) for predicted in (before, after)]
     losses = [
-        None if truth.y.regression else truth.mean_and_error(log_losses(truth.y, guess))[0]
-        for guess in (before, after)
+        None if labels.y.regression else labels.mean_and_error(log_losses(labels.y, predicted))[0]
+        for predicted in (before, after)
     ]
     return ModelScore(model, bound is not None, scores[0], scores[1], bound, losses[0], losses[1])
 
 
-def _classes(exam: Evaluator, before: Floats, after: Floats, left: Mask) -> tuple[ClassScore, ...]:
-    problem, y = exam.problem, exam.y
-    assert problem.target is not None
-    counts = [np.bincount(y.values[r], problem.stands_for[r], y.classes) for r in (y.known, y.known & left)]
+def _class_scores(
+    evaluator: Evaluator, before: Floats, after: Floats, staying: Mask
+) -> tuple[ClassScore, ...]:
+    data, y, labels = evaluator.data, evaluator.y, evaluator.test_labels
+    counts = [np.bincount(y.values[r], data.row_weights[r], y.classes) for r in (y.known, y.known & staying)]
     shares = [(count / max(count.sum(), 1)).tolist() for count in counts]
-    f1 = [
-        class_f1(block_sums("f1_macro", exam.truth, guess).sum(axis=1)).tolist() for guess in (before, after)
-    ]
-    tested = np.bincount(exam.truth.y.values, minlength=y.classes) > 0
+    f1 = [class_f1(block_sums("f1_macro", labels, each).sum(axis=1)).tolist() for each in (before, after)]
+    tested = np.bincount(labels.y.values, minlength=y.classes) > 0
     return tuple(
         ClassScore(name, shares[0][i], shares[1][i], *((f1[0][i], f1[1][i]) if tested[i] else (None, None)))
-        for i, name in enumerate(problem.class_names)
+        for i, name in enumerate(data.class_names)
     )

@@ -1,4 +1,4 @@
-"""One-sided confidence bounds on the paired loss between two models."""
+"""Computes the loss bound: a one-sided confidence bound on how much worse one model scores than another."""
 
 from functools import lru_cache
 from math import sqrt
@@ -7,35 +7,53 @@ from statistics import NormalDist
 import numpy as np
 
 from retention_agent.features.matrix import Floats
-from retention_agent.guard.metrics import Truth, block_sums, from_sums
+from retention_agent.guard.metrics import (
+    HeldOutLabels,
+    block_sums,
+    constant_prediction,
+    log_losses,
+    metric_from_sums,
+    squared_errors,
+)
 from retention_agent.policy.model import Metric
 
 _RESAMPLES = 1000
-_SLOWING = 0.8
+_GAIN_DECAY = 0.8
 """Each doubling of the data is taken to add this share of what the one before it added."""
 
 
-def loss_bound(metric: Metric, truth: Truth, before: Floats, after: Floats, confidence: float) -> float:
+def loss_bound(
+    metric: Metric, labels: HeldOutLabels, before: Floats, after: Floats, confidence: float
+) -> float:
     """An upper bound on score(before) - score(after)."""
     z = NormalDist().inv_cdf(confidence)
     if metric == "accuracy":
-        right = [guess.argmax(axis=1) == truth.y.values for guess in (before, after)]
-        return _accuracy_bound(truth, right[0].astype(float) - right[1], z)
-    sums = [block_sums(metric, truth, guess) for guess in (before, after)]
-    loss = float(np.subtract(*(from_sums(metric, part.sum(axis=1)) for part in sums)))
-    losses = np.subtract(*(from_sums(metric, resample(part)) for part in sums))
+        right = [predicted.argmax(axis=1) == labels.y.values for predicted in (before, after)]
+        return _accuracy_bound(labels, right[0].astype(float) - right[1], z)
+    sums = [block_sums(metric, labels, predicted) for predicted in (before, after)]
+    loss = float(np.subtract(*(metric_from_sums(metric, part.sum(axis=1)) for part in sums)))
+    losses = np.subtract(*(metric_from_sums(metric, bootstrap_totals(part)) for part in sums))
     # Each is too narrow somewhere: the percentile with few blocks, the normal one with skewed losses,
     # and both when the models happen to agree on every row.
-    margins = np.quantile(losses, confidence) - loss, z * losses.std(), z**2 / (truth.units.max() + 1 + z**2)
+    margins = np.quantile(losses, confidence) - loss, z * losses.std(), z**2 / (labels.units.max() + 1 + z**2)
     return loss + float(max(margins))
 
 
-def resample(sums: Floats) -> Floats:
+def beats_constant(labels: HeldOutLabels, predicted: Floats) -> bool:
+    """Whether predictions beat the best constant one by two standard errors, in squared error or log loss."""
+    y = labels.y
+    constant = np.repeat(constant_prediction(y, labels.weights)[None], len(labels), axis=0)
+    losses = (squared_errors,) if y.regression else (squared_errors, log_losses)
+    gains = [labels.mean_and_error(loss(y, constant) - loss(y, predicted)) for loss in losses]
+    return bool(y.values.min() < y.values.max()) and any(mean > 2 * error for mean, error in gains)
+
+
+def bootstrap_totals(sums: Floats) -> Floats:
     """Bootstrap totals of block sums. The draws are fixed, so the results for two models are paired."""
-    return _draws(sums.shape[1]) @ sums
+    return _bootstrap_counts(sums.shape[1]) @ sums
 
 
-def tango(lost: float, gained: float, rows: float, z: float) -> float:
+def tango_upper_bound(lost: float, gained: float, rows: float, z: float) -> float:
     """The upper end of Tango's (1998) score interval for a difference of paired proportions."""
     low, high = (lost - gained) / rows, 1.0
     for _ in range(50):
@@ -47,24 +65,24 @@ def tango(lost: float, gained: float, rows: float, z: float) -> float:
     return float(high)
 
 
-def curve_gain(last_two_doublings: float, start: float, end: float) -> float:
+def extrapolated_gain(last_two_doublings: float, start: float, end: float) -> float:
     """What a model would gain between `start` and `end` times its data, from the last fourfold gain."""
-    following = max(last_two_doublings, 0) * _SLOWING**2 / (1 + _SLOWING)
-    first, last = (_SLOWING ** np.log2(max(times, 1)) for times in (start, end))
-    return float(following * max(first - last, 0) / (1 - _SLOWING))
+    following = max(last_two_doublings, 0) * _GAIN_DECAY**2 / (1 + _GAIN_DECAY)
+    first, last = (_GAIN_DECAY ** np.log2(max(times, 1)) for times in (start, end))
+    return float(following * max(first - last, 0) / (1 - _GAIN_DECAY))
 
 
-def _accuracy_bound(truth: Truth, change: Floats, z: float) -> float:
-    """Counts are divided by the design effect, which is 1 for independent rows of equal weight."""
-    weights = truth.weights
+def _accuracy_bound(labels: HeldOutLabels, change: Floats, z: float) -> float:
+    """Tango's bound on counts divided by the design effect, which is 1 for independent, equal rows."""
+    weights = labels.weights
     lost, gained, total = weights[change > 0].sum(), weights[change < 0].sum(), weights.sum()
-    moved, sizes = np.bincount(truth.units, weights * change), np.bincount(truth.units, weights)
+    moved, sizes = np.bincount(labels.units, weights * change), np.bincount(labels.units, weights)
     # One imagined row of a typical unit decides the effect where few real rows changed.
-    effect = ((moved**2).sum() + (sizes**2).sum() / len(truth)) / (lost + gained + weights.mean())
-    return tango(lost / effect, gained / effect, total / effect, z)
+    effect = ((moved**2).sum() + (sizes**2).sum() / len(labels)) / (lost + gained + weights.mean())
+    return tango_upper_bound(lost / effect, gained / effect, total / effect, z)
 
 
 @lru_cache(maxsize=2)
-def _draws(blocks: int) -> Floats:
+def _bootstrap_counts(blocks: int) -> Floats:
     picks = np.random.default_rng(0).integers(blocks, size=(_RESAMPLES, blocks))
     return np.array([np.bincount(row, minlength=blocks) for row in picks], float)

@@ -14,29 +14,29 @@ _BLOCKS = 1000
 
 
 @dataclass(frozen=True)
-class Truth:
-    """The labels of the measured rows."""
+class HeldOutLabels:
+    """The labels of the test or tuning rows, with their weights and which of them are independent."""
 
     y: Labels
     weights: Floats
     """Below 1 for a rare class, of which the reserve holds more than its share."""
-    keys: Ints
-    """Rows with the same key are not independent: twins, one group, or one row in repeated folds."""
+    unit_hashes: Ints
+    """Rows with the same hash are not independent: duplicates, one group, or one row in repeated folds."""
 
     def __len__(self) -> int:
         return len(self.weights)
 
-    def rows(self, which: Mask) -> Truth:
-        return Truth(self.y.rows(which), self.weights[which], self.keys[which])
+    def rows(self, which: Mask) -> HeldOutLabels:
+        return HeldOutLabels(self.y.rows(which), self.weights[which], self.unit_hashes[which])
 
     @cached_property
     def units(self) -> Ints:
-        """The independent units, numbered from 0."""
-        return np.unique(self.keys, return_inverse=True)[1]
+        """Each row's independent unit, numbered from 0."""
+        return np.unique(self.unit_hashes, return_inverse=True)[1]
 
     @cached_property
     def blocks(self) -> Ints:
-        """Units dealt into few enough blocks to resample quickly."""
+        """Each row's block: units are grouped into few enough blocks to resample quickly."""
         return self.units % _BLOCKS
 
     def total(self, values: Floats | Mask, classes: Ints | None = None) -> Floats:
@@ -52,25 +52,27 @@ class Truth:
         return float(mean), float(np.sqrt((deviations**2).sum()) / self.weights.sum())
 
 
-def score(metric: Metric, truth: Truth, guess: Floats) -> float:
-    return float(from_sums(metric, block_sums(metric, truth, guess).sum(axis=1)))
+def metric_score(metric: Metric, labels: HeldOutLabels, predicted: Floats) -> float:
+    return float(metric_from_sums(metric, block_sums(metric, labels, predicted).sum(axis=1)))
 
 
-def block_sums(metric: Metric, truth: Truth, guess: Floats) -> Floats:
-    """Shape (terms, blocks, classes or 1)."""
-    y, ones = truth.y.values, np.ones(len(truth))
+def block_sums(metric: Metric, labels: HeldOutLabels, predicted: Floats) -> Floats:
+    """The sums from which a metric is computed, for each block. Shape: (terms, blocks, classes or 1)."""
+    y, ones = labels.y.values, np.ones(len(labels))
     if metric == "r2":
         centred = y - y.mean()
-        return np.stack([truth.total(term) for term in ((y - guess) ** 2, centred**2, centred, ones)])
+        return np.stack([labels.total(term) for term in ((y - predicted) ** 2, centred**2, centred, ones)])
     if metric == "auc":
-        return _placement_sums(truth, guess)
-    said = guess.argmax(axis=1)
+        return _placement_sums(labels, predicted)
+    predicted_class = predicted.argmax(axis=1)
     if metric == "accuracy":
-        return np.stack([truth.total(said == y), truth.total(ones)])
-    return np.stack([truth.total(said == y, y), truth.total(ones, y), truth.total(ones, said)])
+        return np.stack([labels.total(predicted_class == y), labels.total(ones)])
+    return np.stack(
+        [labels.total(predicted_class == y, y), labels.total(ones, y), labels.total(ones, predicted_class)]
+    )
 
 
-def from_sums(metric: Metric, sums: Floats) -> Floats:
+def metric_from_sums(metric: Metric, sums: Floats) -> Floats:
     """The metric from sums of shape (terms, ..., classes or 1). Absent classes don't count."""
     if metric == "r2":
         errors, squares, centred, count = sums[..., 0]
@@ -87,41 +89,51 @@ def from_sums(metric: Metric, sums: Floats) -> Floats:
 
 
 def class_f1(sums: Floats) -> Floats:
-    """From the sums of `f1_macro`."""
+    """Each class's F1, from the sums of `f1_macro`."""
     return _ratio(2 * sums[0], sums[1] + sums[2])
 
 
-def squared_errors(y: Labels, guess: Floats) -> Floats:
-    """For classes, each row's Brier score."""
+def constant_prediction(y: Labels, weights: Floats | None = None) -> Floats:
+    """The best prediction that ignores the inputs: the mean, or the class shares."""
     if y.regression:
-        return (y.values - guess) ** 2
-    return (guess**2).sum(axis=1) - 2 * guess[np.arange(len(guess)), y.values] + 1
+        return np.array(np.average(y.values, weights=weights) if len(y.values) else 0.0)
+    counts = np.bincount(y.values, weights, y.classes) + 1e-9
+    return counts / counts.sum()
 
 
-def log_losses(y: Labels, guess: Floats) -> Floats:
-    return -np.log(np.maximum(guess[np.arange(len(guess)), y.values], 1e-6))
+def squared_errors(y: Labels, predicted: Floats) -> Floats:
+    """Each row's squared error, which for classes is its Brier score."""
+    if y.regression:
+        return (y.values - predicted) ** 2
+    return (predicted**2).sum(axis=1) - 2 * predicted[np.arange(len(predicted)), y.values] + 1
 
 
-def confusion(truth: Truth, guess: Floats) -> Ints:
+def log_losses(y: Labels, predicted: Floats) -> Floats:
+    return -np.log(np.maximum(predicted[np.arange(len(predicted)), y.values], 1e-6))
+
+
+def confusion_matrix(labels: HeldOutLabels, predicted: Floats) -> Ints:
     """Row counts; true classes down, predicted ones across."""
-    size = truth.y.classes
-    return np.bincount(truth.y.values * size + guess.argmax(axis=1), minlength=size**2).reshape(size, size)
+    size = labels.y.classes
+    return np.bincount(labels.y.values * size + predicted.argmax(axis=1), minlength=size**2).reshape(
+        size, size
+    )
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
     return above / np.where(below > 0, below, 1)
 
 
-def _placement_sums(truth: Truth, guess: Floats) -> Floats:
-    """Each class against the rest, by DeLong's placements: to first order, AUC is a sum over rows."""
+def _placement_sums(labels: HeldOutLabels, predicted: Floats) -> Floats:
+    """The sums for one-against-rest AUC. By DeLong's placements, AUC is to first order a sum over rows."""
     columns = []
-    for code in range(truth.y.classes):
-        inside = truth.y.values == code
-        ranks = np.unique(guess[:, code], return_inverse=True)[1]
-        beats, beaten = (_share_below(ranks, truth.weights * side) for side in (~inside, inside))
-        area = _ratio(truth.weights @ (beats * inside), truth.weights @ inside)
+    for code in range(labels.y.classes):
+        inside = labels.y.values == code
+        ranks = np.unique(predicted[:, code], return_inverse=True)[1]
+        beats, beaten = (_share_below(ranks, labels.weights * side) for side in (~inside, inside))
+        area = _ratio(labels.weights @ (beats * inside), labels.weights @ inside)
         terms = (beats * inside, inside, (1 - beaten - area) * ~inside, ~inside)
-        columns.append(np.stack([truth.total(term) for term in terms]))
+        columns.append(np.stack([labels.total(term) for term in terms]))
     return np.concatenate(columns, axis=2)
 
 

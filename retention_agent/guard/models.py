@@ -9,7 +9,8 @@ from retention_agent.features.boosting import BoostingParams, Examples, boost
 from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Labels, Matrix
 from retention_agent.features.neighbours import Neighbours
-from retention_agent.guard.registry import Factory, plug_in
+from retention_agent.guard.metrics import constant_prediction
+from retention_agent.guard.model_registry import ModelFactory, load_plugin
 from retention_agent.policy.model import Task
 
 _NEIGHBOURS = 5
@@ -18,40 +19,32 @@ _FOREST_VALUES = 100_000
 
 
 def fit_predict(model: str, train: Examples, tuning: Examples, test: Matrix, seed: int) -> Floats:
-    """Values of shape (rows,) for regression, else probabilities of shape (rows, classes)."""
+    """Trains a model and predicts `test`: a value for each row, or a probability for each row and class."""
     x, y = train
     if len(x) < 2 or not x.features or y.values.min() == y.values.max():
-        return np.repeat(constant_guess(y)[None], len(test), axis=0)
+        return np.repeat(constant_prediction(y)[None], len(test), axis=0)
     if model == "gbm":
         # A table too small to spare rows to stop on gets LightGBM's usual number of rounds.
-        growth = BoostingParams() if len(tuning[0]) else BoostingParams(rounds=100)
-        return boost(x, y, stop=tuning, seed=seed, growth=growth).predict(test)
+        params = BoostingParams() if len(tuning[0]) else BoostingParams(rounds=100)
+        return boost(x, y, stop=tuning, seed=seed, growth=params).predict(test)
     dense = Dense.fit(x)
     points, queries = dense.transform(x), dense.transform(test)
     if model == "knn":
-        return _vote(y.values[Neighbours(points).query(queries, _NEIGHBOURS)[1]], y)
+        return _knn_predictions(y.values[Neighbours(points).query(queries, _NEIGHBOURS)[1]], y)
     task: Task = "regression" if y.regression else "classification"
     if model == "forest":
         estimator = _forest(task, seed, y.classes)
     else:
-        factory: Factory = _linear if model == "logistic" else plug_in(model)
+        factory: ModelFactory = _linear if model == "logistic" else load_plugin(model)
         estimator = factory(task, seed)
-    return _estimate(estimator, points, y, queries)
+    return _fit_predict_estimator(estimator, points, y, queries)
 
 
-def constant_guess(y: Labels, weights: Floats | None = None) -> Floats:
-    """The best prediction that ignores the inputs."""
-    if y.regression:
-        return np.array(np.average(y.values, weights=weights) if len(y.values) else 0.0)
-    counts = np.bincount(y.values, weights, y.classes) + 1e-9
-    return counts / counts.sum()
-
-
-def _vote(labels: Floats, y: Labels) -> Floats:
+def _knn_predictions(labels: Floats, y: Labels) -> Floats:
     if y.regression:
         return labels.mean(axis=1)
     # The class shares break ties, and keep a class without a vote from being called impossible.
-    votes = np.tile(0.5 * constant_guess(y), (len(labels), 1))
+    votes = np.tile(0.5 * constant_prediction(y), (len(labels), 1))
     for column in labels.T:
         votes[np.arange(len(votes)), column] += 1
     return votes / votes.sum(axis=1, keepdims=True)
@@ -71,7 +64,7 @@ def _forest(task: Task, seed: int, classes: int) -> Any:
     return kind(100, max_features=share, max_leaf_nodes=_FOREST_VALUES // (classes + 8), random_state=seed)
 
 
-def _estimate(estimator: Any, points: Floats, y: Labels, queries: Floats) -> Floats:
+def _fit_predict_estimator(estimator: Any, points: Floats, y: Labels, queries: Floats) -> Floats:
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings():
@@ -80,9 +73,9 @@ def _estimate(estimator: Any, points: Floats, y: Labels, queries: Floats) -> Flo
         estimator.fit(points, y.values)
     if y.regression:
         return np.asarray(estimator.predict(queries), float).ravel()
-    chances = np.zeros((len(queries), y.classes))
+    probabilities = np.zeros((len(queries), y.classes))
     if hasattr(estimator, "predict_proba"):
-        chances[:, estimator.classes_] = estimator.predict_proba(queries)
+        probabilities[:, estimator.classes_] = estimator.predict_proba(queries)
     else:
-        chances[np.arange(len(queries)), estimator.predict(queries)] = 1
-    return chances
+        probabilities[np.arange(len(queries)), estimator.predict(queries)] = 1
+    return probabilities

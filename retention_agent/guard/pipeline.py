@@ -1,4 +1,4 @@
-"""The learned steps in order, each fitted on what the ones before it leave."""
+"""Runs the policy's selectors in order on the sample, each fitted on what the ones before it leave."""
 
 from __future__ import annotations
 
@@ -9,158 +9,203 @@ import numpy as np
 
 from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Mask
-from retention_agent.guard.dataset import LearningData, with_policy_location
-from retention_agent.guard.fitted_pipeline import Stage, reaching
-from retention_agent.guard.interface import KEPT, Steps
-from retention_agent.guard.keys import uniform
-from retention_agent.guard.ranking import Ranking, prefers_fitted
-from retention_agent.guard.state import digest
+from retention_agent.guard.class_checks import too_rare_to_measure
+from retention_agent.guard.encoded_sample import EncodedSample, with_policy_location
+from retention_agent.guard.fitted_pipeline import FittedStep
+from retention_agent.guard.ranking import RowRanking, prefers_fitted_rows
+from retention_agent.guard.row_hashes import uniform
+from retention_agent.guard.sample import KEPT, StepIndices, reaches_step
+from retention_agent.guard.splits import Splits
+from retention_agent.guard.state import GuardState, settings_digest
 from retention_agent.selectors.base import Context, Fit, Selector
 from retention_agent.selectors.decide import decide_columns, rank_columns
 
 Fractions = Mapping[int, float]
-"""By step. They replace the policy's, and a step at `max` that has none takes nothing."""
+"""By step, a fraction that replaces the policy's. A step at `max` that has none takes nothing."""
+
+
+@dataclass(frozen=True)
+class _StepFit:
+    fit: Fit
+    columns: Mask
+    ranking: RowRanking | None
 
 
 @dataclass(frozen=True)
 class Selection:
-    taken_by: Steps
+    """The rows and columns that the steps take, each with its step."""
+
+    taken_by: StepIndices
     columns: dict[str, int]
     fractions: dict[int, float | None]
-    """What each step that ran was set to."""
+    """The fraction of each step that ran; None where its own rule decided."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.columns or (self.taken_by != KEPT).any())
 
 
 @dataclass(frozen=True)
-class _Fitted:
-    fit: Fit
-    columns: Mask
-    ranking: Ranking | None
-
-
-def step_key(problem: LearningData, step: Selector) -> str:
-    return digest(step.model_dump(mode="json", exclude_defaults=True), step.selector, problem.policy.target)
-
-
-def remembered(problem: LearningData, step: Selector) -> list[str] | None:
-    """The columns that this very step chose in an earlier run."""
-    return problem.memory.columns.get(step_key(problem, step))
-
-
-@dataclass
 class SelectorPipeline:
-    problem: LearningData
-    open: Mask
-    hidden: Mask
-    """Scored, if they are open, but never fitted on."""
-    untouchable: Mask
-    """Not even a `duplicates` step takes these."""
-    withheld: Mask
-    """They count as a step's input, but it must take others in their place."""
-    spared: tuple[int, ...] = ()
-    _fits: dict[int, tuple[object, _Fitted | None]] = field(default_factory=dict)
+    """Selects for any fractions. A step is fitted again only when the fractions before it change."""
+
+    data: EncodedSample
+    earlier_columns: dict[str, list[str]]
+    """The columns that steps chose in earlier runs, by `step_digest`."""
+    selectable: Mask
+    held_out: Mask
+    """Rows that are scored, if they are selectable, but never fitted on."""
+    pinned: Mask
+    """Rows that not even a `duplicates` step takes: the reserve, where the policy keeps no copy of it."""
+    newly_pinned: Mask
+    """Those of them that count as a step's input, so that it must take others in their place."""
+    rare_classes: tuple[int, ...]
+    """The classes that `max` keeps whole."""
+    _fits: dict[int, tuple[object, _StepFit | None]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, data: EncodedSample, splits: Splits, state: GuardState) -> SelectorPipeline:
+        labels, sample = splits.test_labels, data.sample
+        rare = (
+            []
+            if labels is None or labels.y.regression
+            else np.flatnonzero(too_rare_to_measure(labels)).tolist()
+        )
+        pinned = splits.reserve & (data.policy.action == "delete")
+        newly_pinned = pinned & sample.eligible & ~sample.reserve & (sample.share == 1)
+        return cls(data, state.columns, splits.selectable, splits.held_out, pinned, newly_pinned, tuple(rare))
 
     def without(self, rows: Mask) -> SelectorPipeline:
         """The same steps, as if the source lacked these rows."""
-        return replace(self, open=self.open & ~rows, hidden=rows, withheld=self.withheld & ~rows, _fits={})
+        return replace(
+            self, selectable=self.selectable & ~rows, held_out=rows, newly_pinned=self.newly_pinned & ~rows
+        )
+
+    def step_digest(self, step: Selector) -> str:
+        options = step.model_dump(mode="json", exclude_defaults=True)
+        return settings_digest(options, step.selector, self.data.policy.target)
+
+    def earlier_choice(self, step: Selector) -> list[str] | None:
+        """The columns that a step with these options chose in an earlier run."""
+        return self.earlier_columns.get(self.step_digest(step))
+
+    def is_settled(self, step: Selector) -> bool:
+        """Whether a step only repeats an earlier choice of columns, and so needs no fit."""
+        return step.axis == "columns" and self.earlier_choice(step) is not None
+
+    def steps_at_max(self) -> list[int]:
+        """The positions of the steps whose fraction is for the guard to find."""
+        steps = self.data.steps.items()
+        return [position for position, step in steps if step.fraction == "max" and not self.is_settled(step)]
+
+    def has_work(self) -> bool:
+        """Whether there are rows to judge, columns to choose, or an effect of rules to measure."""
+        sample, steps = self.data.sample, self.data.steps.values()
+        chooses_columns = any(step.axis != "rows" and self.earlier_choice(step) is None for step in steps)
+        rules_take = (sample.taken_by != KEPT).any() or bool(sample.rule_columns)
+        return bool(chooses_columns or rules_take or not steps or self.selectable.any())
+
+    def selectors_take(self, selection: Selection) -> bool:
+        return bool(selection.columns) or bool(np.isin(selection.taken_by, list(self.data.steps)).any())
 
     def select(self, fractions: Fractions) -> Selection:
-        problem = self.problem
-        taken_by = np.where(problem.repeats & self.untouchable, KEPT, problem.sample.taken_by).astype(
+        data = self.data
+        taken_by = np.where(data.taken_as_duplicates & self.pinned, KEPT, data.sample.taken_by).astype(
             np.int16
         )
         columns: dict[str, int] = {}
         used: dict[int, float | None] = {}
-        for position, step in problem.steps.items():
-            fraction = fractions.get(position, step.fraction)
-            earlier = remembered(problem, step)
-            chosen = [name for name in earlier or () if name not in problem.sample.fixed]
-            if not isinstance(fraction, str) and (step.axis != "columns" or earlier is None):
-                fitted = self._fit(position, taken_by, columns, tuple(used.items()))
+        for position, step in data.steps.items():
+            fraction, earlier = fractions.get(position, step.fraction), self.earlier_choice(step)
+            chosen = [name for name in earlier or () if name not in data.sample.fixed]
+            if not isinstance(fraction, str) and not self.is_settled(step):
+                fitted = self._cached_fit(position, taken_by, columns, upstream=tuple(used.items()))
                 used[position] = fraction
                 if fitted is not None and fitted.ranking is not None:
-                    taken_by[fitted.ranking.take(fraction)] = position
+                    taken_by[fitted.ranking.rows_to_take(fraction)] = position
                 if fitted is not None and step.axis != "rows" and earlier is None:
                     chosen = self._choose_columns(fitted, fraction, columns)
             columns = dict.fromkeys(chosen, position) | columns
         return Selection(taken_by, columns, used)
 
-    def stages(self, fractions: Fractions) -> tuple[Stage, ...]:
-        stages = []
-        for position, fraction in self.select(fractions).fractions.items():
+    def fitted_steps(self, selection: Selection) -> tuple[FittedStep, ...]:
+        """The row steps of the latest selection, in a form that applies to rows outside the sample."""
+        steps = []
+        for position, fraction in selection.fractions.items():
             fitted = self._fits[position][1]
             if fitted is not None and fitted.ranking is not None and fitted.fit.scorer is not None:
-                threshold, floor = fitted.ranking.threshold(fraction), fitted.ranking.floor(fraction)
-                stages.append(Stage(position, fitted.columns, fitted.fit.scorer, threshold, floor))
-        return tuple(stages)
+                threshold, min_share = fitted.ranking.threshold(fraction), fitted.ranking.min_share(fraction)
+                steps.append(FittedStep(position, fitted.columns, fitted.fit.scorer, threshold, min_share))
+        return tuple(steps)
 
     def column_scores(self) -> dict[str, float]:
         """The first column step's scores; the highest is forgotten first."""
         for _, fitted in self._fits.values():
             if fitted is not None and fitted.fit.columns is not None:
-                names = np.array(self.problem.names, object)[fitted.columns]
+                names = np.array(self.data.feature_names, object)[fitted.columns]
                 return dict(zip(names, fitted.fit.columns.values.tolist(), strict=True))
         return {}
 
-    def _fit(
-        self, position: int, taken_by: Steps, gone: Mapping[str, int], upstream: object
-    ) -> _Fitted | None:
+    def _cached_fit(
+        self, position: int, taken_by: StepIndices, taken_columns: Mapping[str, int], upstream: object
+    ) -> _StepFit | None:
         if position not in self._fits or self._fits[position][0] != upstream:
-            with with_policy_location(self.problem.policy, f"forget.{position}"):
-                self._fits[position] = upstream, self._fit_afresh(position, taken_by, gone)
+            with with_policy_location(self.data.policy, f"forget.{position}"):
+                self._fits[position] = upstream, self._fit(position, taken_by, taken_columns)
         return self._fits[position][1]
 
-    def _fit_afresh(self, position: int, taken_by: Steps, gone: Mapping[str, int]) -> _Fitted | None:
-        problem, sample, policy = self.problem, self.problem.sample, self.problem.policy
-        step = problem.steps[position]
-        rows = np.flatnonzero(sample.hot & reaching(taken_by, position) & (self.open | ~self.hidden))
-        columns = problem.columns_but({*gone, *problem.blanks, *sample.ordered_columns})
-        if not problem.names and step.reads_features:
+    def _fit(self, position: int, taken_by: StepIndices, taken_columns: Mapping[str, int]) -> _StepFit | None:
+        """Fits one step on what reaches it. None if that leaves it nothing to learn from or to take."""
+        data, sample, policy, step = self.data, self.data.sample, self.data.policy, self.data.steps[position]
+        reaching = reaches_step(taken_by, position)
+        rows = np.flatnonzero(sample.hot & reaching & (self.selectable | ~self.held_out))
+        columns = data.columns_except({*taken_columns, *data.blanked_columns, *sample.rule_columns})
+        if not data.feature_names and step.reads_features:
             raise UsageError(
                 "no column can be an input: all are ignored, identifiers, free text or nested values. "
                 "Use a rule or `duplicates`"
             )
-        fitted, open_rows = ~self.hidden[rows], self.open[rows]
+        fitted, selectable = ~self.held_out[rows], self.selectable[rows]
         if sample.share < 1 and step.axis != "columns":
             # Most of the source will be judged by the scorer, so most of what is measured must be too.
             fitted &= uniform(rows, policy.seed) < np.clip(sample.share, 0.25, 0.75)
-        y = None if problem.y is None else problem.y.rows(rows[fitted])
+        y = None if data.y is None else data.y.rows(rows[fitted])
         unlabelled = step.needs_target() and y is not None and not y.known.any()
-        idle = step.axis == "rows" and not open_rows.any()
+        idle = step.axis == "rows" and not selectable.any()
         if fitted.sum() < 2 or (step.reads_features and not columns.any()) or unlabelled or idle:
             return None
         # Every row step's scorer is held to the end, so they share the memory.
-        holders = max(1, sum(other.axis != "columns" for other in problem.steps.values()))
+        row_steps = max(1, sum(other.axis != "columns" for other in data.steps.values()))
         context = Context(
-            policy.seed, memory=policy.limits.memory // 4 // holders, staying=~open_rows[fitted]
+            policy.seed, memory=policy.limits.memory // 4 // row_steps, staying=~selectable[fitted]
         )
-        asked = step
-        if prefers_fitted(problem, step) and isinstance(step.fraction, float):
-            kept = (1 - step.fraction) * open_rows.sum() / max((open_rows & fitted).sum(), 1)
-            asked = step.model_copy(update={"fraction": max(0.0, 1 - float(kept))})
-        fit = asked.fit(problem.x.rows(rows[fitted]).columns(columns), y, context)
+        adjusted = step
+        if prefers_fitted_rows(data, step) and isinstance(step.fraction, float):
+            kept = (1 - step.fraction) * selectable.sum() / max((selectable & fitted).sum(), 1)
+            adjusted = step.model_copy(update={"fraction": max(0.0, 1 - float(kept))})
+        fit = adjusted.fit(data.x.rows(rows[fitted]).columns(columns), y, context)
         if step.axis == "columns":
-            return _Fitted(fit, columns, None)
-        ranking = Ranking.of(problem, step, fit, rows, columns, open_rows, fitted, self.spared)
-        withheld = int((self.withheld & reaching(taken_by, position)).sum())
-        return _Fitted(fit, columns, replace(ranking, withheld=withheld))
+            return _StepFit(fit, columns, None)
+        ranking = RowRanking.of(data, step, fit, rows, columns, selectable, fitted, self.rare_classes)
+        return _StepFit(fit, columns, replace(ranking, pinned=int((self.newly_pinned & reaching).sum())))
 
-    def _choose_columns(self, fitted: _Fitted, fraction: float | None, gone: Mapping[str, int]) -> list[str]:
-        """What a step chose before an edit counts towards its new fraction, or edits would compound."""
-        problem, scores = self.problem, fitted.fit.columns
+    def _choose_columns(
+        self, fitted: _StepFit, fraction: float | None, taken: Mapping[str, int]
+    ) -> list[str]:
+        """The columns that a step takes. Those that it took before an edit count, or edits would compound."""
+        data, scores, seed = self.data, fitted.fit.columns, self.data.policy.seed
         assert scores is not None
-        features = [feature for feature, used in zip(problem.x.features, fitted.columns, strict=True) if used]
-        current = {step_key(problem, step) for step in problem.steps.values()}
-        lost = [
+        features = [feature for feature, used in zip(data.x.features, fitted.columns, strict=True) if used]
+        current = {self.step_digest(step) for step in data.steps.values()}
+        inherited = [
             name
-            for key, names in problem.memory.columns.items()
+            for digest, names in self.earlier_columns.items()
             for name in names
-            if key not in current and name not in gone and name not in problem.sample.fixed
-            if name in problem.blanks or name not in problem.names
+            if digest not in current and name not in taken and name not in data.sample.fixed
+            if name in data.blanked_columns or name not in data.feature_names
         ]
         if fraction is None:
-            chosen = np.flatnonzero(decide_columns(scores, features, None, problem.policy.seed))
-            return [*lost, *(features[i].name for i in chosen)]
-        count = int(fraction * (len(features) + len(lost)) + 0.5)
-        return [*lost, *(features[i].name for i in rank_columns(scores, features, problem.policy.seed))][
-            :count
-        ]
+            chosen = np.flatnonzero(decide_columns(scores, features, None, seed))
+            return [*inherited, *(features[i].name for i in chosen)]
+        ranked = [*inherited, *(features[i].name for i in rank_columns(scores, features, seed))]
+        return ranked[: int(fraction * (len(features) + len(inherited)) + 0.5)]

@@ -1,80 +1,85 @@
-"""Which rows are set aside to measure with."""
+"""Chooses the reserve: the rows that are held out, in every run, to measure accuracy on."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask
-from retention_agent.guard.keys import Keys, uniform
+from retention_agent.guard.row_hashes import Hashes, uniform
 
-SHARE = 0.24
+RESERVE_SHARE = 0.24
 """Of the rows, until the cap. A sixth of them tell models when to stop, and the others measure."""
-CAP = 60_000
+MAX_RESERVE_ROWS = 60_000
 _RARE_CLASS_ROWS = 600
 _MAX_PREDICTIONS = 3_000_000
-_SIDE, _ROW = 1 << 32, 2 << 32
+_SIDE_SALT, _ROW_SALT = 1 << 32, 2 << 32
 
 
 @dataclass(frozen=True)
-class Arrivals:
-    """The rows of a sample, as the reserve sees them."""
+class ReserveInput:
+    """What the choice needs to know about the rows of a sample."""
 
     y: Labels
-    keys: Keys
-    """Equal for twins, or with a group split for a group."""
+    hashes: Hashes
+    """Equal for duplicates, or with a group split for a group."""
     old: Mask
     """In the reserve already."""
     new: Mask
     """Not seen by an earlier run. Only these may join: survivors would flatter the measurement."""
     share: float
+    """The share of the source that was sampled."""
     population: Floats
     """The rows that the source has ever had, for each class; one number for regression."""
     salt: int
 
     @property
     def strata(self) -> Ints:
-        return np.zeros(len(self.keys), np.intp) if self.y.regression else np.maximum(self.y.values, 0)
+        return np.zeros(len(self.hashes), np.intp) if self.y.regression else np.maximum(self.y.values, 0)
 
     @property
     def cap(self) -> int:
-        return min(CAP, _MAX_PREDICTIONS // len(self.population))
+        return min(MAX_RESERVE_ROWS, _MAX_PREDICTIONS // len(self.population))
 
     @property
     def rate(self) -> float:
         """The share of all rows that the reserve holds."""
-        return min(SHARE * self.share, self.cap / max(self.population.sum(), 1))
+        return min(RESERVE_SHARE * self.share, self.cap / max(self.population.sum(), 1))
 
 
 @dataclass(frozen=True)
-class Reserve:
+class ReserveSplit:
     rows: Mask
-    held: Mask
-    """No selector or model is fitted on these: the reserve, and its twins, groups or period."""
+    held_out: Mask
+    """No selector or model is fitted on these: the reserve, and its duplicates, groups or period."""
     weights: Floats
+    """Each row's weight in a metric, which is below 1 for a class that is over-sampled."""
 
 
-def by_content(rows: Arrivals) -> Reserve:
+def split_by_content(rows: ReserveInput) -> ReserveSplit:
+    """Draws new rows by their hash, with a higher rate for rare classes."""
     wanted = min(_RARE_CLASS_ROWS, rows.cap / len(rows.population)) / np.maximum(rows.population, 1)
-    rates = np.clip(wanted, rows.rate, SHARE * rows.share)
+    rates = np.clip(wanted, rows.rate, RESERVE_SHARE * rows.share)
     rate = rates[rows.strata]
-    old = _thinned(rows, rates)
-    drawn = uniform(rows.keys, rows.salt + _SIDE) < rate / rows.share
-    trained_on = np.isin(rows.keys, rows.keys[~rows.new & ~old])
-    chosen = old | (rows.new & rows.y.known & ((drawn & ~trained_on) | np.isin(rows.keys, rows.keys[old])))
-    return Reserve(chosen, np.isin(rows.keys, rows.keys[chosen]), rates.min() / rate)
+    old = _shrink_old_reserve(rows, rates)
+    drawn = uniform(rows.hashes, rows.salt + _SIDE_SALT) < rate / rows.share
+    trained_on = np.isin(rows.hashes, rows.hashes[~rows.new & ~old])
+    chosen = old | (
+        rows.new & rows.y.known & ((drawn & ~trained_on) | np.isin(rows.hashes, rows.hashes[old]))
+    )
+    return ReserveSplit(chosen, np.isin(rows.hashes, rows.hashes[chosen]), rates.min() / rate)
 
 
-def by_group(rows: Arrivals) -> Reserve:
-    """The cap thins the rows of the groups that are set aside, since it is groups that make a sample fair."""
-    side = uniform(rows.keys, rows.salt + _SIDE) < SHARE
-    drawn = uniform(np.arange(len(side)), rows.salt + _ROW) < rows.rate / (SHARE * rows.share)
-    old = _thinned(rows, np.full(len(rows.population), rows.rate))
+def split_by_group(rows: ReserveInput) -> ReserveSplit:
+    """Holds out whole groups. Above the cap it keeps fewer rows of each, since the groups are the sample."""
+    side = uniform(rows.hashes, rows.salt + _SIDE_SALT) < RESERVE_SHARE
+    drawn = uniform(np.arange(len(side)), rows.salt + _ROW_SALT) < rows.rate / (RESERVE_SHARE * rows.share)
+    old = _shrink_old_reserve(rows, np.full(len(rows.population), rows.rate))
     chosen = old | (side & rows.new & rows.y.known & drawn)
-    return Reserve(chosen, side | np.isin(rows.keys, rows.keys[chosen]), np.ones(len(side)))
+    return ReserveSplit(chosen, side | np.isin(rows.hashes, rows.hashes[chosen]), np.ones(len(side)))
 
 
-def by_time(rows: Arrivals, times: Floats) -> Reserve:
-    """The newest rows. One instant is never split, and rows without a time never join."""
+def split_by_time(rows: ReserveInput, times: Floats) -> ReserveSplit:
+    """Holds out the newest rows. One instant is never split, and rows without a time never join."""
     chosen = rows.old
     able = np.flatnonzero((rows.old | rows.new) & rows.y.known & ~np.isnan(times))
     if rows.new.any() and len(able):
@@ -85,13 +90,13 @@ def by_time(rows: Arrivals, times: Floats) -> Reserve:
             start = later.min()
         newest = able[times[able] >= start]
         chosen = np.zeros(len(times), bool)
-        chosen[newest[np.argsort(uniform(rows.keys[newest], rows.salt + _ROW))[: rows.cap]]] = True
+        chosen[newest[np.argsort(uniform(rows.hashes[newest], rows.salt + _ROW_SALT))[: rows.cap]]] = True
     period = times >= np.nanmin(times[chosen], initial=np.inf)
-    return Reserve(chosen, period | np.isin(rows.keys, rows.keys[chosen]), np.ones(len(times)))
+    return ReserveSplit(chosen, period | np.isin(rows.hashes, rows.hashes[chosen]), np.ones(len(times)))
 
 
-def _thinned(rows: Arrivals, rates: Floats) -> Mask:
-    """The old reserve, less the rows that must make way so that every age of data has its share."""
+def _shrink_old_reserve(rows: ReserveInput, rates: Floats) -> Mask:
+    """The old reserve, cut to its quota so that old and new data are in proportion."""
     if not rows.new.any():
         return rows.old
     known, size = rows.y.known, len(rates)
@@ -100,5 +105,5 @@ def _thinned(rows: Arrivals, rates: Floats) -> Mask:
     count = np.bincount(rows.strata[rows.old & known], minlength=size)
     # The margin is the chance variation of a draw by hash, which is no reason to release rows.
     chance = np.where(count > quota + 4 * np.sqrt(quota) + 10, quota / np.maximum(count, 1), 1)
-    fresh_draw = uniform(rows.keys, rows.salt + _ROW + int(rows.population.sum()))
+    fresh_draw = uniform(rows.hashes, rows.salt + _ROW_SALT + int(rows.population.sum()))
     return rows.old & (fresh_draw < chance[rows.strata])

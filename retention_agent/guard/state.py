@@ -1,4 +1,4 @@
-"""What one run tells the next. It holds counts, hashes and predictions, and no row's text or values."""
+"""The guard's stored state between runs: counts, hashes and predictions, but no row's values."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ VERSION = 2
 
 @dataclass(frozen=True)
 class Certificate:
-    """How hard a run could thin while the true, unpruned baseline was in sight."""
+    """The smallest share of rows that has passed with a bound that allowed for every row ever seen."""
 
     terms: str
     """A digest of the metric, models, budget and confidence."""
@@ -34,17 +34,21 @@ class Attempt:
     """A plan that failed, and the data that it failed on."""
 
     policy: str
+    """A digest of the policy's keys that bear on the guard."""
     rows: float
     sketch: list[int]
+    """The smallest hashes of the rows (a bottom-k sketch), which tell whether they have been replaced."""
     refused: bool
 
 
 @dataclass(frozen=True)
 class GuardState:
     salt: int
+    """Seeds the choice of the reserve. It is the policy's first `seed`."""
     hot: float = 0.0
     """The most rows that the source had once the last decision was carried out."""
     judged: float = 0.0
+    """The rows that selectors have judged, in all runs."""
     forgotten: dict[str, float] = field(default_factory=dict)
     """The rows that selectors have taken, by the hash of their class."""
     columns: dict[str, list[str]] = field(default_factory=dict)
@@ -54,17 +58,24 @@ class GuardState:
     question: str = ""
     """A digest of what the baseline predicts, and from what."""
     giveaways: list[str] = field(default_factory=list)
+    """The columns that were found to reveal the target."""
     metric: str = ""
     spent: float | None = None
+    """The latest bound on the selectors' total loss."""
     slopes: dict[str, float] = field(default_factory=dict)
     """For each model, what four times the rows added to the metric."""
     certificate: Certificate | None = None
     attempt: Attempt | None = None
     key_columns: list[str] = field(default_factory=list)
+    """The columns whose hash finds a row in `arrays`."""
     classes: list[str] = field(default_factory=list)
     models: list[str] = field(default_factory=list)
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     """`keys` of the measured rows, and for each model, by its position, the baseline's predictions."""
+
+    @property
+    def rows_forgotten(self) -> float:
+        return sum(self.forgotten.values())
 
     def without_baseline(self) -> GuardState:
         return replace(self.without_losses(), key_columns=[], classes=[], models=[], arrays={})
@@ -77,7 +88,7 @@ class GuardState:
         del header["arrays"]
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
-            # A bare ZipInfo carries no time, so equal memories are equal bytes.
+            # A bare ZipInfo carries no time, so equal states are equal bytes.
             archive.writestr(zipfile.ZipInfo("memory.json"), json.dumps(header), zipfile.ZIP_DEFLATED)
             for name, array in self.arrays.items():
                 saved = io.BytesIO()
@@ -106,5 +117,5 @@ class GuardState:
         return cls(**header, arrays=arrays)
 
 
-def digest(*settings: object) -> str:
+def settings_digest(*settings: object) -> str:
     return stable_hash(json.dumps(settings, sort_keys=True, default=str))

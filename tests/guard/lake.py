@@ -1,17 +1,18 @@
-"""A source held in memory, which does to `learn` what the planner and the engine do."""
+"""A source held in memory, which does with the guard's decisions what the planner and the engine do."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from retention_agent.guard.decide import decide
-from retention_agent.guard.interface import KEPT, Sample
+from retention_agent.guard.decision import decide
+from retention_agent.guard.sample import KEPT, Sample
+from retention_agent.guard.state import GuardState
 from retention_agent.policy.model import Policy, Step
 from retention_agent.selectors.registry import selector_class
 
 
-class Order(Step):
+class Rule(Step):
     is_rule = True
 
 
@@ -36,7 +37,7 @@ def waves(rows, seed=0, noise=0.03, turn=0.0):
 @dataclass
 class Lake:
     table: pa.Table | None = None
-    memory: bytes | None = None
+    state: bytes | None = None
     blanked: set = field(default_factory=set)
 
     def __post_init__(self):
@@ -70,13 +71,16 @@ class Lake:
         return Sample(table.take(rows), share, *masks, blanked=frozenset(self.blanked))
 
     def run(self, policy, share=1.0, taken_by=KEPT):
-        decision = decide(policy, self.sample(share, taken_by), self.memory)
-        self.memory, rows, taken = decision.memory, self.rows, self.taken
+        stored = GuardState.from_bytes(self.state) if self.state else GuardState(policy.seed)
+        decision = decide(policy, self.sample(share, taken_by), stored)
+        self.state = decision.state.to_bytes() if decision.state else self.state
+        rows, taken = self.rows, self.taken
         judged = self.judged.copy()
         taken[rows], judged[rows] = decision.taken_by, judged[rows] | decision.judged
         outside = np.setdiff1d(np.flatnonzero(self.hot & ~self.judged), rows)
         if len(outside):
-            taken[outside], judged[outside] = decision.judge(self.table.take(outside), taken[outside], 7)
+            taken[outside] = decision.fitted.apply(self.table.take(outside), taken[outside], 7)
+            judged[outside] = decision.fitted.final
         if decision.refusal is None:
             self.hot &= taken == KEPT
             self.judged, self.seen[:], self.reserve[:] = judged, True, False

@@ -9,10 +9,11 @@ from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Labels, Matrix
 from retention_agent.guard import models
 from retention_agent.guard.budget import LossBudget
-from retention_agent.guard.dataset import LearningData
+from retention_agent.guard.encoded_sample import EncodedSample
 from retention_agent.guard.evaluator import Evaluator
-from retention_agent.guard.registry import BUILT_IN, model_names, plug_in
-from retention_agent.guard.search import search
+from retention_agent.guard.model_registry import BUILT_IN, load_plugin, model_names
+from retention_agent.guard.pipeline import SelectorPipeline
+from retention_agent.guard.search import search_max
 from retention_agent.guard.splits import make_splits
 from retention_agent.guard.state import GuardState
 from tests.guard.lake import Lake, policy
@@ -32,12 +33,12 @@ def test_every_model_learns_with_gaps_and_an_absent_class(model, classes, plug_i
 def test_plug_ins_are_listed_and_a_broken_one_is_named(plug_ins):
     assert model_names() == [*BUILT_IN, "broken", "known", "ridge"]
     with pytest.raises(UsageError, match=r"'broken' \(more_models:broken\) can't be loaded"):
-        plug_in("broken")
+        load_plugin("broken")
 
 
 def test_listing_models_imports_no_ml_library():
     code = (
-        "import sys; from retention_agent.guard.registry import model_names; model_names();"
+        "import sys; from retention_agent.guard.model_registry import model_names; model_names();"
         "assert not {'numpy', 'sklearn', 'lightgbm'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
@@ -45,17 +46,18 @@ def test_listing_models_imports_no_ml_library():
 
 def test_max_seldom_passes_a_plan_whose_true_loss_is_just_over_budget(plug_ins, monkeypatch):
     """Eleven of the candidates are over budget, so testing them in any order would often pass one."""
-    known = plug_in("known")
-    monkeypatch.setattr(models, "plug_in", lambda name: known)
+    known = load_plugin("known")
+    monkeypatch.setattr(models, "load_plugin", lambda name: known)
     guarded = policy({"selector": "random", "fraction": "max"}, guard={"models": ["known"]})
     shares = []
     for seed in range(200):
         rng = np.random.default_rng(seed)
         y = rng.integers(2, size=6000)
         sample = Lake(pa.table({"a": y + rng.random(6000) / 9, "b": rng.random(6000), "y": y})).sample()
-        problem = LearningData.of(guarded, sample, GuardState(seed))
-        budget = LossBudget(Evaluator(problem, make_splits(problem)))
-        assert budget.exam.layout.certified
-        shares.append(budget.share_kept(search(budget, [0]).chosen.kept))
+        data, state = EncodedSample.of(guarded, sample), GuardState(seed)
+        splits = make_splits(data, state)
+        budget = LossBudget(Evaluator(SelectorPipeline.of(data, splits, state), splits), state)
+        assert splits.certifiable
+        shares.append(budget.share_kept(search_max(budget, [0]).chosen.subset))
     assert np.mean(np.array(shares) < 0.55) <= 0.07
     assert max(shares) < 0.65

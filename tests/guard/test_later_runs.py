@@ -10,10 +10,10 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from retention_agent.errors import RetentionError
-from retention_agent.guard.interface import KEPT
+from retention_agent.guard.sample import KEPT
 from retention_agent.guard.state import Certificate, GuardState
-from tests.guard.lake import Lake, Order, policy, waves
-from tests.planner.test_learning import KNN, random, said, with_column
+from tests.guard.lake import Lake, Rule, policy, waves
+from tests.guard.test_decision import KNN, random, said, with_column
 
 
 def accuracy(table, test):
@@ -64,7 +64,7 @@ def test_drift_is_noticed_and_the_new_rows_are_spared():
 
 
 def test_rows_that_a_rule_took_earlier_spend_no_budget_later():
-    steps, lake = (Order(selector="where"), random(0.1)), Lake()
+    steps, lake = (Rule(selector="where"), random(0.1)), Lake()
     for night in range(3):
         lake.add(waves(4000, night))
         ordered = np.where((lake.table["a"].to_numpy() > 0) & (night > 0), 0, KEPT)
@@ -74,22 +74,24 @@ def test_rows_that_a_rule_took_earlier_spend_no_budget_later():
 def test_a_refused_plan_is_not_retried_until_the_data_has_grown_or_changed():
     lake = Lake(waves(3000))
     assert lake.run(policy(random(0.9), guard=KNN)).refusal is not None
-    refused = lake.memory
+    refused = lake.state
     for more, seed, waits in ((100, 0, True), (100, 1, True), (700, 0, False)):
         lake = Lake(waves(3000), refused)
         lake.add(waves(more, 1))
         lake.run(policy(random(0.9), guard=KNN, seed=seed))
-        assert (GuardState.from_bytes(lake.memory).attempt == GuardState.from_bytes(refused).attempt) == waits
+        assert (GuardState.from_bytes(lake.state).attempt == GuardState.from_bytes(refused).attempt) == waits
     assert Lake(waves(3000), refused).run(policy(random(0.1), guard=KNN)).refusal is None
     table = waves(3000, 7)
     easier = with_column(table, "y", np.add(table["a"], table["b"]) > 3)
-    replaced = GuardState.from_bytes(Lake(easier, refused).run(policy(random(0.9), guard=KNN)).memory)
+    replaced = GuardState.from_bytes(
+        Lake(easier, refused).run(policy(random(0.9), guard=KNN)).state.to_bytes()
+    )
     assert replaced.attempt != GuardState.from_bytes(refused).attempt
 
 
 def test_a_stalled_max_says_why_and_waits():
     strict, lake = policy(random("max"), guard={"max_loss": 0.002, "models": ["knn"]}), Lake(waves(3000))
-    assert said(lake.run(strict), "`max` takes nothing: if 20.0% were forgotten")
+    assert said(lake.run(strict), "`max` takes nothing: archiving even 20.0% of rows could cost")
     assert said(lake.run(strict), "once the source has 3,600 rows")
     assert lake.hot.all() and not lake.judged.any()
 
@@ -136,10 +138,10 @@ def test_a_changed_question_is_said_and_still_guarded(change):
 
 def test_a_refused_edit_leaves_the_baseline_as_it_was():
     lake = Lake(waves(3000))
-    before = GuardState.from_bytes(lake.run(policy(random(0.1), guard=KNN)).memory)
+    before = GuardState.from_bytes(lake.run(policy(random(0.1), guard=KNN)).state.to_bytes())
     lake.add(waves(500, 1))
     assert lake.run(policy(random(0.1), guard=KNN, target="c")).refusal is not None
-    after = GuardState.from_bytes(lake.memory)
+    after = GuardState.from_bytes(lake.state)
     assert after.certificate == before.certificate is not None
     assert (after.arrays["keys"] == before.arrays["keys"]).all()
 
@@ -153,7 +155,7 @@ def test_memory_holds_no_text_or_value_of_a_row():
     ):
         rows = with_column(with_column(table, "town", towns), "y", target)
         task = "classification" if target.dtype.kind == "U" else "regression"
-        memory = Lake(rows).run(policy(random(0.1), guard=KNN, task=task)).memory
+        memory = Lake(rows).run(policy(random(0.1), guard=KNN, task=task)).state.to_bytes()
         with zipfile.ZipFile(io.BytesIO(memory)) as archive:
             content = b"".join(map(archive.read, archive.namelist()))
         secrets = [

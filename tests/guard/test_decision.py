@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from retention_agent.errors import UsageError
-from retention_agent.guard.interface import KEPT
-from tests.guard.lake import Lake, Order, policy, waves
+from retention_agent.guard.sample import KEPT
+from tests.guard.lake import Lake, Rule, policy, waves
 
 LOOSE = {"max_loss": 0.03}
 """With this budget 2,500 rows are enough for a bound, which keeps the tests quick."""
@@ -32,7 +32,7 @@ def test_auto_forgets_most_rows_and_shows_the_curve():
     decision = lake.run(policy(guard=LOOSE))
     impact = decision.impact
     assert lake.hot.mean() < 0.2
-    assert (decision.vouched, impact.kind) == (True, "certified")
+    assert (decision.certified, impact.kind) == (True, "certified")
     assert impact.before - impact.after <= impact.loss_bound <= 0.03
     assert impact.after > impact.random
     assert not lake.hot[lake.reserve].all()
@@ -57,7 +57,7 @@ def test_the_reserve_has_no_say_in_what_else_is_taken():
 @pytest.mark.parametrize(("rows", "action"), [(3001, "archive"), (3001, "delete"), (301, "archive")])
 def test_each_step_takes_exactly_its_fraction_of_what_reaches_it(rows, action):
     ordered = np.where(np.arange(rows) < 101, 0, KEPT)
-    steps = Order(selector="where"), random(0.25), {"selector": "pca", "axis": "rows", "fraction": 0.1}
+    steps = Rule(selector="where"), random(0.25), {"selector": "pca", "axis": "rows", "fraction": 0.1}
     decision = Lake(waves(rows)).run(policy(*steps, guard=KNN, action=action), taken_by=ordered)
     first = (rows - 101) // 4
     assert np.bincount(decision.taken_by + 1)[1:].tolist() == [
@@ -70,23 +70,23 @@ def test_each_step_takes_exactly_its_fraction_of_what_reaches_it(rows, action):
 
 def test_a_plan_over_budget_is_refused_unless_the_guard_only_reports():
     refused = Lake(waves(3000)).run(policy(random(0.99), guard=KNN))
-    assert "knn could lose" in refused.refusal
-    assert not refused.vouched and not refused.judged.any()
+    assert "points of accuracy (model: knn), over your limit of 3" in refused.refusal
+    assert not refused.certified and not refused.judged.any()
     reported = Lake(waves(3000)).run(policy(random(0.99), guard=KNN | {"enforce": False}))
-    assert reported.refusal is None and not reported.vouched
+    assert reported.refusal is None and not reported.certified
     assert reported.impact.loss_bound == refused.impact.loss_bound > 0.03
 
 
 def test_all_guarded_models_must_pass():
-    assert Lake(waves(3000)).run(policy(random(0.9), guard=LOOSE | {"models": ["logistic"]})).vouched
+    assert Lake(waves(3000)).run(policy(random(0.9), guard=LOOSE | {"models": ["logistic"]})).certified
     both = Lake(waves(3000)).run(policy(random(0.9), guard=LOOSE | {"models": ["logistic", "knn"]}))
-    assert both.refusal.startswith("knn") and both.impact.model == "knn"
+    assert "(model: knn)" in both.refusal and both.impact.model == "knn"
 
 
 def test_a_rule_is_reported_but_spends_no_budget():
     table = waves(3000)
     ordered = np.where(table["a"].to_numpy() > 0, 0, KEPT)
-    decision = Lake(table).run(policy(Order(selector="where"), guard=KNN), taken_by=ordered)
+    decision = Lake(table).run(policy(Rule(selector="where"), guard=KNN), taken_by=ordered)
     assert decision.impact.before - decision.impact.after > 0.05
     assert (decision.refusal, decision.impact.loss_bound) == (None, 0)
     repeats = Lake(table).run(policy({"selector": "duplicates"}, guard=KNN), taken_by=ordered)
@@ -138,7 +138,7 @@ def test_a_column_that_gives_the_target_away_is_done_without():
 def test_a_target_that_one_column_alone_explains_is_still_guarded():
     table = waves(3000)
     decision = Lake(with_column(table, "y", table["a"].to_numpy() > 0)).run(policy(random(0.5), guard=LOOSE))
-    assert decision.vouched and decision.impact.after > 0.98
+    assert decision.certified and decision.impact.after > 0.98
     assert said(decision, "the other columns say nothing")
 
 
@@ -155,13 +155,13 @@ def test_max_leaves_every_file_a_share():
 def test_max_finds_the_useless_columns():
     decision = Lake(waves(3000)).run(policy({"selector": "lasso", "fraction": "max"}, guard=KNN))
     assert set(decision.columns) == {"c", "d"}
-    assert decision.vouched and decision.impact.after > decision.impact.before
+    assert decision.certified and decision.impact.after > decision.impact.before
 
 
 def test_a_small_table_gets_an_estimate_and_stays_under_the_default_limit():
     lake = Lake(waves(300))
     decision = lake.run(policy(random("max"), guard={"max_loss": 0.3, "models": ["knn"]}))
-    assert (decision.impact.kind, decision.vouched, decision.reserve.any()) == ("estimate", False, False)
+    assert (decision.impact.kind, decision.certified, decision.reserve.any()) == ("estimate", False, False)
     assert 0.5 < lake.hot.mean() < 1
     assert Lake(waves(300)).run(policy(random(0.9), guard=KNN)).refusal is not None
 
@@ -172,7 +172,7 @@ def test_every_metric_guards(metric):
     if metric == "r2":
         table = with_column(table, "y", table["b"].to_numpy() * np.sin(table["a"].to_numpy()))
     gentle, harsh = (Lake(table).run(policy(random(f), guard=KNN | {"metric": metric})) for f in (0.1, 0.98))
-    assert gentle.vouched and gentle.impact.metric == metric
+    assert gentle.certified and gentle.impact.metric == metric
     assert harsh.refusal is not None
 
 
@@ -203,7 +203,8 @@ def test_a_sampled_decision_applies_to_the_other_rows_and_allows_for_them():
     assert abs(lake.hot.mean() - 0.2) < 0.03 and lake.judged.all()
     assert decision.impact.sampled and said(decision, "10.00% of the rows")
     arguments = waves(500, 9), np.full(500, KEPT, np.int16), 1
-    assert (pickle.loads(pickle.dumps(decision.judge))(*arguments)[0] == decision.judge(*arguments)[0]).all()
+    copy = pickle.loads(pickle.dumps(decision.fitted))
+    assert (copy.apply(*arguments) == decision.fitted.apply(*arguments)).all()
     steep = Lake(waves(30_000)).run(policy(random(0.9), guard=KNN), share=0.1)
     assert "not sampled" in steep.refusal
 
@@ -212,7 +213,7 @@ def test_without_a_target_there_are_findings_but_no_impact():
     step = {"selector": "pca", "axis": "rows", "fraction": 0.3}
     decision = Lake(waves(1000)).run(policy(step, target=None))
     assert (decision.taken_by == 0).sum() == 300
-    assert decision.impact is None and not decision.reserve.any() and not decision.vouched
+    assert decision.impact is None and not decision.reserve.any() and not decision.certified
     assert max(decision.findings.shifts.values()) > 0.05
 
 

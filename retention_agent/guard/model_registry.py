@@ -10,7 +10,7 @@ from retention_agent.policy.model import Task
 ENTRY_POINT_GROUP = "retention_agent.models"
 BUILT_IN = ("gbm", "knn", "logistic", "forest")
 
-Factory = Callable[[Task, int], Any]
+ModelFactory = Callable[[Task, int], Any]
 """A task and a seed -> an unfitted scikit-learn estimator, which is given complete, scaled numbers."""
 
 
@@ -19,7 +19,7 @@ def model_names() -> list[str]:
     return [*BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names - set(BUILT_IN))]
 
 
-def plug_in(name: str) -> Factory:
+def load_plugin(name: str) -> ModelFactory:
     found = entry_points(group=ENTRY_POINT_GROUP)
     if name not in found.names:
         raise UsageError(f"there is no model {name!r}: choose from {', '.join(model_names())}")

@@ -5,15 +5,15 @@ import pytest
 from sklearn import metrics as sk
 
 from retention_agent.features.matrix import Labels
-from retention_agent.guard.loss_bound import curve_gain, loss_bound, tango
-from retention_agent.guard.metrics import Truth, score
+from retention_agent.guard.loss_bound import extrapolated_gain, loss_bound, tango_upper_bound
+from retention_agent.guard.metrics import HeldOutLabels, metric_score
 
 Z = NormalDist().inv_cdf(0.95)
 
 
 def truth_of(values, classes=2, weights=None, keys=None):
     rows = len(values)
-    return Truth(
+    return HeldOutLabels(
         Labels(values, classes),
         np.ones(rows) if weights is None else weights,
         np.arange(rows) if keys is None else keys,
@@ -28,9 +28,9 @@ def paired(rng, rows, lost, gained):
 
 
 def test_tango_gives_the_known_values():
-    assert tango(20, 15, 2000, Z) == pytest.approx(0.00762, abs=1e-5)
-    assert tango(0, 0, 268, Z) < 0.01 < tango(0, 0, 267, Z)
-    assert tango(50, 0, 50, Z) == 1
+    assert tango_upper_bound(20, 15, 2000, Z) == pytest.approx(0.00762, abs=1e-5)
+    assert tango_upper_bound(0, 0, 268, Z) < 0.01 < tango_upper_bound(0, 0, 267, Z)
+    assert tango_upper_bound(50, 0, 50, Z) == 1
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "f1_macro", "auc"])
@@ -46,12 +46,12 @@ def test_weighted_metrics_equal_scikit_learns(metric):
         "f1_macro": sk.f1_score(y, said, average="macro", **options),
         "auc": sk.roc_auc_score(y, guess, multi_class="ovr", **options),
     }
-    assert score(metric, truth_of(y, 3, weights), guess) == pytest.approx(expected[metric])
+    assert metric_score(metric, truth_of(y, 3, weights), guess) == pytest.approx(expected[metric])
 
 
 def test_r2_survives_a_large_offset():
     y, noise = np.random.default_rng(0).normal(size=(2, 500))
-    assert score("r2", truth_of(y + 1e9, 0), y + 1e9 + noise / 2) == pytest.approx(
+    assert metric_score("r2", truth_of(y + 1e9, 0), y + 1e9 + noise / 2) == pytest.approx(
         sk.r2_score(y, y + noise / 2)
     )
 
@@ -79,7 +79,7 @@ def test_the_bootstrap_covers_the_true_loss_and_is_not_slack(metric):
 
     rng = np.random.default_rng(2)
     truth, before, after = draw(rng, 300_000)
-    loss = score(metric, truth, before) - score(metric, truth, after)
+    loss = metric_score(metric, truth, before) - metric_score(metric, truth, after)
     misses = sum(loss_bound(metric, *draw(rng, 500), 0.95) < loss for _ in range(150))
     assert 2 <= misses <= 13
 
@@ -92,5 +92,11 @@ def test_copies_of_rows_add_no_confidence():
 
 
 def test_the_learning_curve_slows_and_never_falls():
-    assert 0 < curve_gain(0.01, 4, 8) < curve_gain(0.01, 1, 2) < curve_gain(0.01, 1, 1e9) < 0.02
-    assert curve_gain(-0.01, 1, 8) == curve_gain(0.01, 8, 8) == 0
+    assert (
+        0
+        < extrapolated_gain(0.01, 4, 8)
+        < extrapolated_gain(0.01, 1, 2)
+        < extrapolated_gain(0.01, 1, 1e9)
+        < 0.02
+    )
+    assert extrapolated_gain(-0.01, 1, 8) == extrapolated_gain(0.01, 8, 8) == 0
