@@ -17,7 +17,7 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -34,6 +34,8 @@ ENV = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 PROGRAMS = {"seaweedfs": "weed", "minio": "minio", "moto": "moto_server"}
+SHARED_SERVERS = "RETENTION_AGENT_TEST_SERVERS"
+"""The variable that names the folder in which workers find the endpoints."""
 SERVER_ENV = {
     "MINIO_ROOT_USER": KEY,
     "MINIO_ROOT_PASSWORD": SECRET,
@@ -118,9 +120,7 @@ def _spins(name, process):
 @contextmanager
 def running(name):
     """Start `seaweedfs`, `minio` or `moto`, and put dummy keys into the environment."""
-    os.environ.update(ENV)
-    for variable in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
-        os.environ.pop(variable, None)
+    _use_dummy_keys()
     # Another process can take a port between the choice and the start.
     for tries_left in (2, 1, 0):
         with tempfile.TemporaryDirectory(prefix=f"{name}-", ignore_cleanup_errors=True) as folder:
@@ -145,13 +145,51 @@ def running(name):
     raise RuntimeError(f"{name} did not start:\n{tail}")
 
 
+def _use_dummy_keys():
+    os.environ.update(ENV)
+    for variable in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
+        os.environ.pop(variable, None)
+
+
+def _serve_until(stop, name, folder):
+    """Runs a server and publishes its endpoint in a file, which is left empty if it did not start."""
+    with ExitStack() as stack:
+        try:
+            Path(folder, f".{name}").touch()
+            Path(folder, f".{name}").write_text(stack.enter_context(running(name)).endpoint)
+        finally:
+            Path(folder, f".{name}").rename(Path(folder, name))
+        stop.wait()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """Starts each server once for all workers, in the background, since SeaweedFS takes 20 s."""
+    _use_dummy_keys()
+    folder, stop = tempfile.TemporaryDirectory(prefix="servers-"), threading.Event()
+    os.environ[SHARED_SERVERS] = folder.name
+    config.add_cleanup(folder.cleanup)
+    for name in (name for name, program in PROGRAMS.items() if shutil.which(program)):
+        thread = threading.Thread(target=_serve_until, args=(stop, name, folder.name))
+        thread.start()
+        config.add_cleanup(thread.join)
+    config.add_cleanup(stop.set)
+
+
 def _fixture(name):
     @pytest.fixture(scope="session", name=name)
     def server():
         if not shutil.which(PROGRAMS[name]):
             pytest.skip(f"{PROGRAMS[name]} is not on PATH")
-        with running(name) as started:
-            yield started
+        if SHARED_SERVERS not in os.environ:
+            with running(name) as started:
+                yield started
+            return
+        published = Path(os.environ[SHARED_SERVERS], name)
+        while not published.exists():
+            time.sleep(0.1)
+        assert published.read_text(), f"{name} did not start"
+        yield Server(name, published.read_text())
 
     return server
 
