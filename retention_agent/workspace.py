@@ -34,7 +34,6 @@ class Workspace:
         self.folder = StateFolder(policy, state)
         source = open_source(policy.source)
         self.ledger = Ledger(policy, source, self.folder)
-        self.journal = self.ledger.journal
         self.pool = Pool(policy.limits, progress)
         on_cluster = bool(policy.limits.scheduler)
         self.context = TaskContext(policy, source, Tiers(policy), self.folder.new_scratch(), on_cluster)

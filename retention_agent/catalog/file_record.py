@@ -72,7 +72,7 @@ def _newest(path: Path, survey: FileInfo, time: str | None) -> float | None:
     if column.name in survey.times:
         return survey.times[column.name][1]
     if column.doubt:
-        raise FileError(f"`source.time` can't be read: {column.doubt}")
+        raise FileError(f"`source.time` can't be read: {column.doubt.message}")
     if column.kind not in ("date", "timestamp", "integer", "text"):
         return None
     greatest = []

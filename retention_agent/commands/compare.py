@@ -11,7 +11,6 @@ from ruamel.yaml import YAML, YAMLError
 from retention_agent.catalog.context import TaskContext
 from retention_agent.commands.comparison import Comparison, Trial
 from retention_agent.commands.preview import (
-    Preview,
     bytes_of,
     draft_policy,
     draw_rows,
@@ -22,18 +21,20 @@ from retention_agent.commands.size_estimates import recompression, written_size
 from retention_agent.errors import RetentionError, UsageError
 from retention_agent.formats.base import Layout
 from retention_agent.guard.budget import LossBudget
-from retention_agent.guard.dataset import LearningData
-from retention_agent.guard.decision import budget_for
+from retention_agent.guard.encoded_sample import EncodedSample
 from retention_agent.guard.evaluator import Evaluator
-from retention_agent.guard.interface import KEPT
-from retention_agent.guard.search import open_ended, search
+from retention_agent.guard.leakage import exclude_leaking_columns
+from retention_agent.guard.pipeline import SelectorPipeline
+from retention_agent.guard.sample import KEPT
+from retention_agent.guard.search import search_max
 from retention_agent.guard.splits import Splits, make_splits
 from retention_agent.guard.state import GuardState
 from retention_agent.ledger.results import listed
 from retention_agent.ledger.state import LedgerState
-from retention_agent.planner.apply_rules import take_repeats
-from retention_agent.planner.sample.build import build_sample, steps_of
-from retention_agent.planner.sample.read import SampledRows, Segment
+from retention_agent.planner.duplicates import take_duplicates
+from retention_agent.planner.sample.build import build_sample, step_indices
+from retention_agent.planner.sample.read import SampledRows
+from retention_agent.policy.mistakes import PolicyKeyError
 from retention_agent.policy.model import Policy, auto_step
 from retention_agent.runtime.pool import Pool
 from retention_agent.runtime.progress import Progress
@@ -75,38 +76,38 @@ def _entries(selectors: Sequence[str], keeps: Sequence[float]) -> list[Entry]:
 
 
 def _without_location(error: RetentionError) -> str:
-    """The complaint that the guard wrapped with a policy's file and line. The user wrote no policy."""
-    return str(error.__cause__ if isinstance(error.__cause__, UsageError) else error)
+    """An error's message without the policy's file and line, since the user wrote no policy."""
+    return error.mistake.cause if isinstance(error, PolicyKeyError) else str(error)
 
 
 @dataclass
-class _Bench:
-    """All trials share one exam, so that the model of all the data is fitted once."""
+class _Trials:
+    """Runs trials that share one evaluator, so that the model of all the data is fitted once."""
 
     context: TaskContext
     pool: Pool
-    seen: Preview
-    stretches: list[Segment]
-    exam: Evaluator
+    sampled: SampledRows
+    evaluator: Evaluator
     rows: int
     bytes: int
     like: Layout
 
     def __post_init__(self) -> None:
-        sample = self.exam.problem.sample
+        sample = self.evaluator.data.sample
         self.table = sample.table.drop_columns(list(sample.partitions))
         self.written = written_size(self.table, self.like)
 
-    def trial(self, entry: Entry, policy: Policy) -> Trial:
-        started, name = time.monotonic(), policy.forget[0].selector
+    def run(self, entry: Entry, policy: Policy) -> Trial:
+        started, name, state = time.monotonic(), policy.forget[0].selector, GuardState(policy.seed)
+        shared, model = self.evaluator, self.evaluator.models[0]
         try:
-            exam = Evaluator(self._problem(policy), self.exam.layout)
-            steps = open_ended(exam.problem)
-            fractions = search(LossBudget(exam), steps).chosen.fractions if steps else {}
-            kept, selection = exam.after(fractions), exam.chain.select(fractions)
+            pipeline = SelectorPipeline.of(self._data(policy), shared.splits, state)
+            own, steps = Evaluator(pipeline, shared.splits), pipeline.steps_at_max()
+            fractions = search_max(LossBudget(own, state), steps).chosen.fractions if steps else {}
+            subset, selection = own.subset_after(fractions), pipeline.select(fractions)
         except RetentionError as error:
             return Trial(name, entry, reason=_without_location(error))
-        seconds, model = round(time.monotonic() - started, 2), exam.models[0]
+        seconds = round(time.monotonic() - started, 2)
         left = self.table.filter(selection.taken_by == KEPT)
         for column in selection.columns:
             left = left.set_column(left.schema.get_field_index(column), column, pa.nulls(len(left)))
@@ -116,56 +117,58 @@ class _Bench:
             rows=round(self.rows * len(left) / len(self.table)),
             columns=left.num_columns - len(selection.columns),
             bytes=round(self.bytes * min(1, written_size(left, self.like) / self.written)),
-            score=exam.score(self.exam.guess(model, kept)),
-            random=exam.score(self.exam.guess(model, exam.at_random(kept))),
+            score=shared.score(shared.predict(model, subset)),
+            random=shared.score(shared.predict(model, own.random_like(subset))),
             seconds=seconds,
         )
 
-    def _problem(self, policy: Policy) -> LearningData:
-        problem = replace(self.exam.problem, policy=policy)
+    def _data(self, policy: Policy) -> EncodedSample:
+        data = replace(self.evaluator.data, policy=policy)
         if not policy.forget[0].removes_duplicate_rows:
-            return problem
-        for draft in self.seen.drafts:
-            draft.taken = {}
-        take_repeats(replace(self.context, policy=policy), self.pool, LedgerState(), self.seen.drafts)
-        taken_by = np.concatenate([steps_of(part.draft.taken, part.ids) for part in self.stretches])
-        return replace(problem, sample=replace(problem.sample, taken_by=taken_by))
+            return data
+        drafts = take_duplicates(
+            replace(self.context, policy=policy), self.pool, LedgerState(), self.sampled.drafts
+        )
+        taken_by = np.concatenate(
+            [step_indices(drafts[s.number].taken, s.ids) for s in self.sampled.segments]
+        )
+        return replace(data, sample=replace(data.sample, taken_by=taken_by))
 
 
-def _one_round(layout: Splits) -> Splits:
-    """The guard repeats cross-validation on small tables. For a first look, each row is tested once."""
-    if layout.truth is None:
-        return layout
-    tests = np.concatenate([fold.test for fold in layout.folds])
+def _without_repeats(splits: Splits) -> Splits:
+    """Keeps one round of the cross-validation that the guard repeats on small tables."""
+    if splits.test_labels is None:
+        return splits
+    tests = np.concatenate([fold.test for fold in splits.folds])
     count = len(np.unique(tests))
-    folds = int(np.searchsorted(np.cumsum([len(fold.test) for fold in layout.folds]), count)) + 1
-    return replace(layout, folds=layout.folds[:folds], truth=layout.truth.rows(np.arange(len(tests)) < count))
+    folds = int(np.searchsorted(np.cumsum([len(fold.test) for fold in splits.folds]), count)) + 1
+    labels = splits.test_labels.rows(np.arange(len(tests)) < count)
+    return replace(splits, folds=splits.folds[:folds], test_labels=labels)
 
 
-def _exam(policy: Policy, gathered: SampledRows) -> tuple[Evaluator, list[str]]:
-    """The sample stands in for the whole source."""
+def _evaluator(policy: Policy, sampled: SampledRows) -> tuple[Evaluator, list[str]]:
+    """The guard's evaluator for the sample as if it were the whole source, with notes on the scores."""
+    state = GuardState(policy.seed)
     try:
-        problem = LearningData.of(policy, build_sample(policy, gathered), GuardState(policy.seed))
+        data = EncodedSample.of(policy, build_sample(policy, sampled))
     except UsageError as error:
         raise UsageError(_without_location(error)) from None
-    layout = _one_round(make_splits(problem))
-    if layout.truth is None or not problem.names:
-        lack = (
-            "too few different rows have a value of it"
-            if problem.names
-            else "no other column can be an input"
-        )
-        raise UsageError(f"`{policy.target}` can't be predicted: {lack}")
-    budget, notes = budget_for(problem, layout)
-    if budget.unlearnt:
+    splits = _without_repeats(make_splits(data, state))
+    if not data.feature_names:
+        raise UsageError(f"`{policy.target}` can't be predicted: no other column can be an input")
+    if splits.test_labels is None:
+        raise UsageError(f"`{policy.target}` can't be predicted: too few different rows have a value of it")
+    data, notes = exclude_leaking_columns(data, splits, state)
+    evaluator = Evaluator(SelectorPipeline.of(data, splits, state), splits)
+    if LossBudget(evaluator, state).useless_models:
         notes.append(
             f"The model predicts {policy.target!r} no better than a constant, so the scores say little."
         )
-    if layout.certified:
-        notes.append(f"Scores are on {len(budget.exam.test):,} rows that no selector was fitted on.")
+    if splits.certifiable:
+        notes.append(f"Scores are on {len(evaluator.test_rows):,} rows that no selector was fitted on.")
     else:
         notes.append("Scores are cross-validated. With so few rows, small differences are chance.")
-    return budget.exam, notes
+    return evaluator, notes
 
 
 def compare(
@@ -190,30 +193,30 @@ def compare(
         progress("Fitting a model to all the data", 0, 0)
         # The guard looks for columns that give the target away only when a step learns.
         any_step: Selector = selector_class("random")(selector="random", fraction=0)
-        exam, notes = _exam(workspace.policy.model_copy(update={"forget": (any_step,)}), gathered)
+        evaluator, notes = _evaluator(workspace.policy.model_copy(update={"forget": (any_step,)}), gathered)
         total = bytes_of(seen.readable)
         rows = round(sum(file.rows for file in files) * total / sum(file.entry.size for file in files))
         like = max(files, key=lambda file: file.entry.size).layout
         assert like is not None
         bench, trials = (
-            _Bench(workspace.context, workspace.pool, seen, gathered.stretches, exam, rows, total, like),
+            _Trials(workspace.context, workspace.pool, gathered, evaluator, rows, total, like),
             list[Trial](),
         )
         for entry, policy in zip(entries, policies, strict=True):
             progress("Trying selectors", len(trials), len(entries))
-            trials.append(bench.trial(entry, policy))
+            trials.append(bench.run(entry, policy))
         shares = recompression(workspace.context, files)
-    model = exam.models[0]
+    model = evaluator.models[0]
     return Comparison(
         source=place["path"],
         target=str(keys["target"]),
-        task="regression" if exam.y.regression else "classification",
-        metric=exam.metric,
+        task="regression" if evaluator.y.regression else "classification",
+        metric=evaluator.metric,
         model=model,
         rows=rows,
         columns=bench.table.num_columns,
         bytes=total,
-        score=exam.score(exam.guess(model, exam.everything)),
+        score=evaluator.score(evaluator.predict(model, evaluator.everything)),
         sampled_rows=len(bench.table),
         selectors=tuple(trials),
         recompression={method: round(total * share) for method, share in shares.items()},

@@ -75,11 +75,12 @@ def _source(source: Source, traits: DatasetProfile) -> Lines:
             "To age files by their data, as with `min_age: 90d`, and not by their mtime:", "  "
         )
         yield f"  # time: {_yaml(traits.time)}"
-    for doubt in traits.doubts[:5]:
-        yield from _comment(f"Read as text for now. {doubt}", "  ")
+    for name, doubt in traits.doubts[:5]:
+        yield from _comment(f"Read as text for now. {name}: {doubt.message}", "  ")
     if traits.doubts:
         keys = {"date_order": "date_order: dmy", "decimal": 'decimal: ","'}
-        settings = [setting for key, setting in keys.items() if key in " ".join(traits.doubts)]
+        needed = {doubt.csv_key for _, doubt in traits.doubts}
+        settings = [setting for key, setting in keys.items() if key in needed]
         yield from [f"  # csv: {{{', '.join(settings)}}}"] if settings else []
 
 

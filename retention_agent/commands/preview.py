@@ -103,7 +103,7 @@ def preview_source(context: TaskContext, pool: Pool, most_files: int) -> Preview
             lineage = Lineage(entry.key, entry.key, record.content, entry.mtime_ns, record.survey.rows)
             file = SourceFile(entry, lineage, record=record)
             file = replace(file, partitions=partitions[entry.key.rpartition("/")[0]])
-            drafts.append(Draft(file, open=True, age=math.inf, eligible=lineage.ids))
+            drafts.append(Draft(file, changeable=True, age=math.inf, eligible=lineage.ids))
     return Preview(listing, drafts, skips)
 
 
@@ -113,9 +113,9 @@ def draw_rows(context: TaskContext, pool: Pool, seen: Preview, most_rows: int) -
         causes = "".join(f"; {skip.path}: {skip.reason}" for skip in seen.skips[:3])
         raise UsageError(f"{context.policy.source.path} has no rows of Parquet, CSV or JSON Lines{causes}")
     gathered = read_sample(context, pool, seen.drafts, {}, most_rows)
-    stretches, skips = gathered.stretches, gathered.skips
+    skips = [skip for draft in gathered.drafts for skip in draft.skips]
     seen.skips.extend(skips)
-    if not stretches:
+    if not gathered.segments:
         raise UsageError("; ".join(f"{skip.path}: {skip.reason}" for skip in skips[:3]) or "too few rows")
     names = dict.fromkeys(name for table in gathered.tables for name in table.column_names)
     if mistakes := unknown_columns(context.policy, names):

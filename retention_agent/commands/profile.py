@@ -14,7 +14,8 @@ from retention_agent.commands.preview import Preview, bytes_of, draw_rows
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
 from retention_agent.features.labels import LabelEncoder
-from retention_agent.guard.keys import content_keys
+from retention_agent.guard.row_hashes import content_hashes
+from retention_agent.formats.doubt import Doubt
 from retention_agent.planner.sample.build import build_sample
 from retention_agent.policy.globs import matcher
 from retention_agent.runtime.pool import Pool
@@ -46,7 +47,7 @@ class DatasetProfile:
     identifiers: tuple[str, ...] = ()
     time: str | None = None
     """A partition or column to age files by."""
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[tuple[str, Doubt], ...] = ()
 
 
 def profile_dataset(context: TaskContext, pool: Pool, seen: Preview) -> DatasetProfile:
@@ -83,7 +84,7 @@ def _with_rows(context: TaskContext, pool: Pool, seen: Preview, traits: DatasetP
     labels = [name for name in labels if _LABEL.search(name) or _has_few_values(table[name])]
     dated = [name for name, value in files[0].partitions.items() if as_time(value.as_py()) is not None]
     dated += [name for name, feature in inputs.items() if feature.kind == "time"]
-    repeats = 1 - len(np.unique(content_keys(table, table.column_names))) / len(table)
+    repeats = 1 - len(np.unique(content_hashes(table, table.column_names))) / len(table)
     return replace(
         traits,
         repeat_share=repeats * bytes_of(seen.tables) / bytes_of(seen.listing),
@@ -95,7 +96,7 @@ def _with_rows(context: TaskContext, pool: Pool, seen: Preview, traits: DatasetP
             name for name in own if name not in {*inputs, *doubts, target} and table[name].type != pa.null()
         ),
         time=next(iter(dated), None),
-        doubts=tuple(f"{name}: {doubt}" for name, doubt in doubts.items()),
+        doubts=tuple(doubts.items()),
     )
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from blake3 import blake3
 from pyroaring import BitMap
 
+from retention_agent.formats.doubt import StoredDoubt
 from retention_agent.policy.model import CsvOptions
 
 if TYPE_CHECKING:
@@ -30,12 +31,6 @@ BATCH_BYTES = 16_000_000
 
 READ_BACK_MISMATCH = "the new file did not read back as written, so the old one stays; check the disk"
 
-NUMBER_DOUBT = "its numbers fit both a decimal point and a decimal comma: set source.csv.decimal"
-DATE_DOUBT = "its dates fit both day first and month first: set source.csv.date_order"
-YEAR_DOUBT = "its years have two digits: set source.csv.date_order to read them as 1969 to 2068"
-OPEN_DOUBTS = (NUMBER_DOUBT, DATE_DOUBT, YEAR_DOUBT)
-"""Those that a key of the policy can settle."""
-
 Kind = Literal["empty", "boolean", "integer", "number", "date", "timestamp", "text", "other"]
 
 
@@ -47,8 +42,8 @@ class Column:
     """False for a column that can't hold NULL."""
     spelling: str | None = None
     """In a text file, the decimal mark or date order of the values, such as `comma` or `dmy+zone`."""
-    doubt: str | None = None
-    """Why the column is read as text although it looks like dates or numbers, and the key that settles it."""
+    doubt: StoredDoubt | None = None
+    """Why the column is read as text although it looks like dates or numbers."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Mask
 from retention_agent.guard import messages
 from retention_agent.guard.budget import LossBudget
@@ -78,9 +77,10 @@ def _decide_unmeasured(pipeline: SelectorPipeline, splits: Splits, state: GuardS
     """Runs the selectors as the policy sets them, where there are no labels to measure accuracy on."""
     policy = pipeline.data.policy
     if policy.target and pipeline.data.steps and policy.guard.enforce:
-        raise UsageError(
-            f"{policy.where('target')}: too few different rows have a value of {policy.target!r} to "
-            "measure accuracy. Wait for more data, name another target, or set `guard.enforce: false`"
+        raise policy.error(
+            "target",
+            f"too few different rows have a value of {policy.target!r} to "
+            "measure accuracy. Wait for more data, name another target, or set `guard.enforce: false`",
         )
     decision = _apply(pipeline, splits, state, pipeline.select({}), final=True)
     return replace(decision, notes=(messages.too_few_labels(policy.target),) if policy.target else ())

@@ -25,7 +25,7 @@ def with_policy_location(policy: Policy, key: str) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        raise UsageError(f"{policy.where(key)}: {error}") from error
+        raise policy.error(key, str(error)) from error
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,10 @@ class EncodedSample:
         regression = self.y is not None and self.y.regression
         metric = self.policy.guard.metric or ("r2" if regression else "accuracy")
         if regression != (metric == "r2"):
-            raise UsageError(
-                f"{self.policy.where('guard.metric')}: {metric} does not measure "
-                f"{'regression' if regression else 'classification'}: choose another metric, or set `task`"
+            raise self.policy.error(
+                "guard.metric",
+                f"{metric} does not measure "
+                f"{'regression' if regression else 'classification'}: choose another metric, or set `task`",
             )
         return metric
 

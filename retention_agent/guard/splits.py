@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Floats, Labels, Mask
 from retention_agent.features.values import numbers
 from retention_agent.guard.encoded_sample import EncodedSample
@@ -91,9 +90,10 @@ def _unit_hashes(data: EncodedSample) -> Hashes:
         return duplicate_hashes(table, data.feature_names, stamps)
     hashes = content_hashes(table, [group])
     if len(hashes) > 1 and hashes.min() == hashes.max():
-        raise UsageError(
-            f"{data.policy.where('guard.split.group')}: all rows are in one group of {group!r}, "
-            "so none can be set aside: name another column, or use `split: random`"
+        raise data.policy.error(
+            "guard.split.group",
+            f"all rows are in one group of {group!r}, "
+            "so none can be set aside: name another column, or use `split: random`",
         )
     return hashes
 
@@ -104,8 +104,9 @@ def _split_times(data: EncodedSample) -> Floats | None:
         return None
     times = numbers(table[name]) if name in table.column_names else np.array([])
     if len(np.unique(times[~np.isnan(times)])) < 2:
-        raise UsageError(
-            f"{data.policy.where('guard.split.time')}: {name!r} does not hold two different dates, times "
-            "or numbers, so no rows are the newest: name another column, or use `split: random`"
+        raise data.policy.error(
+            "guard.split.time",
+            f"{name!r} does not hold two different dates, times "
+            "or numbers, so no rows are the newest: name another column, or use `split: random`",
         )
     return times

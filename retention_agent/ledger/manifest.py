@@ -16,7 +16,7 @@ from retention_agent.ledger.results import RestoreResult, RunResult, Totals
 from retention_agent.ledger.tiers import DamagedError
 from retention_agent.stores.base import Entry
 
-VERSION = 2
+VERSION = 3
 Operation = Literal["apply", "restore", "erase", "repair", "adopt", "dismiss"]
 Sealed = TypeVar("Sealed")
 _SEAL = b',"checksum":"'

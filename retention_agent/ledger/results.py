@@ -19,6 +19,10 @@ class Skip:
     """The file should have been handled and could not be."""
 
 
+class DeferredSkip(Skip):
+    """A file that `limits.max_bytes` left for a later run. It is stored as a plain `Skip`."""
+
+
 @dataclass(frozen=True)
 class Rows:
     before: int

@@ -1,1 +1,1 @@
-"""Policy and catalog in, plan out. Changes nothing."""
+"""Decides what a run will do, and changes no data. `planning.make_plan` lists the stages."""

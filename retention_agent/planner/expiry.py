@@ -1,7 +1,7 @@
-"""Which parts are old enough to delete, and which of those `protect` keeps."""
+"""Finds the archived parts that `delete_after` expires, less those that `protect` keeps."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -22,21 +22,22 @@ from retention_agent.policy.globs import protects
 from retention_agent.rules.scanning import PROTECT, Conditions
 from retention_agent.stores.base import ColdError
 
-_LOOKED_FOR = timedelta(days=30)
+_MISSING_BEFORE_DISMISSAL = timedelta(days=30)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Expiry:
-    takes: list[Take] = field(default_factory=list)
-    early_bytes: int = 0
+    takes: list[Take]
+    early_bytes: int
     """Of those, what would not be due under the `delete_after` that held when it was archived."""
-    skips: list[Skip] = field(default_factory=list)
+    skips: list[Skip]
 
 
 def plan_expiry(context: TaskContext, state: LedgerState, now: datetime) -> Expiry:
-    expiry, after = Expiry(), context.policy.delete_after
+    after = context.policy.delete_after
     if after is None:
-        return expiry
+        return Expiry([], 0, [])
+    takes, skips = [], []
     partitions = partitions_of(file.path for file in state.files.values())
     for file in state.files.values():
         kept_earlier = False
@@ -45,24 +46,25 @@ def plan_expiry(context: TaskContext, state: LedgerState, now: datetime) -> Expi
             if kept_earlier and take.kind != "rows":
                 continue
             if skip := _reason_to_keep(context, file, take, partitions[file.path.rpartition("/")[0]]):
-                expiry.skips += [] if kept_earlier else [skip]
+                skips += [] if kept_earlier else [skip]
                 kept_earlier = True
                 if take.kind == "cells":
                     # It holds values of the rows that later runs took, so those are not gone either.
                     break
             else:
-                expiry.takes.append(take)
-                expiry.early_bytes += take.freed if take.expires is None or take.expires > now else 0
-    require_present(context.tiers, (take.part for take in expiry.takes if take.part))
-    return expiry
+                takes.append(take)
+    require_present(context.tiers, (take.part for take in takes if take.part))
+    return Expiry(
+        takes, sum(take.freed for take in takes if take.expires is None or take.expires > now), skips
+    )
 
 
-def vanished(detached: Iterable[Lineage], now: datetime) -> Iterator[Lineage]:
-    """A file that is gone and has nothing archived is looked for a while. Then its row digests go too."""
+def vanished_files(detached: Iterable[Lineage], now: datetime) -> Iterator[Lineage]:
+    """Marks files that are gone and have nothing archived as missing, and later as dismissed."""
     for file in (file for file in detached if file.digests and not file.archived):
         if file.missing_since is None:
             yield replace(file.bare(), missing_since=now)
-        elif now - file.missing_since >= _LOOKED_FOR:
+        elif now - file.missing_since >= _MISSING_BEFORE_DISMISSAL:
             yield replace(file.bare(), dismissed=True)
 
 
@@ -76,7 +78,9 @@ def _reason_to_keep(
         if _protected(context, file, take, partitions):
             return Skip(file.path, "`protect` keeps its archived data past `delete_after`")
     except ColdError:
-        return Skip(file.path, "expires once its part has thawed, so that `protect.rows` can be checked")
+        return Skip(
+            file.path, "expires once its archived data has thawed, so that `protect.rows` can be checked"
+        )
     except FileError as error:
         return Skip(file.path, f"not expired: {error}", failed=True)
     return None

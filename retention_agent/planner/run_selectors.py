@@ -1,118 +1,53 @@
-"""Running the selectors and the guard on a sample, and carrying their decision to every row."""
+"""Runs the selectors and the guard on a sample, and applies their decision to every file."""
 
-from functools import partial
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.errors import FileError
-from retention_agent.formats import rowset
-from retention_agent.guard.decide import decide
-from retention_agent.guard.interface import Decision, RowScorer
-from retention_agent.guard.state import GuardState
-from retention_agent.ledger.reserve_file import read_guard_file
-from retention_agent.ledger.results import Skip
 from retention_agent.ledger.state import LedgerState
-from retention_agent.planner.apply_rules import offer_columns
-from retention_agent.planner.draft import Draft
-from retention_agent.planner.sample.build import build_sample
-from retention_agent.planner.sample.read import read_sample
-from retention_agent.planner.scoring import Unsampled, Verdict, score_file, verdict_of
-from retention_agent.policy.labels import ERASE, StepLabel
+from retention_agent.planner.draft import Draft, updated
 from retention_agent.policy.model import Policy
-from retention_agent.rules.steps import RULES
 from retention_agent.runtime.pool import Pool
-from retention_agent.runtime.process_tuning import release_memory
+
+if TYPE_CHECKING:
+    from retention_agent.guard.decision import Decision
 
 
-def judge_rows(
-    context: TaskContext, pool: Pool, state: LedgerState, drafts: list[Draft], reserve: dict[str, pa.Table]
-) -> tuple[Decision | None, list[Skip]]:
-    """Update the drafts with what the selectors take. There is no decision if no file can be read."""
-    drafts = [draft for draft in drafts if draft.file.rows or (draft.reserve and draft.file.survey)]
-    gathered = read_sample(context, pool, drafts, reserve)
-    places, skips = [(stretch.draft, stretch.ids) for stretch in gathered.stretches], gathered.skips
-    if not places:
-        return None, skips
-    sample = build_sample(context.policy, gathered)
-    del gathered
-    # Idle worker processes would hold memory that the sample has been given.
-    pool.stop_workers()
-    release_memory()
-    pool.progress("Fitting selectors and measuring accuracy", 0, 0)
-    memory = (
-        read_guard_file(context.tiers, state.baseline) if state.baseline else _counted(context.policy, state)
+def needs_reserve(policy: Policy, drafts: list[Draft]) -> bool:
+    """Whether the plan may have an effect on accuracy to measure."""
+    return bool(policy.target) and any(
+        draft.eligible or (draft.takes and draft.file.rows) for draft in drafts
     )
-    decision = decide(context.policy, sample, memory)
-    if decision.refusal and sample.share < 1:
-        return decision, skips
-    schema = sample.table.schema
-    del sample
-    release_memory()
-
-    outside = {id(draft): draft.eligible.copy() for draft in drafts}
-    start = 0
-    for draft, ids in places:
-        here, rows = slice(start, start := start + len(ids)), rowset.from_ids(ids)
-        _record(context.policy, draft, rows, verdict_of(ids, decision.taken_by[here], decision.judged[here]))
-        draft.reserve = (draft.reserve - rows) | rowset.from_ids(ids[decision.reserve[here]])
-        outside[id(draft)] -= rows
-    if decision.judge:
-        rest = [(draft, outside[id(draft)]) for draft in drafts if draft.open and outside[id(draft)]]
-        skips += _judge_rest(context, pool, decision.judge, schema, rest)
-    for draft in drafts:
-        if draft.open and draft.judged and draft.whole is None:
-            offer_columns(draft, {name.lower(): step for name, step in decision.columns.items()})
-    return decision, skips
 
 
-def _counted(policy: Policy, state: LedgerState) -> bytes | None:
-    """If the guard's record is lost, the ledger still tells how many rows selectors have taken."""
-    files = state.files.values()
-    steps = (
-        step for file in files for take in file.takes if take.kind == "rows" for step in take.steps.items()
+def run_selectors(
+    context: TaskContext, pool: Pool, state: LedgerState, drafts: list[Draft], reserve: Mapping[str, pa.Table]
+) -> tuple[list[Draft], Decision | None]:
+    """The drafts with what the selectors take, and the decision, if there was any work for the guard."""
+    policy, decision = context.policy, None
+    fits = any(not step.is_rule and not step.removes_duplicate_rows for step in policy.forget)
+    measures = policy.target and any(draft.takes and draft.file.rows for draft in drafts)
+    if measures or (fits and any(draft.eligible for draft in drafts)):
+        # Imported late, so that a run of rules alone loads no machine learning.
+        from retention_agent.planner.selection.decide_files import decide_files
+
+        tables = [draft for draft in drafts if draft.file.rows or (draft.reserve and draft.file.survey)]
+        changed, decision = decide_files(context, pool, state, tables, reserve)
+        drafts = updated(drafts, changed)
+    if not fits:
+        drafts = [replace(d, judged=d.judged | d.eligible) if d.eligible else d for d in drafts]
+    return [_without_rule_rows_in_reserve(policy, d) if d.reserve else d for d in drafts], decision
+
+
+def _without_rule_rows_in_reserve(policy: Policy, draft: Draft) -> Draft:
+    """What a rule takes is out of the data for good, so later selections must not be tested on it."""
+    by_rules = (rows for i, rows in draft.taken.items() if policy.forget[i].is_rule)
+    return replace(
+        draft, reserve=BitMap() if draft.whole is not None else draft.reserve.difference(*by_rules)
     )
-    forgotten = sum(len(rows) for label, rows in steps if _may_cost_accuracy(label))
-    hot, judged = (
-        sum(len(file.ids) for file in files if file.content),
-        sum(len(file.judged) for file in files),
-    )
-    return GuardState(policy.seed, hot, judged, {"": forgotten}).to_bytes() if forgotten else None
-
-
-def _may_cost_accuracy(label: str) -> bool:
-    """Whether the rows that a past step took count against the loss budget."""
-    step = StepLabel.parse(label)
-    return not (step.selector in RULES or step.is_duplicates or label == ERASE)
-
-
-def _judge_rest(
-    context: TaskContext, pool: Pool, judge: RowScorer, schema: pa.Schema, rest: list[tuple[Draft, BitMap]]
-) -> list[Skip]:
-    if not judge.scores_rows:
-        for draft, rows in rest if judge.final else ():
-            draft.judged |= rows
-        return []
-    needed = pa.schema([field for field in schema if field.name in judge.columns])
-    tasks = [Unsampled(number, draft.file, rows, draft.taken) for number, (draft, rows) in enumerate(rest)]
-    skips = []
-    answers = pool.map("Scoring", partial(score_file, context, judge, needed), tasks, heavy=True)
-    for (draft, rows), (_, verdict) in zip(rest, answers, strict=True):
-        if isinstance(verdict, FileError):
-            skips.append(Skip(draft.file.path, str(verdict), failed=True))
-            draft.close()
-        else:
-            _record(context.policy, draft, rows, verdict)
-    return skips
-
-
-def _record(policy: Policy, draft: Draft, rows: BitMap, verdict: Verdict) -> None:
-    """Selectors have their say on eligible rows only, and none over what a rule takes."""
-    taken, judged = verdict
-    steps = policy.forget
-    free = (rows & draft.eligible).difference(*(ids for i, ids in draft.taken.items() if steps[i].is_rule))
-    for i in {*draft.taken, *taken}:
-        if not steps[i].is_rule:
-            draft.taken[i] = (draft.taken.get(i, BitMap()) - rows) | (taken.get(i, BitMap()) & free)
-    draft.judged |= judged & draft.eligible

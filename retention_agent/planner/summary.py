@@ -1,12 +1,14 @@
-"""A plan's figures and verdict."""
+"""Sums up a plan as a result: its figures, and whether it is refused or has nothing to do."""
+
+from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.guard.interface import Decision
 from retention_agent.ledger.impact import Impact
 from retention_agent.ledger.plan import FilePlan, step_totals
 from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, TierChanges, listed
@@ -15,11 +17,16 @@ from retention_agent.planner.draft import Draft
 from retention_agent.planner.expiry import Expiry
 from retention_agent.policy.model import Policy
 
+if TYPE_CHECKING:
+    from retention_agent.guard.decision import Decision
+
 DEFAULT_MAX_FRACTION = 0.5
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """The output of all planning stages."""
+
     drafts: list[Draft]
     files: list[FilePlan]
     decision: Decision | None
@@ -32,27 +39,27 @@ class Proposal:
 
 
 def summarise(policy: Policy, state: LedgerState, run: str, proposal: Proposal) -> RunResult:
-    decision, cutting = proposal.decision, [file for file in proposal.files if file.takes]
+    decision, changing = proposal.decision, [file for file in proposal.files if file.takes]
     rows = sum(draft.file.rows for draft in proposal.drafts)
     size = sum(draft.file.entry.size for draft in proposal.drafts)
     size += pc.sum(proposal.passed_over["size"]).as_py() or 0
-    freed = sum(file.estimate for file in cutting)
+    freed = sum(file.estimate for file in changing)
     moving = [part for _, take, part in state.archived() if take.id in proposal.moves]
     expiring = [part for take in proposal.expiry.takes if (part := take.part or take.lost)]
     result = RunResult(
         policy=policy.name,
         run=run,
         status="planned",
-        rows=Rows(rows, rows - sum(len(draft.gone) for draft in proposal.drafts if draft.takes)),
+        rows=Rows(rows, rows - sum(len(draft.leaving) for draft in proposal.drafts if draft.takes)),
         bytes=Bytes(size, size - freed, freed, archived=freed if policy.action == "archive" else 0),
-        columns_forgotten=tuple(dict.fromkeys(name for file in cutting for name in file.columns)),
+        columns_forgotten=tuple(dict.fromkeys(name for file in changing for name in file.columns)),
         impact=_with_bytes(decision.impact, size) if decision and decision.impact else None,
         skipped=listed(proposal.skips),
         skipped_total=len(proposal.skips) + len(proposal.passed_over),
         notes=(*proposal.notes, *(decision.notes if decision else ())),
         action=policy.action,
-        files_changed=len(cutting),
-        steps=step_totals(cutting),
+        files_changed=len(changing),
+        steps=step_totals(changing),
         upkeep=TierChanges(
             len(moving),
             sum(p.content.size for p in moving),
@@ -63,7 +70,7 @@ def summarise(policy: Policy, state: LedgerState, run: str, proposal: Proposal) 
     )
     if refusal := (decision and decision.refusal) or _over_limit(policy, proposal, size):
         return result.refused(refusal)
-    if not (cutting or moving or expiring):
+    if not (changing or moving or expiring):
         return replace(result, status="nothing_to_do", reason=_why_nothing(policy, proposal))
     return result
 
@@ -74,17 +81,12 @@ def _with_bytes(impact: Impact, size: int) -> Impact:
     return replace(impact, curve=tuple(curve))
 
 
-def spared(policy: Policy, decision: Decision | None) -> bool:
-    """Whether `limits.max_fraction` leaves the selectors' share out."""
-    return policy.limits.max_fraction is None and decision is not None and decision.vouched
-
-
 def max_fraction(policy: Policy) -> float:
     return DEFAULT_MAX_FRACTION if policy.limits.max_fraction is None else policy.limits.max_fraction
 
 
 def _over_limit(policy: Policy, proposal: Proposal, size: int) -> str | None:
-    by_hand, limit = policy.limits.max_fraction is not None, max_fraction(policy)
+    explicit, limit = policy.limits.max_fraction is not None, max_fraction(policy)
     taken = sum(file.estimate * file.limited_share for file in proposal.files)
     early = proposal.expiry.early_bytes
     share = min(1.0, (taken + early) / size) if size else float(early > 0)
@@ -92,7 +94,7 @@ def _over_limit(policy: Policy, proposal: Proposal, size: int) -> str | None:
     if share <= limit * 1.02:
         return None
     what = "with the archive that the edited `delete_after` expires early, " if early else ""
-    whose = "" if by_hand else ", the default for what the accuracy guard does not vouch for"
+    whose = "" if explicit else ", the default unless the guard certifies the loss"
     return (
         f"{what}this run would take {100 * share:.3g}% of the source's bytes, "
         f"over the limit of {100 * limit:.3g}%{whose}. "
@@ -104,7 +106,7 @@ def _why_nothing(policy: Policy, proposal: Proposal) -> str:
     drafts = proposal.drafts
     if not drafts:
         return "no file matches; see `source.path`, `source.include` and `source.exclude`"
-    if not any(draft.open for draft in drafts):
+    if not any(draft.changeable for draft in drafts):
         reasons = Counter(skip.reason for skip in proposal.skips).most_common(3)
         if more := len(proposal.passed_over):
             reasons.append(("more that are no tables and match no `files` rule", more))
@@ -115,7 +117,7 @@ def _why_nothing(policy: Policy, proposal: Proposal) -> str:
         return "nothing that is left meets a rule; see `forget` and `protect`"
     if not any(draft.eligible or draft.judged for draft in drafts):
         return (
-            "every row is protected or was judged by an earlier run, and a row is judged once; "
+            "every row is protected or was kept by an earlier run, and such a row is not considered again; "
             "new data, a rule in `forget` or `restore --hold 0s` would change that"
         )
     if policy.target is None and all(step.removes_duplicate_rows for step in policy.forget):

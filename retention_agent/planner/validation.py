@@ -1,11 +1,11 @@
-"""Loading a policy with every step known, and checking its column names against the data."""
+"""Loads a policy with all its steps, and lists the conditions and columns that it names."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pydantic import ConfigDict
 
-from retention_agent.guard.registry import model_names
+from retention_agent.guard.model_registry import model_names
 from retention_agent.policy.load import Registry, parse_policy
 from retention_agent.policy.mistakes import Mistake, PolicyError, suggest
 from retention_agent.policy.model import Policy, Step
@@ -52,7 +52,7 @@ class _UnreadStep(Step):
 
 
 def load_outline(path: Path | str) -> Policy:
-    """For looking at a policy's standing only: its steps, which are slow to load, go unchecked."""
+    """Reads a policy without checking its steps, which are slow to load. Enough for `status`."""
     policy, mistakes = parse_policy(Path(path), Registry(list, lambda name: _UnreadStep, model_names))
     if mistakes:
         raise PolicyError(mistakes)
@@ -63,13 +63,21 @@ def protection(policy: Policy) -> Condition | None:
     return parse_condition(policy.protect.rows) if policy.protect.rows else None
 
 
+def where_keys(policy: Policy) -> dict[int, str]:
+    """The policy key of each `where` rule's condition, by step."""
+    return {i: f"forget.{i}.sql" for i, step in enumerate(policy.forget) if isinstance(step, Where)}
+
+
 def conditions(policy: Policy) -> dict[str, Condition]:
-    """Every SQL condition, by its key."""
-    found = {
-        f"forget.{i}.sql": step.condition for i, step in enumerate(policy.forget) if isinstance(step, Where)
-    }
-    protect = protection(policy)
+    """Every SQL condition, by its policy key."""
+    keys, protect = where_keys(policy), protection(policy)
+    found = {keys[i]: step.condition for i, step in enumerate(policy.forget) if isinstance(step, Where)}
     return found | ({"protect.rows": protect} if protect else {})
+
+
+def uses_clock(policy: Policy) -> bool:
+    """Whether a condition may match other rows tomorrow than today."""
+    return any(condition.uses_clock for condition in conditions(policy).values())
 
 
 def named_columns(policy: Policy) -> Iterator[tuple[str, str]]:
@@ -86,8 +94,7 @@ def named_columns(policy: Policy) -> Iterator[tuple[str, str]]:
     yield from ((f"protect.columns.{i}", name) for i, name in enumerate(policy.protect.columns))
     yield from (("protect.rows", name) for name in (protect.columns if protect else ()))
     for i, step in enumerate(policy.forget):
-        key = f"forget.{i}.sql" if isinstance(step, Where) else f"forget.{i}"
-        yield from ((key, name) for name in step.named_columns())
+        yield from ((where_keys(policy).get(i, f"forget.{i}"), name) for name in step.named_columns())
 
 
 def unknown_columns(policy: Policy, columns: Collection[str]) -> list[Mistake]:

@@ -1,12 +1,11 @@
-"""Where a policy may not do what its author expects."""
+"""Notes on where a plan may not do what the policy's author expects."""
 
-from collections.abc import Iterator
-
-import pyarrow as pa
+from collections.abc import Iterator, Mapping
 
 from retention_agent.planner.draft import Draft
 from retention_agent.policy.globs import protects
 from retention_agent.policy.model import Policy
+from retention_agent.reconcile.reconciliation import Reconciliation
 from retention_agent.rules.steps import Where
 
 
@@ -15,12 +14,15 @@ def _takes_by_rule(policy: Policy, draft: Draft) -> bool:
     return bool(draft.file.rows) and any(step is not None and policy.forget[step].is_rule for step in steps)
 
 
-def cautions(policy: Policy, drafts: list[Draft], passed_over: pa.Table) -> list[str]:
+def policy_warnings(
+    policy: Policy, found: Reconciliation, drafts: list[Draft], column_notes: Mapping[str, list[str]]
+) -> list[str]:
     def paths() -> Iterator[str]:
         yield from (draft.file.path for draft in drafts)
-        yield from (key for keys in passed_over["key"].chunks for key in keys.to_pylist())
+        yield from (key for keys in found.inventory.passed_over["key"].chunks for key in keys.to_pylist())
 
-    notes = [
+    notes = list(dict.fromkeys(note for notes in column_notes.values() for note in notes))
+    notes += [
         f"`protect.files` has the pattern {pattern}, which matches no file in the source."
         for pattern in policy.protect.files
         if not any(protects(policy, path, (pattern,)) for path in paths())
@@ -35,4 +37,9 @@ def cautions(policy: Policy, drafts: list[Draft], passed_over: pa.Table) -> list
         notes.append("What rules take shows in the scores before and after, but not in the loss bound.")
     if policy.when and policy.source.is_s3:
         notes.append("`when` has no effect here: a bucket never fills.")
+    if count := sum(bool(change.file.content) for change in found.changes):
+        notes.append(
+            f"Owners have rewritten or put back {count:,} of the files. "
+            "They were recognised by their content."
+        )
     return notes

@@ -12,7 +12,7 @@ from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
-from retention_agent.formats.base import OPEN_DOUBTS, Layout
+from retention_agent.formats.base import Layout
 from retention_agent.formats.unify import require_distinct_fields
 from retention_agent.rules.condition import Condition, ConditionTypeError
 from retention_agent.runtime.prefetch import ordered_map
@@ -69,13 +69,13 @@ def scan_batches(
     """`blanks` has, by lower-case column, the rows in which the agent has left a NULL."""
     needed, columns = conditions.columns, layout.columns if layout else ()
     doubts = {
-        column.name.lower(): FileError(f"the column `{column.name}` can't be judged: {column.doubt}")
+        column.name.lower(): FileError(f"the column `{column.name}` can't be judged: {column.doubt.message}")
         for column in columns
         if column.doubt and column.name.lower() in needed
     }
     # A column of mixed values is judged on its text, unless text would give another answer than was meant.
     ordered = {name for condition in conditions.by_key.values() for name in condition.ordered}
-    unsettled = {column.name.lower() for column in columns if column.doubt in OPEN_DOUBTS}
+    unsettled = {column.name.lower() for column in columns if column.doubt and column.doubt.csv_key}
     for name, doubt in doubts.items():
         if name in ordered or name in unsettled:
             raise doubt

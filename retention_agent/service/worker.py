@@ -56,7 +56,7 @@ def _run(policy: Policy, request: Order) -> WorkerResponse:
 
 
 def _summarize(result: RunResult) -> RunOutcome:
-    from retention_agent.planner.file_plans import DEFERRED
+    from retention_agent.ledger.results import DeferredSkip
 
     failed = [skip for skip in result.skipped if skip.failed]
     sentences = [verdict(result), result.reason or ""]
@@ -72,7 +72,7 @@ def _summarize(result: RunResult) -> RunOutcome:
         reclaimed=int(result.bytes.reclaimed),
         archived=int(result.bytes.archived),
         failed_files=len(failed),
-        backlog=unlisted or any(skip.reason == DEFERRED for skip in result.skipped),
+        backlog=unlisted or any(isinstance(skip, DeferredSkip) for skip in result.skipped),
     )
 
 

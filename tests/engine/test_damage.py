@@ -238,7 +238,7 @@ def test_a_part_under_object_lock_is_left_and_noted(tmp_path, moto):
     assert site("run")["notes"] == [] and part not in site.cold.parts()
 
 
-@pytest.mark.parametrize("edit", [(b'"version":2', b'"version":3'), (b'"phase"', b'"novel":1,"phase"')])
+@pytest.mark.parametrize("edit", [(b'"version":3', b'"version":4'), (b'"phase"', b'"novel":1,"phase"')])
 def test_a_later_version_or_an_unknown_key_is_refused(site, edit):
     fill(site.policy(STEPS))
     site("run")

@@ -28,7 +28,8 @@ def made(name, folder):
 @pytest.mark.parametrize("name", ["csv", "parquet"])
 def test_a_later_release_reads_this_version(name, tmp_path, monkeypatch):
     file_format, part, _ = made(name, tmp_path)
-    monkeypatch.setattr(text_parts if name == "csv" else parquet_part, "VERSION", 2)
+    module = text_parts if name == "csv" else parquet_part
+    monkeypatch.setattr(module, "VERSION", module.VERSION + 1)
     assert next(file_format.read_part(part))["n"].to_pylist() == [5]
 
 
@@ -43,7 +44,7 @@ def in_settings(edit):
 @pytest.mark.parametrize(
     ("name", "edit"),
     [
-        ("csv", lambda metadata: metadata.update(version=2)),
+        ("csv", lambda metadata: metadata.update(version=text_parts.VERSION + 1)),
         ("csv", lambda metadata: metadata.update(new=1)),
         ("csv", lambda metadata: metadata["layout"].update(new=1)),
         ("csv", lambda metadata: metadata["layout"]["dialect"].update(new=1)),

@@ -9,8 +9,8 @@ import retention_agent
 from retention_agent.catalog.context import TaskContext
 from retention_agent.guard import impact
 from retention_agent.ledger.results import MAX_SKIPS_LISTED
-from retention_agent.planner import run_selectors
 from retention_agent.planner.sample import read
+from retention_agent.planner.selection import decide_files
 from tests.planner.test_rules import age
 from tests.site import orders
 
@@ -21,8 +21,8 @@ HALF = [{"selector": "random", "fraction": 0.5}]
 
 @pytest.fixture
 def samples(monkeypatch):
-    seen, learn = [], run_selectors.decide
-    monkeypatch.setattr(run_selectors, "decide", lambda *given: seen.append(given[1]) or learn(*given))
+    seen, learn = [], decide_files.decide
+    monkeypatch.setattr(decide_files, "decide", lambda *given: seen.append(given[1]) or learn(*given))
     return seen
 
 

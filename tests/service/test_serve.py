@@ -246,7 +246,7 @@ def test_conflicting_policies_are_refused_until_one_goes(served):
 
 def test_a_run_waits_for_a_lock_that_someone_else_holds(served):
     site = served.site("sales").policy("id < 50", schedule=EVERY_SECOND)
-    with api.open_workspace(site.policy_file, site.state) as workspace, workspace.journal.lock():
+    with api.open_workspace(site.policy_file, site.state) as workspace, workspace.ledger.journal.lock():
         served.start().wait_for("run_finished", outcome="locked")
         assert served.metric("failures_total") == 0
         assert served.metric("next_run_timestamp_seconds") < time.time()
@@ -263,7 +263,7 @@ def test_a_locked_run_is_retried_before_the_next_scheduled_time(served):
     site.policy("id < 100", schedule=cron_at(missed))
     until(lambda: datetime.now(UTC) > missed, "the scheduled time")
     quick_retry = "import retention_agent.service.policy_scheduler as s; s._RETRY_DELAY /= 60"
-    with api.open_workspace(site.policy_file, site.state) as workspace, workspace.journal.lock():
+    with api.open_workspace(site.policy_file, site.state) as workspace, workspace.ledger.journal.lock():
         served.start(prelude=quick_retry).wait_for("run_finished", outcome="locked")
     served.wait_for("run_finished", outcome="applied")
     served.stop()

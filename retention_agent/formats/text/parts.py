@@ -3,8 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
-from itertools import chain
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,13 @@ import pyarrow.parquet as pq
 from retention_agent.errors import FileError
 from retention_agent.formats.arrays import Ints, Mask, from_numpy, to_numpy
 from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout
+from retention_agent.formats.doubt import Doubt
 from retention_agent.formats.text.records import RecordBlock, parse_records
-from retention_agent.formats.versions import require_known_keys, require_version
+from retention_agent.formats.versions import NEWER_VERSION, require_known_keys, require_version
 from retention_agent.runtime.prefetch import background_writer
 
-VERSION = 1
+VERSION = 2
+"""Version 1 stored a column's doubt as a sentence."""
 RECORD = "record"
 DAMAGED = "an archive file is damaged; run `verify`"
 _KEY = "retention_agent"
@@ -67,6 +68,8 @@ class TextPartMetadata:
 
     def dump(self) -> str:
         def plain(value: Any) -> Any:
+            if isinstance(value, Doubt):
+                return value.encode()
             return value.decode(errors="surrogateescape") if isinstance(value, bytes) else vars(value)
 
         layout = {key: getattr(self.layout, key) for key in _LAYOUT_KEYS}
@@ -125,6 +128,15 @@ def _field_names(kind: type) -> list[str]:
     return [field.name for field in fields(kind)]
 
 
+def _decode_column(stored: dict[str, Any]) -> Column:
+    require_known_keys(stored, _field_names(Column))
+    try:
+        doubt = Doubt.decode(stored["doubt"]) if stored.get("doubt") else None
+    except ValueError:
+        raise FileError(NEWER_VERSION) from None
+    return replace(Column(**stored), doubt=doubt)
+
+
 def about_part(path: Path) -> TextPartMetadata:
     """The metadata of a part. Refuses a part of a later version."""
     with _open_part(path) as file:
@@ -134,8 +146,7 @@ def about_part(path: Path) -> TextPartMetadata:
         stored = found["layout"]
         require_known_keys(stored, _LAYOUT_KEYS)
         require_known_keys(stored["dialect"], _field_names(Dialect))
-        require_known_keys(chain.from_iterable(stored["columns"]), _field_names(Column))
-        columns = tuple(Column(**column) for column in stored["columns"])
+        columns = tuple(map(_decode_column, stored["columns"]))
         return TextPartMetadata(
             Layout(stored["format"], columns, Dialect(**stored["dialect"])),
             found["preamble"].encode(errors="surrogateescape"),

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.formats.arrays import Ints
-from retention_agent.formats.base import DATE_DOUBT, NUMBER_DOUBT, OPEN_DOUBTS, YEAR_DOUBT, Column, Kind
+from retention_agent.formats.base import Column, Kind
+from retention_agent.formats.doubt import Doubt, DoubtCause
 from retention_agent.formats.text import cell_classes as classes
 from retention_agent.formats.text import dates, numerals
 
@@ -56,9 +57,9 @@ class TypeInferrer:
         self._ruled_out: dict[str, int] = {}
         self._first_value = -1
         self._short_years = False
-        self._doubt: str | None = None
+        self._doubt: Doubt | None = None
         self._text_rows: list[int] = []
-        if known and known.kind != "empty" and known.doubt not in OPEN_DOUBTS:
+        if known and known.kind != "empty" and not (known.doubt and known.doubt.csv_key):
             self._restrict_to(known)
 
     def _restrict_to(self, known: Column) -> None:
@@ -120,14 +121,11 @@ class TypeInferrer:
             self._text_rows = [row]
         amounts = not typed and all(map(_AMOUNT.fullmatch, sample))
         if amounts and not self._allows_marks:
-            self._doubt = "its numbers are JSON strings, or have more digits than 64 bits hold"
+            self._doubt = Doubt(DoubtCause.JSON_STRINGS)
         elif amounts and not any(value[0].isdigit() and value[-1].isdigit() for value in sample):
-            self._doubt = "its numbers carry a currency or percent sign"
+            self._doubt = Doubt(DoubtCause.UNIT_SIGN)
         elif 2 * typed > self.counts[classes.BOOLEAN :].sum() or share > 0.5:
-            self._doubt = (
-                f"row {row + 1} holds a value that is not of the same type as the rest, or that has leading "
-                "zeros or more digits than the type holds"
-            )
+            self._doubt = Doubt(DoubtCause.ODD_VALUE, row + 1)
 
     @property
     def proven_spellings(self) -> set[str]:
@@ -152,14 +150,15 @@ class TypeInferrer:
             return self._text_result(None) if self.counts[classes.MISSING] else InferredType(empty)
         spelling = self._choose_spelling(configured, proven, assume_point)
         if spelling is None:
-            return self._text_result(NUMBER_DOUBT if "point" in self.candidates else DATE_DOUBT)
+            cause = DoubtCause.DECIMAL_MARK if "point" in self.candidates else DoubtCause.DATE_ORDER
+            return self._text_result(Doubt(cause))
         was_date = self.known is not None and self.known.kind in ("date", "timestamp")
         if (
             spelling in dates.SPELLINGS
             and self._short_years
             and not (was_date or {"dmy", "mdy"} & {*configured})
         ):
-            return self._text_result(YEAR_DOUBT)
+            return self._text_result(Doubt(DoubtCause.SHORT_YEARS))
         result = self._typed_result(spelling)
         witnesses = {*result.witnesses}
         if _ALTERNATIVES.get(spelling) in self._ruled_out and (
@@ -204,9 +203,7 @@ class TypeInferrer:
             return InferredType(Column(self.name, "boolean"))
         if spelling in dates.SPELLINGS:
             if classes.ZONED in first_rows and len(first_rows) > 1:
-                return self._text_result(
-                    "only some of its times have an offset from UTC", first_rows.values()
-                )
+                return self._text_result(Doubt(DoubtCause.MIXED_ZONES), first_rows.values())
             kind: Kind = "date" if first_rows.keys() == {classes.DATE} else "timestamp"
             column = Column(
                 self.name, kind, spelling=spelling + (_ZONED if classes.ZONED in first_rows else "")
@@ -214,7 +211,7 @@ class TypeInferrer:
             return InferredType(column, [first_rows[classes.TIME]] if len(first_rows) > 1 else [], candidate)
         fractions = [first_rows[code] for code in _FRACTIONS & first_rows.keys()]
         if fractions and classes.LONG in first_rows:
-            doubt = "it mixes fractions with integers that a 64-bit float would round"
+            doubt = Doubt(DoubtCause.LONG_INTEGERS)
             return self._text_result(doubt, [min(fractions), first_rows[classes.LONG]])
         written = spelling if self._has_marks or spelling == "comma" else "plain" if fractions else None
         if self.known and self.known.spelling in numerals.PATTERNS:
@@ -222,7 +219,7 @@ class TypeInferrer:
         column = Column(self.name, "number" if fractions else "integer", spelling=written)
         return InferredType(column, [min(fractions)] if fractions and classes.INTEGER in first_rows else [])
 
-    def _text_result(self, doubt: str | None, witnesses: Collection[int] = ()) -> "InferredType":
+    def _text_result(self, doubt: Doubt | None, witnesses: Collection[int] = ()) -> "InferredType":
         column = Column(self.name, "other") if self.nested else Column(self.name, "text", doubt=doubt)
         return InferredType(column, {*witnesses} - {-1})
 

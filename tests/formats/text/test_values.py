@@ -178,7 +178,9 @@ def test_values_are_exact_or_stay_text(tmp_path, cells, values):
 def test_an_ambiguous_column_is_text_until_a_key_settles_it(tmp_path, cell, option, value):
     file = TextFile(tmp_path, f"a;b\n{cell};x\n")
     assert file.column("a") == [cell]
-    assert f"source.csv.{next(iter(option))}" in file.layout.columns[0].doubt
+    doubt = file.layout.columns[0].doubt
+    assert doubt.csv_key in option
+    assert f"source.csv.{doubt.csv_key}" in doubt.message
     file.options = file.options.model_copy(update=option)
     file.survey()
     assert file.column("a") == [value]

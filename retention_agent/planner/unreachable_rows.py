@@ -1,4 +1,4 @@
-"""The rows that a deleting rule matches, and that it can't reach."""
+"""Finds the rows that a deleting rule matches but can't delete: in the archive, or in files on hold."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -10,36 +10,36 @@ from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.plan import policy_digest
 from retention_agent.ledger.results import Skip
+from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.draft import Draft
-from retention_agent.planner.validation import conditions
+from retention_agent.planner.validation import conditions, uses_clock
 from retention_agent.policy.globs import protects
-from retention_agent.reconcile.reconciliation import Reconciliation
 from retention_agent.rules.scanning import PROTECT, Conditions
 from retention_agent.rules.search import Matches, is_table, search
 from retention_agent.runtime.pool import Pool
 
 
-def matches_left_behind(
+def unreachable_rows(
     context: TaskContext,
     pool: Pool,
     folder: StateFolder,
-    found: Reconciliation,
+    state: LedgerState,
     drafts: list[Draft],
     types: Mapping[str, pa.DataType],
     now: datetime,
 ) -> list[Skip]:
-    """Those in the archive and in held files. A search that finds none is repeated only after a change."""
+    """A skip for each file with such rows. A search that finds none is repeated only after a change."""
     policy, sql = context.policy, conditions(context.policy)
     if policy.action != "delete" or not sql.keys() - {PROTECT}:
         return []
-    wanted = {
-        file.id: Matches(file) for file in found.state.files.values() if file.archived and is_table(file)
-    }
+    wanted = {file.id: Matches(file) for file in state.files.values() if file.archived and is_table(file)}
     by_id = {draft.file.lineage.id: draft for draft in drafts}
     for name, draft in by_id.items():
         file = draft.file.lineage
         held = file.hold_until is not None and file.hold_until > now
-        if draft.file.rows and (held or (draft.open and any(take.kind == "cells" for take in file.archived))):
+        if draft.file.rows and (
+            held or (draft.changeable and any(take.kind == "cells" for take in file.archived))
+        ):
             wanted[name] = Matches(file, draft.file)
     places = [one for one in wanted.values() if not protects(policy, one.file.path)]
     stored = [
@@ -55,7 +55,7 @@ def matches_left_behind(
     ):
         left = one.rows - one.protected
         if one.file.id in by_id:
-            left -= by_id[one.file.id].gone
+            left -= by_id[one.file.id].leaving
         if left:
             where = "in the archive" if left - one.hot else "in a file that is on hold, or by archived values"
             reason = f"{len(left):,} rows that a deleting rule matches are {where}; `erase` removes them"
@@ -64,6 +64,6 @@ def matches_left_behind(
             skips.append(
                 Skip(one.file.path, f"not searched for rows that a deleting rule matches: {one.errors[0]}")
             )
-    if not skips and not any(condition.uses_clock for condition in sql.values()):
+    if not skips and not uses_clock(policy):
         folder.remember(unmatched=question)
     return skips

@@ -1,0 +1,1 @@
+"""Applies the guard's decision to the rows of every file, sampled or not."""

@@ -1,0 +1,128 @@
+"""Samples the files, asks the guard for a decision, and writes it into the drafts."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from retention_agent.catalog.context import TaskContext
+from retention_agent.errors import FileError
+from retention_agent.formats import rowset
+from retention_agent.guard.decision import Decision, decide
+from retention_agent.guard.fitted_pipeline import FittedPipeline
+from retention_agent.guard.state import GuardState
+from retention_agent.ledger.reserve_file import read_guard_file
+from retention_agent.ledger.state import LedgerState
+from retention_agent.planner.draft import Draft, updated
+from retention_agent.planner.sample.build import build_sample
+from retention_agent.planner.sample.read import Segment, read_sample
+from retention_agent.planner.selection.score_unsampled import UnsampledRows, rows_by_step, score_file
+from retention_agent.policy.labels import ERASE, StepLabel
+from retention_agent.policy.model import Policy
+from retention_agent.rules.steps import RULES
+from retention_agent.runtime.pool import Pool
+from retention_agent.runtime.process_tuning import release_memory
+
+
+def decide_files(
+    context: TaskContext, pool: Pool, state: LedgerState, drafts: list[Draft], reserve: Mapping[str, pa.Table]
+) -> tuple[list[Draft], Decision | None]:
+    """The drafts with what the selectors take. There is no decision if no file can be read."""
+    policy = context.policy
+    rows = read_sample(context, pool, drafts, reserve)
+    drafts, segments = rows.drafts, rows.segments
+    if not segments:
+        return drafts, None
+    sample = build_sample(policy, rows)
+    del rows
+    # Idle worker processes would hold memory that the sample has been given.
+    pool.stop_workers()
+    release_memory()
+    pool.progress("Fitting selectors and measuring accuracy", 0, 0)
+    if state.baseline:
+        stored = GuardState.from_bytes(read_guard_file(context.tiers, state.baseline))
+    else:
+        stored = _state_from_ledger(policy, state)
+    decision = decide(policy, sample, stored)
+    if decision.refusal and sample.share < 1:
+        return drafts, decision
+    schema = sample.table.schema
+    del sample
+    release_memory()
+
+    drafts, unsampled = _with_sampled_rows(policy, drafts, segments, decision)
+    drafts = updated(drafts, _with_unsampled_rows(context, pool, decision.fitted, schema, unsampled))
+    columns = {name.lower(): step for name, step in decision.columns.items()}
+    return [
+        d.with_columns(columns) if d.changeable and d.judged and d.whole is None else d for d in drafts
+    ], decision
+
+
+def _state_from_ledger(policy: Policy, state: LedgerState) -> GuardState:
+    """The guard's state where none is stored. The ledger still tells how many rows selectors have taken."""
+
+    def by_a_selector(label: str) -> bool:
+        step = StepLabel.parse(label)
+        return not (step.selector in RULES or step.is_duplicates or label == ERASE)
+
+    files = state.files.values()
+    takes = (take for file in files for take in file.takes if take.kind == "rows")
+    forgotten = sum(len(rows) for take in takes for label, rows in take.steps.items() if by_a_selector(label))
+    if not forgotten:
+        return GuardState(policy.seed)
+    hot = sum(len(file.ids) for file in files if file.content)
+    return GuardState(policy.seed, hot, sum(len(file.judged) for file in files), {"": forgotten})
+
+
+def _with_sampled_rows(
+    policy: Policy, drafts: list[Draft], segments: list[Segment], decision: Decision
+) -> tuple[list[Draft], list[tuple[Draft, BitMap]]]:
+    """The drafts with the decision on their sampled rows, and each one's other eligible rows."""
+    drafts, unsampled, end = drafts.copy(), [draft.eligible for draft in drafts], 0
+    for segment in segments:
+        ids, number = segment.ids, segment.number
+        here, rows = slice(end, end := end + len(ids)), rowset.from_ids(ids)
+        taken, judged = (
+            rows_by_step(ids, decision.taken_by[here]),
+            rowset.from_ids(ids[decision.judged[here]]),
+        )
+        draft = _with_verdict(policy, drafts[number], rows, taken, judged)
+        reserve = (draft.reserve - rows) | rowset.from_ids(ids[decision.reserve[here]])
+        drafts[number], unsampled[number] = replace(draft, reserve=reserve), unsampled[number] - rows
+    return drafts, [(d, rows) for d, rows in zip(drafts, unsampled, strict=True) if d.changeable and rows]
+
+
+def _with_unsampled_rows(
+    context: TaskContext,
+    pool: Pool,
+    fitted: FittedPipeline,
+    schema: pa.Schema,
+    unsampled: list[tuple[Draft, BitMap]],
+) -> list[Draft]:
+    if not fitted.steps:
+        return [replace(draft, judged=draft.judged | rows) for draft, rows in unsampled if fitted.final]
+    needed = pa.schema([field for field in schema if field.name in fitted.columns])
+    tasks = [UnsampledRows(number, d.file, rows, d.taken) for number, (d, rows) in enumerate(unsampled)]
+    answers = pool.map("Scoring", partial(score_file, context, fitted, needed), tasks, heavy=True)
+    return [
+        draft.failed(taken)
+        if isinstance(taken, FileError)
+        else _with_verdict(context.policy, draft, rows, taken, rows if fitted.final else BitMap())
+        for (draft, rows), (_, taken) in zip(unsampled, answers, strict=True)
+    ]
+
+
+def _with_verdict(
+    policy: Policy, draft: Draft, rows: BitMap, taken: Mapping[int, BitMap], judged: BitMap
+) -> Draft:
+    """Replaces what selectors take of these rows. They take only eligible rows that no rule takes."""
+    by_rules = {i: ids for i, ids in draft.taken.items() if policy.forget[i].is_rule}
+    free = (rows & draft.eligible).difference(*by_rules.values())
+    by_selectors = {
+        i: (draft.taken.get(i, BitMap()) - rows) | (taken.get(i, BitMap()) & free)
+        for i in {*draft.taken, *taken}
+        if not policy.forget[i].is_rule
+    }
+    return replace(draft, taken=by_rules | by_selectors, judged=draft.judged | (judged & draft.eligible))
