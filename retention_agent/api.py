@@ -11,9 +11,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from retention_agent.catalog.state_folder import known_policies, state_root
 from retention_agent.errors import RetentionError
 from retention_agent.ledger.plan import Plan
+from retention_agent.ledger.state_folder import known_policies, state_root
 from retention_agent.planner.validation import load_outline, load_policy
 from retention_agent.policy.mistakes import PolicyError, PolicyKeyError
 from retention_agent.policy.model import Policy

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.ledger_access import Ledger, with_ledger_located
-from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.datasets.opening import open_source
+from retention_agent.ledger.access import Ledger, with_ledger_located
 from retention_agent.ledger.journal import new_run_id
 from retention_agent.ledger.manifest import Operation
 from retention_agent.ledger.state import LedgerState
+from retention_agent.ledger.state_folder import StateFolder
 from retention_agent.ledger.tiers import Tiers
 from retention_agent.policy.model import Policy
 from retention_agent.runtime.pool import Pool

@@ -11,8 +11,8 @@ from benchmarks.pages import page, table
 from benchmarks.speed import made
 from benchmarks.speed.bench import COMMAND, Bench, execute, timed
 from benchmarks.speed.rewriting import SCATTERED
-from retention_agent.service.child import Child
-from retention_agent.service.messages import Order
+from retention_agent.service.messages import WorkerRequest
+from retention_agent.service.worker_client import WorkerClient
 
 _QUERY = "SELECT carrier, avg(dep_delay) FROM everything GROUP BY ALL"
 
@@ -46,11 +46,11 @@ def _every_command(bench: Bench, rows: int) -> dict[str, float]:
         *(["explain"], ["query", _QUERY], ["restore"]),
     ):
         seconds[f"`{name}`"] = bench.agent(name, *more).seconds
-    order = Order("run", pickle.dumps(retention_agent.load_policy(policy)), state)
+    order = WorkerRequest("run", pickle.dumps(retention_agent.load_policy(policy)), state)
     interfaces: dict[str, Callable[[], str]] = {
         "`run`": lambda: bench.agent("run").result["status"],
         "`retention_agent.run`, already imported": lambda: retention_agent.run(policy, state=state).status,
-        "a run of the service": lambda: Child().ask(order).outcome.status,
+        "a run of the service": lambda: WorkerClient().ask(order).outcome.status,
     }
     for name, run in 2 * list(interfaces.items()):
         shutil.copyfile(original, bench.fresh("original", "policy.yaml") / "a.parquet")

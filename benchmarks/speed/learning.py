@@ -14,8 +14,9 @@ from benchmarks.speed import made
 from benchmarks.speed.bench import COLUMNS, Bench, against, timed
 from benchmarks.tables import load
 from retention_agent import make_selector
-from retention_agent.features.boosting import boost
-from retention_agent.features.encoder import Encoder, LabelEncoder
+from retention_agent.features.boosting import fit_boosted_model
+from retention_agent.features.encoder import Encoder
+from retention_agent.features.labels import LabelEncoder
 
 
 def _arrays(name: str, most: int, noise: float = 1e-3) -> tuple[np.ndarray, np.ndarray]:
@@ -91,7 +92,9 @@ def measure_auto(bench: Bench) -> str:
     del data
     stop = y.known & (np.random.default_rng(0).random(rows) < min(0.1, 50_000 / rows))
     train = y.known & ~stop
-    one_fit, _ = timed(lambda: boost(x.rows(train), y.rows(train), stop=(x.rows(stop), y.rows(stop))))
+    one_fit, _ = timed(
+        lambda: fit_boosted_model(x.rows(train), y.rows(train), stop=(x.rows(stop), y.rows(stop)))
+    )
     kept = plan.result["rows"]["after"] / rows
     return page(
         table(

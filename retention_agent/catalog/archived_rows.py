@@ -13,8 +13,8 @@ from retention_agent.catalog.partitions import partitions_of
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID, Layout, MappedPart
-from retention_agent.formats.idmap import IdMap, identity
-from retention_agent.formats.mapped.reading import read_mapped
+from retention_agent.formats.idmap import IdMap, identity_map
+from retention_agent.formats.mapped.remap import read_mapped
 from retention_agent.formats.registry import get_format
 from retention_agent.ledger.lineage import Lineage, Origin, Take
 
@@ -31,10 +31,10 @@ def part_format(file: Lineage, take: Take) -> str:
 
 def part_layout(part: Path) -> tuple[Layout, tuple[str, ...]]:
     """By the part alone: the layout of the file that it was cut from, and the columns that it took."""
-    from retention_agent.formats.text.parts import about_part
+    from retention_agent.formats.text.parts import read_text_part_metadata
 
     with suppress(FileError):
-        about = about_part(part)
+        about = read_text_part_metadata(part)
         return about.layout, about.columns
     first = next(get_format("parquet").read_part(part), None)
     return Layout("parquet", ()), tuple(first.schema.names[1:] if first else ())
@@ -42,12 +42,12 @@ def part_layout(part: Path) -> tuple[Layout, tuple[str, ...]]:
 
 def id_map(take: Take) -> IdMap:
     """From the ids in a take's part to those of its lineage."""
-    return IdMap(take.origin.ids, take.rows, take.origin.order) if take.origin else identity(take.rows)
+    return IdMap(take.origin.ids, take.rows, take.origin.order) if take.origin else identity_map(take.rows)
 
 
 def remapped(file: Lineage, take: Take, ids: IdMap) -> Take:
     """The take for those of its rows that `ids` maps, under their new ids."""
-    own = id_map(take).then(ids)
+    own = id_map(take).compose(ids)
     origin = Origin(
         take.origin.path if take.origin else file.path, part_format(file, take), own.source, own.order
     )
@@ -58,7 +58,7 @@ def remapped(file: Lineage, take: Take, ids: IdMap) -> Take:
 def subset(file: Lineage, take: Take, rows: BitMap) -> Take:
     """The take for some of its rows. Its part still holds the others, until it is trimmed."""
     if take.origin:
-        return remapped(file, take, identity(take.rows & rows))
+        return remapped(file, take, identity_map(take.rows & rows))
     return _share(take, {label: ids & rows for label, ids in take.steps.items()})
 
 
@@ -102,5 +102,5 @@ def read_take(
             layout = form.survey(path, file.path, context.policy.source.csv, file.layout).layout
             position = 0
             for batch in form.read(path, layout):
-                yield batch.append_column(ROW_ID, pa.array(rowset.window(take.rows, position, len(batch))))
+                yield batch.append_column(ROW_ID, pa.array(rowset.ids_at(take.rows, position, len(batch))))
                 position += len(batch)

@@ -10,9 +10,9 @@ from retention_agent.catalog.database import CatalogFile
 from retention_agent.catalog.file_record import FileRecord, inspect_file
 from retention_agent.catalog.indexing import Index, Inspection, index_files
 from retention_agent.catalog.inventory import Inventory, Wanted, build_inventory
-from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.catalog.listing import list_source
 from retention_agent.errors import FileError
+from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.state import LedgerState
 from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import Entry

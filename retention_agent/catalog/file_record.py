@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.marks import has_own_mark
 from retention_agent.catalog.partitions import as_time
 from retention_agent.errors import FileError
 from retention_agent.formats.base import FileInfo, Layout
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.ledger.content import Content, file_chunks, prefixes_of
+from retention_agent.ledger.marks import has_own_mark
 from retention_agent.policy.model import Source
 from retention_agent.stores.base import Entry
 

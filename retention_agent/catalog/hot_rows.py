@@ -12,7 +12,7 @@ from retention_agent.catalog.inventory import SourceFile
 from retention_agent.formats import rowset
 from retention_agent.formats.base import BATCH_BYTES
 from retention_agent.formats.registry import get_format
-from retention_agent.formats.unify import require_distinct
+from retention_agent.formats.unify import require_distinct_names
 from retention_agent.stores.base import ChangedError
 
 Ids = NDArray[np.int64]
@@ -41,15 +41,15 @@ def read_rows(
         for name, value in file.partitions.items()
         if name.lower() not in inside and (columns is None or name.lower() in columns)
     }
-    require_distinct([*names, *partitions])
+    require_distinct_names([*names, *partitions])
     position = 0
     with context.fetch(file.entry) as path:
         for batch in get_format(layout.format).read(path, layout, names):
-            ids = rowset.window(file.lineage.ids, position, len(batch))
+            ids = rowset.ids_at(file.lineage.ids, position, len(batch))
             position += len(batch)
             batch = batch.slice(0, len(ids))
             if only is not None:
-                wanted = rowset.member(ids, only)
+                wanted = rowset.isin(ids, only)
                 ids, batch = (
                     ids[wanted],
                     batch.filter(wanted) if batch.num_columns else batch.slice(0, wanted.sum()),

@@ -11,7 +11,7 @@ from retention_agent.catalog.indexing import Index, cached_records, entries, pro
 from retention_agent.catalog.lineage_matching import candidates, match
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.errors import FileError
-from retention_agent.formats.base import FileInfo, Layout, without_keys
+from retention_agent.formats.base import FileInfo, Layout, hash_json_keys
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.state import LedgerState
@@ -187,4 +187,6 @@ def _current(
 def stored_lineage(source: FileInfo | Layout | None) -> Layout | None:
     """The layout as the ledger keeps it. A Parquet file describes its own columns."""
     layout = source.layout if isinstance(source, FileInfo) else source
-    return Layout("parquet", ()) if layout and layout.format == "parquet" else layout and without_keys(layout)
+    return (
+        Layout("parquet", ()) if layout and layout.format == "parquet" else layout and hash_json_keys(layout)
+    )

@@ -150,6 +150,6 @@ def read_digests(
     """Batches of those covered ids that are in `only`, with their records."""
     with path.open("rb") as stream:
         for start in range(0, len(header.covered), _BATCH_ROWS):
-            ids = rowset.window(header.covered, start, _BATCH_ROWS)
-            wanted = rowset.member(ids, only)
+            ids = rowset.ids_at(header.covered, start, _BATCH_ROWS)
+            wanted = rowset.isin(ids, only)
             yield ids[wanted], read_records(stream, header, len(ids))[wanted]

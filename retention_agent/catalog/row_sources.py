@@ -13,7 +13,7 @@ from retention_agent.catalog.hot_rows import Ids, read_rows, with_partitions
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
-from retention_agent.formats.unify import conform, require_distinct_fields, unified_schema
+from retention_agent.formats.unify import conform_to_schema, require_distinct_fields, unified_schema
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.stores.base import ChangedError
@@ -94,7 +94,7 @@ def _mend(batches: Iterator[Batch], cells: Iterator[Batch], rows: BitMap) -> Ite
         found_ids, found = [ids[:0]], [schema.empty_table()]
         while ahead and len(ahead[0]) and ahead[0][0] <= ids[-1]:
             end = int(np.searchsorted(ahead[0], ids[-1], "right"))
-            shared = rowset.member(ahead[0][:end], rows)
+            shared = rowset.isin(ahead[0][:end], rows)
             found_ids.append(ahead[0][:end][shared])
             found.append(ahead[1].slice(0, end).filter(shared))
             ahead = (ahead[0][end:], ahead[1].slice(end)) if end < len(ahead[0]) else next(cells, None)
@@ -107,7 +107,10 @@ def _fill(table: pa.Table, at: Ids, cells: pa.Table) -> pa.Table:
     taken = {name.lower() for name in cells.column_names}
     columns = []
     for name, own, back in zip(
-        schema.names, conform(table, schema).columns, conform(cells, schema).columns, strict=True
+        schema.names,
+        conform_to_schema(table, schema).columns,
+        conform_to_schema(cells, schema).columns,
+        strict=True,
     ):
         if name.lower() in taken:
             order, valid = np.arange(len(table)), np.flatnonzero(back.is_valid().to_numpy())

@@ -64,7 +64,7 @@ def serve(
 
     Each option can also be set in the environment, as in RETENTION_AGENT_NOTIFY.
     """
-    from retention_agent.catalog.state_folder import state_root
+    from retention_agent.ledger.state_folder import state_root
     from retention_agent.service.daemon import Service
     from retention_agent.service.logs import configure_logging
     from retention_agent.service.notifications import Notifier, read_notification_urls

@@ -15,7 +15,6 @@ from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.row_sources import RowSource
 from retention_agent.catalog.sql import sandbox
-from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.commands.explanation import Example, Explanation, ForgottenRows, KeptRows
 from retention_agent.commands.step_descriptions import Reason, reason, written_steps
 from retention_agent.commands.stored_data import StoredData, ledger_gaps
@@ -24,6 +23,7 @@ from retention_agent.formats import rowset
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.plan import Plan
 from retention_agent.ledger.results import Skip, listed
+from retention_agent.ledger.state_folder import StateFolder
 from retention_agent.planner.eligibility import reason_to_skip
 from retention_agent.planner.validation import named_columns, protection
 from retention_agent.policy.globs import matcher
@@ -58,7 +58,7 @@ def _examples(context: TaskContext, portions: list[_Portion], unread: list[Skip]
         ids, wanted = portion.rows[: _EXAMPLES - len(found)], set(map(str.lower, portion.columns)) or None
         try:
             for present, table in portion.shard.read(context, wanted) if ids else ():
-                chosen = rowset.member(present, ids)
+                chosen = rowset.isin(present, ids)
                 values = _as_text(table.filter(chosen))
                 found += map(partial(Example, portion.path), present[chosen].tolist(), values)
                 if present[-1] >= ids.max():

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.ledger_access import Ledger
+from retention_agent.ledger.access import Ledger
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.report.status import FileStatus, Thinning
 

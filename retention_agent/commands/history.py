@@ -1,7 +1,7 @@
 """A policy's runs, from its ledger."""
 
-from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.errors import UsageError
+from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.manifest import Manifest
 from retention_agent.ledger.results import Totals
 from retention_agent.report.history import PastRun, Report

@@ -14,8 +14,8 @@ from retention_agent.commands.preview import Preview, bytes_of, draw_rows
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
 from retention_agent.features.labels import LabelEncoder
-from retention_agent.guard.row_hashes import content_hashes
 from retention_agent.formats.doubt import Doubt
+from retention_agent.guard.row_hashes import content_hashes
 from retention_agent.planner.sample.build import build_sample
 from retention_agent.policy.globs import matcher
 from retention_agent.runtime.pool import Pool

@@ -15,7 +15,7 @@ from retention_agent.commands.events import EVENTS, events
 from retention_agent.commands.stored_data import FILES, StoredData, ledger_gaps
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
-from retention_agent.formats.unify import conform, unified_schema
+from retention_agent.formats.unify import conform_to_schema, unified_schema
 from retention_agent.ledger.lineage import Take
 from retention_agent.ledger.results import Skip
 from retention_agent.stores.base import ColdError, StoreError
@@ -65,7 +65,7 @@ class _Reader:
                 if name == "_row":
                     columns.setdefault(name, pa.array(ids))
                 elif name == "_step" and take:
-                    which = np.argmax([rowset.member(ids, rows) for rows in take.steps.values()], axis=0)
+                    which = np.argmax([rowset.isin(ids, rows) for rows in take.steps.values()], axis=0)
                     columns.setdefault(name, pa.array(list(take.steps)).take(which))
                 else:
                     value = shard.file.path if name == "_file" else take and take.run
@@ -144,7 +144,9 @@ class Views:
             for done, (shard, held) in enumerate(readable):
                 workspace.pool.progress(f"Reading {name}", done, len(readable))
                 try:
-                    yield from (conform(t, schema) for t in (reader.tables(shard) if held is None else held))
+                    yield from (
+                        conform_to_schema(t, schema) for t in (reader.tables(shard) if held is None else held)
+                    )
                 except (FileError, OSError, pa.ArrowException) as error:
                     self._fail(shard, error)
                 except StoreError as error:

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.commands.history import past_run
+from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.health import quick_check
 from retention_agent.ledger.manifest import Manifest
 from retention_agent.ledger.results import LEDGER, Problem

@@ -8,18 +8,18 @@ from functools import partial
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import no_plain_files
-from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.catalog.listing import list_source
-from retention_agent.catalog.marks import foreign_marks
 from retention_agent.datasets.base import Dataset
 from retention_agent.datasets.opening import open_source
 from retention_agent.engine.recovery import recover
 from retention_agent.engine.transaction import Transaction
 from retention_agent.errors import FileError, RetentionError, UsageError
 from retention_agent.ledger import identity
+from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.content import prefixes_of
 from retention_agent.ledger.journal import Journal, new_run_id
 from retention_agent.ledger.lineage import Lineage, Part
+from retention_agent.ledger.marks import foreign_marks
 from retention_agent.ledger.places import has_files, same_place
 from retention_agent.ledger.results import AdoptResult
 from retention_agent.ledger.state import LedgerState

@@ -14,7 +14,6 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import subset
 from retention_agent.catalog.catalog import Catalog
-from retention_agent.catalog.marks import foreign_marks
 from retention_agent.datasets.base import Dataset
 from retention_agent.engine.batches import in_batches, swap_all
 from retention_agent.engine.erase_search import Occurrences, find_occurrences
@@ -29,6 +28,7 @@ from retention_agent.formats.base import ROW_ID
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.manifest import Change
+from retention_agent.ledger.marks import foreign_marks
 from retention_agent.ledger.plan import FilePlan, policy_digest
 from retention_agent.ledger.redaction import redact, redacted
 from retention_agent.ledger.reserve_file import by_lineage, dump_reserve, load_reserve, only

@@ -15,11 +15,11 @@ from retention_agent.catalog.archived_rows import subset
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import Inventory
-from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.datasets.base import Dataset, listing_schema
 from retention_agent.engine.rebuild import Rebuild, write_rebuilt
 from retention_agent.engine.restore_selection import RestoreRequest, conclude, find_work, summary
 from retention_agent.errors import FileError, UsageError
+from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.journal import new_run_id
 from retention_agent.ledger.lineage import Take
 from retention_agent.ledger.results import RestoreResult, Skip

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from retention_agent.catalog.marks import has_own_mark
 from retention_agent.catalog.row_digests import digests_are_due
 from retention_agent.engine.batches import in_batches
 from retention_agent.engine.part_writer import PartWriter, work_folder
@@ -15,6 +14,7 @@ from retention_agent.errors import FileError, RefusedError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Digests, Lineage, Part, Take
 from retention_agent.ledger.manifest import Change
+from retention_agent.ledger.marks import has_own_mark
 from retention_agent.ledger.reserve_file import dump_reserve
 from retention_agent.reconcile.reconciliation import Reconciliation
 from retention_agent.stores.base import ChangedError

@@ -10,7 +10,6 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import subset, trim_part
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.marks import FileMark
 from retention_agent.catalog.row_digests import needs_every_row, wants_digests, write_digests
 from retention_agent.engine.part_labels import labels_of
 from retention_agent.errors import FileError
@@ -20,6 +19,7 @@ from retention_agent.formats.registry import get_format
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Digests, Lineage, Part, Take
 from retention_agent.ledger.manifest import seal
+from retention_agent.ledger.marks import FileMark
 from retention_agent.ledger.tiers import new_key
 
 

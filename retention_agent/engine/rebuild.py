@@ -21,8 +21,8 @@ from retention_agent.catalog.context import TaskContext
 from retention_agent.engine.part_writer import work_folder
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Layout, LocalPart, Removal, SplitOutputs
-from retention_agent.formats.idmap import identity
-from retention_agent.formats.mapped.merging import merge_mapped
+from retention_agent.formats.idmap import identity_map
+from retention_agent.formats.mapped.merge import merge_mapped
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Lineage, Take
@@ -75,7 +75,7 @@ class Rebuild:
                 rest = replace(subset(self.file, take, take.rows - back.rows), drop=False) if back else take
                 # A merge by values does not keep the file's form, which the exact merge of a part relies on.
                 converted = self.converts and rest.part and not rest.origin and rest.kind != "file"
-                takes.append(remapped(self.file, rest, identity(rest.rows)) if converted else rest)
+                takes.append(remapped(self.file, rest, identity_map(rest.rows)) if converted else rest)
         return tuple(takes)
 
     @cached_property

@@ -10,12 +10,12 @@ from typing import Literal
 
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.datasets.base import Dataset
 from retention_agent.engine import delete_parts
 from retention_agent.engine.orphan_parts import OrphanParts
 from retention_agent.engine.transaction import Transaction
 from retention_agent.errors import FileError, RetentionError
+from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.content import prefixes_of
 from retention_agent.ledger.health import check_warm, require_sound
 from retention_agent.ledger.manifest import Change

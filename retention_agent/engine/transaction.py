@@ -13,12 +13,12 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.engine import delete_parts
 from retention_agent.engine.part_labels import WHOLE_FILES, labels_of
 from retention_agent.engine.part_writer import PartWriter
 from retention_agent.engine.reserve_update import without_deleted
 from retention_agent.errors import FileError
+from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.health import unlisted_parts
 from retention_agent.ledger.journal import current_user
 from retention_agent.ledger.lineage import Part

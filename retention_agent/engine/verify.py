@@ -5,8 +5,8 @@ from functools import partial
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import SourceFile, no_plain_files
-from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.errors import FileError
+from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.health import check_part, problem_with, unlisted_parts, unlisted_problems
 from retention_agent.ledger.journal import SNAPSHOT, Journal

@@ -18,7 +18,7 @@ from retention_agent.features.quickscorer import QuickScorer
 if TYPE_CHECKING:
     import lightgbm
 
-Examples = tuple[Matrix, Labels]
+LabelledRows = tuple[Matrix, Labels]
 _QUICKSCORER_MIN_ROWS, _QUICKSCORER_MAX_COLUMNS = 10_000, 64
 """QuickScorer's set-up pays off only on many rows, and its cost grows with the columns."""
 
@@ -90,13 +90,13 @@ class BoostedModel:
         return np.reshape(leaves, (len(x), -1))
 
 
-def boost(
+def fit_boosted_model(
     x: Matrix,
     y: Labels,
     *,
-    stop: Examples | None = None,
+    stop: LabelledRows | None = None,
     seed: int = 0,
-    growth: BoostingParams = BoostingParams(),
+    params: BoostingParams = BoostingParams(),
 ) -> BoostedModel:
     """Fit on the labelled rows, adding trees until the loss on `stop` no longer falls."""
     import lightgbm
@@ -105,14 +105,14 @@ def boost(
     base = _constant_model(y)
     if len(x) < 2 or not x.features or y.classes == 1:
         return base
-    options = _lightgbm_options(y, growth, seed)
+    options = _lightgbm_options(y, params, seed)
     train = _dataset(x, y, base, params=options)
     valid_sets = []
     if stop is not None and stop[1].known.any():
         valid_sets = [_dataset(*labelled_rows(*stop), base, reference=train)]
-    stopping = lightgbm.early_stopping(growth.patience, verbose=False, min_delta=growth.min_gain)
+    stopping = lightgbm.early_stopping(params.patience, verbose=False, min_delta=params.min_gain)
     callbacks: list[Any] = [stopping] if valid_sets else []
-    trees = lightgbm.train(options, train, growth.rounds, valid_sets=valid_sets, callbacks=callbacks)
+    trees = lightgbm.train(options, train, params.rounds, valid_sets=valid_sets, callbacks=callbacks)
     return replace(base, trees=trees)
 
 
@@ -141,15 +141,15 @@ def _dataset(x: Matrix, y: Labels, base: BoostedModel, **options: Any) -> lightg
     )
 
 
-def _lightgbm_options(y: Labels, growth: BoostingParams, seed: int) -> dict[str, Any]:
+def _lightgbm_options(y: Labels, params: BoostingParams, seed: int) -> dict[str, Any]:
     options = {
         "objective": "l2",
-        "num_leaves": growth.leaves,
-        "learning_rate": growth.learning_rate,
-        "min_data_in_leaf": min(growth.min_leaf_rows, max(1, len(y.values) // 10)),
+        "num_leaves": params.leaves,
+        "learning_rate": params.learning_rate,
+        "min_data_in_leaf": min(params.min_leaf_rows, max(1, len(y.values) // 10)),
         "min_data_in_bin": 3 if len(y.values) > 100 else 1,
-        "feature_fraction": growth.column_share,
-        "max_bin": growth.bins,
+        "feature_fraction": params.column_share,
+        "max_bin": params.bins,
         "lambda_l2": 1.0,
         "boost_from_average": False,
         "seed": seed % 2**31,

@@ -10,11 +10,15 @@ import numpy as np
 import pyarrow as pa
 from blake3 import blake3
 
-from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import MAX_MAGNITUDE, Feature, Floats, Matrix, canonical_bits, subsample
-from retention_agent.features.values import Column, is_string, lengths, numbers, reading, words
-
-__all__ = ["Encoder", "LabelEncoder"]
+from retention_agent.features.values import (
+    Column,
+    byte_lengths,
+    encode_text,
+    infer_kind,
+    is_string,
+    to_numbers,
+)
 
 MAX_LEVELS = 1000
 """The most values of a category that get their own code. The rest share one with unseen values."""
@@ -37,8 +41,8 @@ class _ColumnEncoder:
     def encode(self, column: Column) -> Floats:
         if self.feature.kind != "category":
             with np.errstate(over="ignore"):
-                return np.clip((numbers(column) - self.origin) / self.unit, -MAX_MAGNITUDE, MAX_MAGNITUDE)
-        encoded = words(column)
+                return np.clip((to_numbers(column) - self.origin) / self.unit, -MAX_MAGNITUDE, MAX_MAGNITUDE)
+        encoded = encode_text(column)
         code_of = {text: code for code, text in enumerate(self.vocabulary)}
         codes = [code_of.get(text, len(code_of)) for text in encoded.distinct.to_pylist()]
         return encoded.per_row(np.array(codes, float), np.nan)
@@ -86,12 +90,12 @@ def _fit_column(name: str, column: Column) -> _ColumnEncoder | None:
     """The encoder for one column, or None if no model can use the column."""
     if pa.types.is_null(column.type):
         column = column.cast(pa.float64())
-    kind = None if _is_free_text(column) else reading(column)
+    kind = None if _is_free_text(column) else infer_kind(column)
     if kind is None:
         return None
     if kind == "text":
         return _fit_category(name, column)
-    values = numbers(column)
+    values = to_numbers(column)
     digest = blake3(canonical_bits(values).tobytes()).hexdigest(8)
     finite = values[np.isfinite(values)]
     origin, unit = _origin_and_unit(finite)
@@ -115,7 +119,7 @@ def _is_free_text(column: Column) -> bool:
     probed = np.zeros(len(column), bool)
     probed[subsample(len(column), _PROBE_ROWS)] = True
     sample = column.filter(probed)
-    codes = words(sample).codes if reading(sample) == "text" else np.empty(0)
+    codes = encode_text(sample).codes if infer_kind(sample) == "text" else np.empty(0)
     codes = codes[codes >= 0]
     return len(codes) > _PROBE_ROWS / 4 and len(np.unique(codes)) > 0.995 * len(codes)
 
@@ -143,7 +147,7 @@ def _origin_and_unit(finite: Floats) -> tuple[float, float]:
 
 def _fit_category(name: str, column: Column) -> _ColumnEncoder | None:
     """The encoder for a text column, or None if most of its values are distinct."""
-    encoded = words(column)
+    encoded = encode_text(column)
     counts = np.bincount(encoded.codes[encoded.codes >= 0], minlength=len(encoded.distinct))
     distinct = np.count_nonzero(counts)
     if distinct > _FEW_VALUES and distinct > counts.sum() / 2:
@@ -152,7 +156,7 @@ def _fit_category(name: str, column: Column) -> _ColumnEncoder | None:
     common = common[np.argsort(-counts[common], kind="stable")[:MAX_LEVELS]]
     # Sorted, as pandas and scikit-learn code categories, so that trees split as the user's own do.
     vocabulary = tuple(sorted(encoded.distinct[int(i)].as_py() for i in common))
-    long_text = np.average(lengths(encoded.distinct), weights=counts) > 50
+    long_text = np.average(byte_lengths(encoded.distinct), weights=counts) > 50
     forgettable = not long_text and distinct <= MAX_LEVELS
     return _ColumnEncoder(
         Feature(name, "category", len(vocabulary) + 1, bool(forgettable), encoded.digest()), vocabulary

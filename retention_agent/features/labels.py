@@ -8,7 +8,14 @@ import numpy as np
 
 from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Ints, Labels
-from retention_agent.features.values import Column, ValueKind, numbers, reading, stable_hash, words
+from retention_agent.features.values import (
+    Column,
+    ValueKind,
+    encode_text,
+    infer_kind,
+    stable_hash,
+    to_numbers,
+)
 from retention_agent.policy.model import Task
 
 MAX_CLASSES = 1000
@@ -35,7 +42,7 @@ class LabelEncoder:
 
         Text, booleans and up to 30 different whole numbers are inferred to be classes.
         """
-        kind = "number" if column.null_count == len(column) else reading(column)
+        kind = "number" if column.null_count == len(column) else infer_kind(column)
         if kind is None:
             raise UsageError(f"the target holds {column.type} values: choose a column of labels or numbers")
         task = task or _infer_task(column, kind)
@@ -57,7 +64,7 @@ class LabelEncoder:
     def transform(self, column: Column) -> Labels:
         """Encode a column. A class that the fit did not see counts as no label, so its rows stay."""
         if self.task == "regression":
-            values = numbers(column)
+            values = to_numbers(column)
             return Labels(np.where(np.isfinite(values), values, np.nan))
         codes, names = _class_codes(column, self.kind)
         code_of = {name: code for code, name in enumerate(self.names)}
@@ -68,7 +75,7 @@ class LabelEncoder:
 def _infer_task(column: Column, kind: ValueKind) -> Task:
     if kind in ("text", "boolean"):
         return "classification"
-    values = numbers(column)
+    values = to_numbers(column)
     finite = values[np.isfinite(values)]
     distinct = np.unique(finite)
     few_values = len(distinct) <= min(_MAX_INTEGER_CLASSES, len(finite) / 2)
@@ -82,9 +89,9 @@ def _class_codes(column: Column, kind: ValueKind) -> tuple[Ints, list[str]]:
     `1` and `1.0` are one class, as are `True` and `true`.
     """
     if kind == "text":
-        encoded = words(column)
+        encoded = encode_text(column)
         return encoded.codes, encoded.distinct.to_pylist()
-    values = numbers(column) + 0.0
+    values = to_numbers(column) + 0.0
     distinct = np.unique(values[np.isfinite(values)])
     codes = np.where(np.isfinite(values), np.searchsorted(distinct, values), -1)
     boolean_names = {0.0: "false", 1.0: "true"} if kind == "boolean" else {}

@@ -39,7 +39,7 @@ class EncodedText:
         return blake3(self.codes.tobytes() + repr(self.distinct.to_pylist()).encode()).hexdigest(8)
 
 
-def reading(column: Column) -> ValueKind | None:
+def infer_kind(column: Column) -> ValueKind | None:
     """The kind of value that a column holds, or None if no model can use it.
 
     Text that spells numbers, booleans or dates counts as that kind.
@@ -55,7 +55,7 @@ def reading(column: Column) -> ValueKind | None:
         return "number"
     if not _is_text(arrow_type):
         return None
-    encoded = words(column)
+    encoded = encode_text(column)
     used = np.unique(encoded.codes[encoded.codes >= 0])
     numeric = _matches(encoded.distinct, _NUMBER)[used]
     # A few markers such as `?` among many different numbers are missing values, not categories.
@@ -66,19 +66,19 @@ def reading(column: Column) -> ValueKind | None:
     return "time" if _matches(encoded.distinct, _TIME)[used].all() else "text"
 
 
-def numbers(column: Column) -> Floats:
+def to_numbers(column: Column) -> Floats:
     """The column as float64, with NaN for what is missing or no number. Times are days since 1970."""
     arrow_type = _value_type(column)
     if _is_text(arrow_type):
-        encoded = words(column)
+        encoded = encode_text(column)
         return encoded.per_row(_parse_numbers(encoded.distinct), np.nan)
-    if reading(column) is None:
+    if infer_kind(column) is None:
         return np.full(len(column), np.nan)
     column = column.cast(arrow_type)
     if pa.types.is_date(arrow_type):
-        return numbers(column.cast(pa.timestamp("s")))
+        return to_numbers(column.cast(pa.timestamp("s")))
     if pa.types.is_temporal(arrow_type):
-        ticks = numbers(column.cast(pa.int32() if arrow_type.bit_width == 32 else pa.int64()))
+        ticks = to_numbers(column.cast(pa.int32() if arrow_type.bit_width == 32 else pa.int64()))
         seconds = ticks / _TICKS_PER_SECOND[arrow_type.unit]
         return seconds / _SECONDS_PER_DAY if pa.types.is_timestamp(arrow_type) else seconds
     if pa.types.is_decimal(arrow_type):
@@ -87,9 +87,9 @@ def numbers(column: Column) -> Floats:
     return _to_numpy(column.cast(pa.float64(), safe=False), np.float64, np.nan)
 
 
-def words(column: Column) -> EncodedText:
+def encode_text(column: Column) -> EncodedText:
     """Dictionary-encode the column as text. Nested values and bytes that are not UTF-8 are all missing."""
-    if not _is_text(_value_type(column)) and reading(column) is None:
+    if not _is_text(_value_type(column)) and infer_kind(column) is None:
         column = pa.nulls(len(column))
     text = column.cast(_value_type(column))
     try:
@@ -98,11 +98,11 @@ def words(column: Column) -> EncodedText:
         text = pa.nulls(len(column), pa.large_string())
     encoded = _combine_chunks(text).dictionary_encode()
     codes = _to_numpy(encoded.indices, np.int32, -1)
-    codes[np.isin(codes, np.flatnonzero(lengths(encoded.dictionary) == 0))] = -1
+    codes[np.isin(codes, np.flatnonzero(byte_lengths(encoded.dictionary) == 0))] = -1
     return EncodedText(codes, encoded.dictionary)
 
 
-def lengths(text: Column) -> Ints:
+def byte_lengths(text: Column) -> Ints:
     """The length of each value in bytes; 0 for NULL."""
     return _to_numpy(pc.binary_length(text).cast(pa.int64()), np.int64, 0)
 
@@ -161,7 +161,7 @@ def _matches(text: pa.Array, pattern: str) -> Mask:
 def _parse_numbers(text: pa.Array) -> Floats:
     values = np.full(len(text), np.nan)
     rows, matched = _filter_matches(text, _NUMBER)
-    values[rows] = numbers(matched.cast(pa.float64()))
+    values[rows] = to_numbers(matched.cast(pa.float64()))
     rows, matched = _filter_matches(text, _BOOLEAN)
     values[rows] = _matches(matched, "true")
     rows, matched = _filter_matches(text, _TIME)

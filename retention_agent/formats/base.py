@@ -101,7 +101,7 @@ def name_digest(name: str) -> str:
     return blake3(name.lower().encode(errors="backslashreplace")).hexdigest(8)
 
 
-def without_keys(layout: Layout) -> Layout:
+def hash_json_keys(layout: Layout) -> Layout:
     """A JSON Lines layout with hints in place of its columns, as keys can be data. Others are unchanged."""
     if layout.format != "jsonl":
         return layout

@@ -11,7 +11,7 @@ from retention_agent.errors import FileError
 from retention_agent.formats.arrays import to_array, to_numpy
 from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.idmap import Ids
-from retention_agent.formats.rowset import window
+from retention_agent.formats.rowset import ids_at
 
 Batch = tuple[Ids, pa.Table]
 """Ascending row ids, and the rows that have them."""
@@ -59,7 +59,7 @@ def with_row_ids(batches: Iterable[_Rows], ids: BitMap) -> Iterator[tuple[Ids, _
     for batch in filter(len, batches):
         if seen + len(batch) > len(ids):
             raise FileError(_WRONG_ROW_COUNT)
-        yield window(ids, seen, len(batch)), batch
+        yield ids_at(ids, seen, len(batch)), batch
         seen += len(batch)
     if seen < len(ids):
         raise FileError(_WRONG_ROW_COUNT)

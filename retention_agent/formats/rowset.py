@@ -19,7 +19,7 @@ def _between(rows: BitMap, first: int, last: int) -> NDArray[np.int64]:
     return to_ids(rows & BitMap(range(first, last + 1)))
 
 
-def window(rows: BitMap, start: int, count: int) -> NDArray[np.int64]:
+def ids_at(rows: BitMap, start: int, count: int) -> NDArray[np.int64]:
     """The ids at positions `start` to `start + count`, or fewer where the set ends."""
     stop = min(start + count, len(rows))
     if stop <= start:
@@ -28,14 +28,14 @@ def window(rows: BitMap, start: int, count: int) -> NDArray[np.int64]:
     return np.arange(first, last + 1) if last - first == stop - 1 - start else _between(rows, first, last)
 
 
-def runs(rows: BitMap, start: int, stop: int) -> list[range]:
+def consecutive_runs(rows: BitMap, start: int, stop: int) -> list[range]:
     """The runs of consecutive ids from `start` up to `stop`, counted from `start`."""
     ids = _between(rows, start, stop - 1) - start
     found = np.split(ids, np.flatnonzero(np.diff(ids) > 1) + 1) if len(ids) else []
     return [range(run[0], run[-1] + 1) for run in found]
 
 
-def member(ids: NDArray[np.int64], rows: BitMap) -> NDArray[np.bool_]:
+def isin(ids: NDArray[np.int64], rows: BitMap) -> NDArray[np.bool_]:
     """Which of these ascending ids are in the set."""
     if not len(ids) or not rows:
         return np.zeros(len(ids), bool)

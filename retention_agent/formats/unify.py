@@ -19,7 +19,7 @@ from retention_agent.formats.arrow_types import (
 )
 
 
-def require_distinct(names: Iterable[str]) -> None:
+def require_distinct_names(names: Iterable[str]) -> None:
     """Refuse names that differ only in letter case: policies and SQL could read or take the wrong one."""
     seen: dict[str, str] = {}
     for name in names:
@@ -29,7 +29,7 @@ def require_distinct(names: Iterable[str]) -> None:
 
 def require_distinct_fields(fields: Sequence[pa.Field]) -> None:
     """Refuse fields, at any depth, whose names differ only in letter case."""
-    require_distinct(field.name for field in fields)
+    require_distinct_names(field.name for field in fields)
     for field in fields:
         if field.type.num_fields:
             require_distinct_fields(child_fields(field.type))
@@ -48,7 +48,7 @@ def unified_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     )
 
 
-def conform(data: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
+def conform_to_schema(data: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
     """The rows of `data` in the columns and types of `schema`, NULL where it lacks a column."""
     table = pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data
     if not len(schema):

@@ -11,7 +11,7 @@ from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import Mask
 from retention_agent.guard.sample import StepIndices, reaches_step
 from retention_agent.selectors.base import Scorer
-from retention_agent.selectors.decide import Threshold
+from retention_agent.selectors.thresholds import Threshold
 
 
 @dataclass(frozen=True)

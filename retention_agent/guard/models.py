@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from retention_agent.features.boosting import BoostingParams, Examples, boost
+from retention_agent.features.boosting import BoostingParams, LabelledRows, fit_boosted_model
 from retention_agent.features.dense import Dense
 from retention_agent.features.matrix import Floats, Labels, Matrix
 from retention_agent.features.neighbours import Neighbours
@@ -18,7 +18,7 @@ _FOREST_VALUES = 100_000
 """Leaves x classes of one tree. It holds a forest to about 200 MB."""
 
 
-def fit_predict(model: str, train: Examples, tuning: Examples, test: Matrix, seed: int) -> Floats:
+def fit_predict(model: str, train: LabelledRows, tuning: LabelledRows, test: Matrix, seed: int) -> Floats:
     """Trains a model and predicts `test`: a value for each row, or a probability for each row and class."""
     x, y = train
     if len(x) < 2 or not x.features or y.values.min() == y.values.max():
@@ -26,7 +26,7 @@ def fit_predict(model: str, train: Examples, tuning: Examples, test: Matrix, see
     if model == "gbm":
         # A table too small to spare rows to stop on gets LightGBM's usual number of rounds.
         params = BoostingParams() if len(tuning[0]) else BoostingParams(rounds=100)
-        return boost(x, y, stop=tuning, seed=seed, growth=params).predict(test)
+        return fit_boosted_model(x, y, stop=tuning, seed=seed, params=params).predict(test)
     dense = Dense.fit(x)
     points, queries = dense.transform(x), dense.transform(test)
     if model == "knn":

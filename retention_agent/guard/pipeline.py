@@ -18,7 +18,7 @@ from retention_agent.guard.sample import KEPT, StepIndices, reaches_step
 from retention_agent.guard.splits import Splits
 from retention_agent.guard.state import GuardState, settings_digest
 from retention_agent.selectors.base import Context, Fit, Selector
-from retention_agent.selectors.decide import decide_columns, rank_columns
+from retention_agent.selectors.thresholds import decide_columns, rank_columns
 
 Fractions = Mapping[int, float]
 """By step, a fraction that replaces the policy's. A step at `max` that has none takes nothing."""

@@ -10,7 +10,7 @@ import numpy as np
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask
 from retention_agent.guard.encoded_sample import EncodedSample
 from retention_agent.selectors.base import Fit, Scores, Selector
-from retention_agent.selectors.decide import Threshold, decide_rows, rank_rows, rank_within
+from retention_agent.selectors.thresholds import Threshold, decide_rows, rank_rows, rank_within
 
 _FILE_FLOOR = 1 / 3
 """Under `max`, every file keeps at least this part of the share that all files keep together."""
@@ -111,7 +111,7 @@ class RowRanking:
         found = decide_rows(
             self.scores, self.y, fraction, self._candidates & ~self.fitted, self.seed
         ).threshold
-        return replace(found, spared=tuple({*found.spared, *self.rare_classes}))
+        return replace(found, rare_classes=tuple({*found.rare_classes, *self.rare_classes}))
 
     @cached_property
     def _candidates(self) -> Mask:

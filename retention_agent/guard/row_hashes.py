@@ -7,8 +7,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from retention_agent.features.matrix import Floats, Ints, Mask
-from retention_agent.features.values import Column, numbers, reading, stable_hash, words
-from retention_agent.selectors.decide import rank_within
+from retention_agent.features.values import Column, encode_text, infer_kind, stable_hash, to_numbers
+from retention_agent.selectors.thresholds import rank_within
 
 Hashes = NDArray[np.uint64]
 
@@ -53,11 +53,11 @@ def duplicate_hashes(table: pa.Table, inputs: Sequence[str], stamps: Sequence[st
 
 
 def _value_hashes(column: Column, salt: int) -> Hashes:
-    if reading(column) == "text":
-        found = words(column)
+    if infer_kind(column) == "text":
+        found = encode_text(column)
         hashes = np.array([int(stable_hash(word), 16) for word in found.distinct.to_pylist()], np.uint64)
         return np.append(mix(hashes, salt), np.uint64(0))[found.codes]
-    values = numbers(column).astype(np.float64, copy=False) + 0.0
+    values = to_numbers(column).astype(np.float64, copy=False) + 0.0
     return np.where(np.isnan(values), np.uint64(0), mix(values.view(np.uint64), salt))
 
 

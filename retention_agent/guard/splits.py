@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Labels, Mask
-from retention_agent.features.values import numbers
+from retention_agent.features.values import to_numbers
 from retention_agent.guard.encoded_sample import EncodedSample
 from retention_agent.guard.folds import Fold, can_certify, cross_validation_folds, reserve_fold
 from retention_agent.guard.metrics import HeldOutLabels
@@ -102,7 +102,7 @@ def _split_times(data: EncodedSample) -> Floats | None:
     table, name = data.sample.table, data.policy.guard.split.time
     if name is None:
         return None
-    times = numbers(table[name]) if name in table.column_names else np.array([])
+    times = to_numbers(table[name]) if name in table.column_names else np.array([])
     if len(np.unique(times[~np.isnan(times)])) < 2:
         raise data.policy.error(
             "guard.split.time",

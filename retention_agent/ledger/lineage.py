@@ -8,7 +8,7 @@ from typing import Literal
 
 from pyroaring import BitMap
 
-from retention_agent.formats.base import Layout, without_keys
+from retention_agent.formats.base import Layout, hash_json_keys
 from retention_agent.ledger.codec import Blob, RowSet
 from retention_agent.ledger.content import Content
 from retention_agent.policy.labels import StepLabel
@@ -186,4 +186,4 @@ class Lineage:
 
     def bare(self) -> "Lineage":
         """As a manifest has it: without takes and digests, and without the keys of JSON Lines."""
-        return replace(self, takes=(), digests=None, layout=self.layout and without_keys(self.layout))
+        return replace(self, takes=(), digests=None, layout=self.layout and hash_json_keys(self.layout))

@@ -11,7 +11,7 @@ from pyroaring import BitMap
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
-from retention_agent.formats.unify import conform, unified_schema
+from retention_agent.formats.unify import conform_to_schema, unified_schema
 from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.tiers import Tiers
 
@@ -73,7 +73,7 @@ def load_reserve(tiers: Tiers, part: Part | None) -> pa.Table:
 def dump_reserve(tables: Iterable[pa.Table]) -> bytes:
     tables = list(tables)
     schema = unified_schema(table.schema for table in tables)
-    whole = pa.concat_tables(conform(table, schema) for table in tables)
+    whole = pa.concat_tables(conform_to_schema(table, schema) for table in tables)
     # A column's name may be a key that only deleted lines of JSON had.
     empty = (name for name in whole.column_names if whole[name].null_count == len(whole))
     whole = whole.drop_columns([name for name in empty if name not in (LINEAGE, ROW_ID, COPIED)])
@@ -93,7 +93,7 @@ def by_lineage(reserve: pa.Table) -> dict[str, pa.Table]:
 
 def only(reserve: pa.Table, rows: Mapping[str, BitMap]) -> pa.Table:
     wanted = [
-        rowset.member(table[ROW_ID].to_numpy(), rows.get(lineage, BitMap()))
+        rowset.isin(table[ROW_ID].to_numpy(), rows.get(lineage, BitMap()))
         for lineage, table in by_lineage(reserve).items()
     ]
     return reserve.filter(np.concatenate(wanted)) if wanted else reserve

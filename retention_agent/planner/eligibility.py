@@ -10,11 +10,11 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import Inventory, SourceFile
-from retention_agent.catalog.marks import foreign_marks
 from retention_agent.catalog.partitions import as_time
 from retention_agent.errors import FileError
-from retention_agent.formats.unify import require_distinct
+from retention_agent.formats.unify import require_distinct_names
 from retention_agent.ledger.identity import adopt_command
+from retention_agent.ledger.marks import foreign_marks
 from retention_agent.ledger.results import MAX_SKIPS_LISTED, DeferredSkip, Skip
 from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.draft import Draft, updated
@@ -79,8 +79,8 @@ def _ambiguity(policy: Policy, file: SourceFile) -> str | None:
     columns = file.layout.names if file.layout else ()
     try:
         # Apart, since a column in the file may share its name with a partition, which it beats.
-        require_distinct(name for name in columns if name.lower() in used)
-        require_distinct(name for name in file.partitions if name.lower() in used)
+        require_distinct_names(name for name in columns if name.lower() in used)
+        require_distinct_names(name for name in file.partitions if name.lower() in used)
     except FileError as error:
         return str(error)
     return None

@@ -13,10 +13,10 @@ from pyroaring import BitMap
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.column_types import column_types
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.ledger_access import Ledger
 from retention_agent.catalog.row_digests import digests_are_due
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
+from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.due_moves import due_moves
 from retention_agent.ledger.journal import new_run_id

@@ -6,11 +6,11 @@ from datetime import datetime
 import pyarrow as pa
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.plan import policy_digest
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.state import LedgerState
+from retention_agent.ledger.state_folder import StateFolder
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.validation import conditions, uses_clock
 from retention_agent.policy.globs import protects

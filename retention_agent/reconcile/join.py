@@ -86,7 +86,7 @@ class Pairing:
         ahead = steady > np.maximum.accumulate(np.append(highest, steady))[:-1]
         self.in_order.source.update(rowset.from_ids(old[ahead]))
         self.in_order.target.update(rowset.from_ids(new[ahead]))
-        if (moved := ~ahead & rowset.member(old, tracked)).any():
+        if (moved := ~ahead & rowset.isin(old, tracked)).any():
             self.moved.append((old[moved], new[moved]))
 
 
@@ -164,7 +164,7 @@ def _collect(
     found: dict[tuple[int, int], Pairing], number: int, side: Side, positions: Ids, pairs: NDArray[np.void]
 ) -> None:
     first = int(positions[0])
-    ids = rowset.window(side.ids, first, int(positions[-1]) - first + 1)[positions - first]
+    ids = rowset.ids_at(side.ids, first, int(positions[-1]) - first + 1)[positions - first]
     files = pairs["new"] >> _FILE
     order = np.argsort(files, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(files[order])) + 1):

@@ -27,12 +27,12 @@ def _ranks(rows: BitMap, ids: Ids) -> Ids:
     """For ascending ids, how many of `rows` are less."""
     first, last = int(ids[0]), int(ids[-1])
     before = rows.rank(first - 1) if first else 0
-    return before + np.searchsorted(rowset.window(rows, before, rows.rank(last) - before), ids)
+    return before + np.searchsorted(rowset.ids_at(rows, before, rows.rank(last) - before), ids)
 
 
 def _select(rows: BitMap, ranks: Ids) -> Ids:
     first = int(ranks[0])
-    return rowset.window(rows, first, int(ranks[-1]) - first + 1)[ranks - first]
+    return rowset.ids_at(rows, first, int(ranks[-1]) - first + 1)[ranks - first]
 
 
 def _slots(old: Archived, ids: Ids, rows: int) -> Ids:

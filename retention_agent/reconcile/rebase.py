@@ -59,7 +59,7 @@ def _succeed(context: TaskContext, candidate: SuccessorCandidate, number: int, r
     takes, judged, seen = [], BitMap(), BitMap()
     for old, inserted in zip(olds, placed, strict=True):
         pairing = old.found[candidate]
-        ids = inserted.union(positions_of(pairing, old.tracked - pairing.unsure).then(hot))
+        ids = inserted.union(positions_of(pairing, old.tracked - pairing.unsure).compose(hot))
         result.moves.append((old.file.id, name, ids))
         for take in old.file.takes:
             carried = ids if take.kind == "cells" else inserted

@@ -13,7 +13,6 @@ from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import Inventory, SourceFile, Wanted
 from retention_agent.catalog.row_digests import read_header
-from retention_agent.catalog.state_folder import write_atomically
 from retention_agent.datasets.base import Dataset
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
@@ -23,6 +22,7 @@ from retention_agent.ledger.lineage import Lineage, Part
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.reserve_file import LINEAGE, by_lineage, load_reserve
 from retention_agent.ledger.state import LedgerState
+from retention_agent.ledger.state_folder import write_atomically
 from retention_agent.ledger.tiers import Tiers
 from retention_agent.reconcile.join import Pairing
 from retention_agent.reconcile.rebase import Rebased, rebase

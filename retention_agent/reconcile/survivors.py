@@ -16,7 +16,7 @@ from retention_agent.catalog.row_digests import DigestHeader, Hasher, Hashes, re
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import name_digest
-from retention_agent.formats.idmap import IdMap, Ids, identity
+from retention_agent.formats.idmap import IdMap, Ids, identity_map
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.reconcile.gaps import Row, fill_gaps
 from retention_agent.reconcile.join import Pairing, Side, join
@@ -262,5 +262,7 @@ def _pair_edited_rows(
 
 def positions_of(pairing: Pairing, rows: BitMap) -> IdMap:
     """From those of the tracked `rows` that were found, to their positions in the new file."""
-    moved = [IdMap.of(*map(np.concatenate, zip(*pairing.moved, strict=True)))] if pairing.moved else []
-    return identity(rows).then(pairing.in_order.union(*moved))
+    moved = (
+        [IdMap.from_pairs(*map(np.concatenate, zip(*pairing.moved, strict=True)))] if pairing.moved else []
+    )
+    return identity_map(rows).compose(pairing.in_order.union(*moved))

@@ -50,7 +50,7 @@ def _add(
     with pa.input_stream(found, compression=None) as stream:
         for batch in pa.ipc.open_stream(stream):
             ids = batch["id"].to_numpy().astype(np.int64)
-            place = np.where(rowset.member(ids, file.lineage.judged), *ranks) << _RANK | ids
+            place = np.where(rowset.isin(ids, file.lineage.judged), *ranks) << _RANK | ids
             connection.register("batch", batch.set_column(2, "place", pa.array(place)))
             connection.execute("INSERT INTO seen FROM batch")
     if isinstance(found, Path):

@@ -179,7 +179,7 @@ def search_reserve(conditions: Conditions, reserve: pa.Table, found: Iterable[Ma
             )
         )
         unsure = any(condition.null_aware for key, condition in conditions.by_key.items() if key != PROTECT)
-        copied = table[COPIED].to_numpy() & ~(unsure & rowset.member(ids, searched))
+        copied = table[COPIED].to_numpy() & ~(unsure & rowset.isin(ids, searched))
         try:
             by_key = scan_batches(
                 conditions, iter([(ids[copied], table.filter(copied))] if copied.any() else []), None, {}

@@ -11,9 +11,9 @@ from pydantic import Field, SerializeAsAny, ValidationError, ValidationInfo, Wit
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
 from retention_agent.policy.units import Share
 from retention_agent.selectors.base import Context, Fit, Scorer, Scores, Selector, format_option_errors
-from retention_agent.selectors.decide import Threshold, decide_columns, decide_rows
 from retention_agent.selectors.helpers.ranks import Ranks
 from retention_agent.selectors.registry import selector_class
+from retention_agent.selectors.thresholds import Threshold, decide_columns, decide_rows
 
 _Members = Annotated[
     tuple[SerializeAsAny[Selector], ...],

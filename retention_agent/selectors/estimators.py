@@ -15,7 +15,6 @@ from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Floats, Labels, Mask
 from retention_agent.policy.model import Task
 from retention_agent.selectors.base import Context, Fit, Selector, format_option_errors
-from retention_agent.selectors.decide import decide_columns, decide_rows
 from retention_agent.selectors.helpers.estimator_inputs import (
     EstimatorInputs,
     is_frame,
@@ -23,6 +22,7 @@ from retention_agent.selectors.helpers.estimator_inputs import (
     read_labels,
 )
 from retention_agent.selectors.registry import selector_class
+from retention_agent.selectors.thresholds import decide_columns, decide_rows
 
 
 def make_selector(name: str, **options: Any) -> "RowSelector | ColumnSelector":

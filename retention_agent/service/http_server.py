@@ -17,10 +17,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Proce
 from retention_agent.errors import RetentionError
 from retention_agent.ledger.codec import plain
 from retention_agent.report.wording import dollars, moment, size
-from retention_agent.service.child import Child
 from retention_agent.service.logs import log, redact
 from retention_agent.service.metrics import MetricsCollector
 from retention_agent.service.status_view import LoadedPolicies
+from retention_agent.service.worker_client import WorkerClient
 
 _TEXT, _HTML, _JSON = "text/plain; charset=utf-8", "text/html; charset=utf-8", "application/json"
 _PAGE_TIMEOUT_S = 120
@@ -78,7 +78,9 @@ class StatusServer(ThreadingTCPServer):
             return HTTPStatus.NOT_FOUND, _TEXT, "no such page; / lists them\n"
         # One worker at a time, so that many readers can't use up the memory.
         with self._report_lock:
-            response = Child().ask(loaded.schedulers[name].runner.make_request("report"), _PAGE_TIMEOUT_S)
+            response = WorkerClient().ask(
+                loaded.schedulers[name].runner.make_request("report"), _PAGE_TIMEOUT_S
+            )
         if response.error:
             return HTTPStatus.INTERNAL_SERVER_ERROR, _TEXT, f"{redact(response.error)}\n"
         return HTTPStatus.OK, _HTML, response.html

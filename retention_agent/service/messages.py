@@ -23,7 +23,7 @@ class PolicyFile:
 
 
 @dataclass(frozen=True)
-class Order:
+class WorkerRequest:
     """A task for a worker. `read` takes `files`, and the others take the policy and the state folder."""
 
     task: WorkerTask

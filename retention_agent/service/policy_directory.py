@@ -8,8 +8,8 @@ from pathlib import Path
 
 from retention_agent.policy.checks import contains
 from retention_agent.policy.model import Policy
-from retention_agent.service.child import Child
-from retention_agent.service.messages import Order, PolicyFile
+from retention_agent.service.messages import PolicyFile, WorkerRequest
+from retention_agent.service.worker_client import WorkerClient
 
 FileSignatures = dict[Path, tuple[int, ...]]
 _SUFFIXES = (".yaml", ".yml")
@@ -37,7 +37,7 @@ class PolicyDirectory:
     """A cache of loaded policy files."""
 
     def __init__(self) -> None:
-        self.worker = Child()
+        self.worker = WorkerClient()
         self._signatures: FileSignatures = {}
         self._files: dict[Path, PolicyFile] = {}
         self._reread_at = float("inf")
@@ -56,7 +56,7 @@ class PolicyDirectory:
         changed = tuple(path for path in signatures if signatures[path] != self._signatures.get(path))
         self._signatures = signatures
         if changed:
-            response = self.worker.ask(Order("read", files=changed), _READ_TIMEOUT_S)
+            response = self.worker.ask(WorkerRequest("read", files=changed), _READ_TIMEOUT_S)
             unread = [PolicyFile(path, f"{path} could not be read: {response.error}") for path in changed]
             self._files |= {file.path: file for file in response.policy_files or unread}
             if response.error:

@@ -6,15 +6,15 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.errors import FileError, LockedError, RefusedError
+from retention_agent.ledger.state_folder import StateFolder
 from retention_agent.report.status import PolicyStatus
-from retention_agent.service.child import Child
 from retention_agent.service.logs import log
-from retention_agent.service.messages import Order, PolicyFile, WorkerResponse, WorkerTask
+from retention_agent.service.messages import PolicyFile, WorkerRequest, WorkerResponse, WorkerTask
 from retention_agent.service.notifications import Notifier
 from retention_agent.service.record import load_record, save_record
 from retention_agent.service.settings import ServiceSettings
+from retention_agent.service.worker_client import WorkerClient
 
 RunCause = Literal["schedule", "catch_up", "disk"]
 _ALERT_TITLES = {"partial": "run done in part", "refused": "run refused", "failed": "run failed"}
@@ -38,7 +38,7 @@ class PolicyRunner:
         assert file.policy
         self.policy, self.settings, self.notifier = file.policy, settings, notifier
         self.log = log.bind(policy=self.policy.name)
-        self._pickled_policy, self._pool, self._worker = file.pickled_policy, pool, Child()
+        self._pickled_policy, self._pool, self._worker = file.pickled_policy, pool, WorkerClient()
         self._record_file = StateFolder(self.policy, settings.state).path / "service.json"
         self.record = load_record(self._record_file)
         self.status: PolicyStatus | None = None
@@ -48,8 +48,8 @@ class PolicyRunner:
         self.file_count: int | None = None
         self.index_error: str | None = None
 
-    def make_request(self, task: WorkerTask, **options: Any) -> Order:
-        return Order(task, self._pickled_policy, self.settings.state, **options)
+    def make_request(self, task: WorkerTask, **options: Any) -> WorkerRequest:
+        return WorkerRequest(task, self._pickled_policy, self.settings.state, **options)
 
     def update_record(self, **fields: Any) -> None:
         self.record = replace(self.record, **fields)
@@ -82,7 +82,7 @@ class PolicyRunner:
         """Run the policy, with `limits.max_bytes` overridden if given. None if `stop` interrupted it."""
         return self._pool.submit(self._run, cause, max_bytes).result()
 
-    def _execute(self, worker: Child, task: WorkerTask, **options: Any) -> WorkerResponse:
+    def _execute(self, worker: WorkerClient, task: WorkerTask, **options: Any) -> WorkerResponse:
         response = worker.ask(self.make_request(task, **options))
         self.status = response.status or self.status
         self.indexed_at = response.indexed_at or self.indexed_at
@@ -97,7 +97,7 @@ class PolicyRunner:
         response = self._execute(self._worker, "run", max_bytes=max_bytes, nice=self.settings.nice)
         if response.crashed:
             # A new worker, because the runner's own refuses all tasks after `stop`.
-            self._execute(Child(), "recover")
+            self._execute(WorkerClient(), "recover")
         self.running = False
         if self.stopped and not response.outcome:
             self.log.info("run_interrupted")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from retention_agent.catalog.state_folder import write_atomically
 from retention_agent.ledger.codec import decode, encode
+from retention_agent.ledger.state_folder import write_atomically
 
 OUTCOMES = ("applied", "nothing_to_do", "partial", "refused", "failed", "locked")
 

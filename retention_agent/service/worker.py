@@ -16,7 +16,7 @@ from retention_agent.planner.validation import load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.report.wording import plural, verdict
 from retention_agent.runtime.process_tuning import keep_pandas_from_arrow, tune_process
-from retention_agent.service.messages import Order, PolicyFile, RunOutcome, WorkerResponse
+from retention_agent.service.messages import PolicyFile, RunOutcome, WorkerRequest, WorkerResponse
 
 
 def _load_policy_file(file: Path) -> PolicyFile:
@@ -30,19 +30,19 @@ def _load_policy_file(file: Path) -> PolicyFile:
         return PolicyFile(file, f"{file}: {type(error).__name__}: {error}")
 
 
-def _index(policy: Policy, request: Order) -> WorkerResponse:
+def _index(policy: Policy, request: WorkerRequest) -> WorkerResponse:
     started = time.time()
     return WorkerResponse(indexed_at=started, file_count=api.index(policy, state=request.state).files)
 
 
-def _recover(policy: Policy, request: Order) -> WorkerResponse:
+def _recover(policy: Policy, request: WorkerRequest) -> WorkerResponse:
     with suppress(LockedError):
         if api.status(policy, state=request.state).unfinished_run:
             api.recover(policy, state=request.state)
     return WorkerResponse()
 
 
-def _run(policy: Policy, request: Order) -> WorkerResponse:
+def _run(policy: Policy, request: WorkerRequest) -> WorkerResponse:
     if request.max_bytes is not None:
         limits = policy.limits.model_copy(update={"max_bytes": request.max_bytes})
         policy = policy.model_copy(update={"limits": limits})
@@ -76,13 +76,13 @@ def _summarize(result: RunResult) -> RunOutcome:
     )
 
 
-def _render_report(policy: Policy, request: Order) -> WorkerResponse:
+def _render_report(policy: Policy, request: WorkerRequest) -> WorkerResponse:
     from retention_agent.report.html import render_html
 
     return WorkerResponse(html=render_html(api.report(policy, state=request.state)))
 
 
-def handle_request(request: Order) -> WorkerResponse:
+def handle_request(request: WorkerRequest) -> WorkerResponse:
     """Carry out the task, and add the policy's current status to the response where it can be read."""
     if request.task == "read":
         return WorkerResponse(policy_files=tuple(map(_load_policy_file, request.files)))

@@ -31,8 +31,6 @@ def test_selectors_stand_beside_random_sampling(site, tmp_path):
 def test_a_selector_that_cannot_run_says_why(site, monkeypatch):
     site.hot.write("a.parquet", orders(120))
     monkeypatch.setitem(sys.modules, "torch", None)
-    for name in [name for name in sys.modules if name.startswith("retention_agent.selectors.networks.")]:
-        monkeypatch.delitem(sys.modules, name)
     options = ["--target=late", "--selector=autoencoder", "--selector=random", "--keep=50%"]
     result = CliRunner().invoke(cli, ["compare", str(site.hot.path), *options])
     assert result.exit_code == 0 and "neural" in result.stdout and "random keep 50%" in result.stdout

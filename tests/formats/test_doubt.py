@@ -8,7 +8,7 @@ from blake3 import blake3
 from retention_agent.errors import FileError, RetentionError
 from retention_agent.formats import part_labels
 from retention_agent.formats.doubt import Doubt, DoubtCause
-from retention_agent.formats.text.parts import about_part
+from retention_agent.formats.text.parts import read_text_part_metadata
 from retention_agent.ledger.manifest import Manifest, seal, unseal
 from tests.formats.text.files import TextFile
 
@@ -89,7 +89,7 @@ def test_a_part_with_an_old_sentence_is_read_and_restored(code, tmp_path, monkey
     columns = file.layout.columns
     path, stored = part_with(file, 1, CASES[code][1], monkeypatch)
     assert stored == code
-    assert about_part(path).layout.columns == columns
+    assert read_text_part_metadata(path).layout.columns == columns
     assert file.restore().decode() == CASES[code][0]
 
 
@@ -97,4 +97,4 @@ def test_an_unknown_cause_asks_for_an_upgrade(tmp_path, monkeypatch):
     with pytest.raises(RetentionError, match="upgrade"):
         unseal(Manifest, manifest_with(2, "novel"), "new")
     with pytest.raises(FileError, match="upgrade"):
-        about_part(part_with(surveyed("unit_sign", tmp_path), 2, "novel", monkeypatch)[0])
+        read_text_part_metadata(part_with(surveyed("unit_sign", tmp_path), 2, "novel", monkeypatch)[0])

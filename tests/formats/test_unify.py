@@ -4,7 +4,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from retention_agent.formats.unify import conform, unified_schema
+from retention_agent.formats.unify import conform_to_schema, unified_schema
 
 NOON = datetime(2020, 1, 1, 12)
 PARIS = pa.array([NOON.replace(tzinfo=UTC)], pa.timestamp("s", "Europe/Paris"))
@@ -12,7 +12,7 @@ PARIS = pa.array([NOON.replace(tzinfo=UTC)], pa.timestamp("s", "Europe/Paris"))
 
 def together(*tables):
     schema = unified_schema(table.schema for table in tables)
-    return pa.concat_tables(conform(table, schema) for table in tables)
+    return pa.concat_tables(conform_to_schema(table, schema) for table in tables)
 
 
 @pytest.mark.parametrize(
@@ -49,4 +49,4 @@ def test_columns_are_matched_by_name_in_any_case():
 
 
 def test_rows_are_counted_without_columns():
-    assert len(conform(pa.table({"a": [1, 2]}), pa.schema([]))) == 2
+    assert len(conform_to_schema(pa.table({"a": [1, 2]}), pa.schema([]))) == 2

@@ -17,8 +17,8 @@ from retention_agent.features.encoder import Encoder
 from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import Feature, Labels, Matrix
 from retention_agent.selectors.base import Context
-from retention_agent.selectors.decide import CLASS_FLOOR, decide_columns, decide_rows
 from retention_agent.selectors.registry import selector_class, selector_names
+from retention_agent.selectors.thresholds import CLASS_FLOOR, decide_columns, decide_rows
 from tests.selectors.fitting import quick_options
 from tests.selectors.tables import blobs, messy, noise
 

@@ -3,7 +3,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from retention_agent.features.boosting import BoostingParams, boost
+from retention_agent.features.boosting import BoostingParams, fit_boosted_model
 from retention_agent.features.matrix import Labels, Matrix
 from retention_agent.selectors.base import Context
 from retention_agent.selectors.coreset.selector import Coreset
@@ -32,7 +32,7 @@ def fitted(classes):
 
 def error(classes, rows):
     (x, y, _), (test, _, truth) = table(classes), table(classes, seed=1)
-    guess = boost(x.rows(rows), y.rows(rows), growth=BoostingParams(rounds=60)).predict(test)
+    guess = fit_boosted_model(x.rows(rows), y.rows(rows), params=BoostingParams(rounds=60)).predict(test)
     return np.mean((guess.argmax(axis=1) != truth) if classes else (guess - truth) ** 2)
 
 

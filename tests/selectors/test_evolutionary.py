@@ -7,11 +7,11 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from retention_agent.features.matrix import Feature, Labels, Matrix
 from retention_agent.selectors.base import Context
-from retention_agent.selectors.decide import decide_rows
 from retention_agent.selectors.evolutionary.fitness import KnnFitness, neighbours_among, target_credits
 from retention_agent.selectors.evolutionary.kernels import ANY, count_votes, sweep
 from retention_agent.selectors.evolutionary.search import nsga_order
 from retention_agent.selectors.evolutionary.selector import Evolutionary
+from retention_agent.selectors.thresholds import decide_rows
 from tests.selectors.fitting import fit, knn_score, random_score
 from tests.selectors.tables import ring, slope, with_messy_columns
 

@@ -2,8 +2,8 @@ import numpy as np
 
 from retention_agent.features.matrix import Labels, Matrix
 from retention_agent.selectors.base import Context
-from retention_agent.selectors.decide import decide_rows
 from retention_agent.selectors.registry import selector_class
+from retention_agent.selectors.thresholds import decide_rows
 from tests.selectors.fitting import forgotten
 from tests.selectors.tables import noise
 

@@ -14,8 +14,8 @@ import pytest
 from click.testing import CliRunner
 
 from retention_agent import api, load_policy
-from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.cli.main import cli
+from retention_agent.ledger.state_folder import StateFolder
 from retention_agent.service.record import ServiceRecord, save_record
 from tests.service.served import EVERY_SECOND, until
 from tests.site import REPOSITORY, Prefix, orders

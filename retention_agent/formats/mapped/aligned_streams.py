@@ -14,7 +14,7 @@ import pyarrow as pa
 from retention_agent.formats.arrays import Mask, from_numpy
 from retention_agent.formats.base import BATCH_BYTES, ROW_ID
 from retention_agent.formats.idmap import IdMap, Ids
-from retention_agent.formats.mapped.reading import Read, remap, rows_per_batch
+from retention_agent.formats.mapped.remap import Read, remap, rows_per_batch
 from retention_agent.formats.row_batches import Batch, Cursor, split_ids
 from retention_agent.runtime.resources import current_budget
 

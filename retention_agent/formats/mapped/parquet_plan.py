@@ -13,7 +13,7 @@ from retention_agent.formats.base import Column, Layout, MappedPart
 from retention_agent.formats.mapped import parquet_reader
 from retention_agent.formats.mapped.column_order import fold_names, insert_restored
 from retention_agent.formats.mapped.parquet_categories import MergedCategories
-from retention_agent.formats.mapped.reading import Read, constants_of, with_constants
+from retention_agent.formats.mapped.remap import Read, constants_of, with_constants
 from retention_agent.formats.mapped.text_reader import read_columns
 from retention_agent.formats.parquet import range_index, typed
 from retention_agent.formats.parquet.file_template import PANDAS, FileTemplate
@@ -21,9 +21,9 @@ from retention_agent.formats.parquet.part import read_part_metadata
 from retention_agent.formats.parquet.reader import open_parquet
 from retention_agent.formats.row_batches import Batch
 from retention_agent.formats.text import numerals
-from retention_agent.formats.text.parts import about_part
+from retention_agent.formats.text.parts import read_text_part_metadata
 from retention_agent.formats.text.values import arrow_type
-from retention_agent.formats.unify import require_distinct
+from retention_agent.formats.unify import require_distinct_names
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,11 @@ def plan_parquet(hot: Path | None, parts: Sequence[MappedPart]) -> ParquetMergeP
             for entry in original.template.document(PANDAS).get("columns", ()):
                 entries.setdefault(entry.get("field_name"), entry)
         else:
-            metadata = about_part(part.path)
+            metadata = read_text_part_metadata(part.path)
             old = [pa.field(column.name, arrow_type(column)) for column in metadata.layout.columns]
             taken = list(metadata.columns if part.kind == "cells" else metadata.layout.names)
             read = partial(_read_text, part, metadata.layout, taken, known)
-        require_distinct(taken)
+        require_distinct_names(taken)
         added = [pa.field(name, value.type) for name, value in constants_of(part, taken).items()]
         wanted = {*taken, *(field.name for field in added)}
         names = insert_restored(names, [field.name for field in old + added], wanted)

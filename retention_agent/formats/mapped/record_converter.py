@@ -23,7 +23,7 @@ from retention_agent.formats.mapped.text_plan import (
 from retention_agent.formats.mapped.text_reader import SYNTAX, mapped_chunks, read_columns
 from retention_agent.formats.mapped.value_text import TIME_KINDS, as_fields, format_values, spellings_conflict
 from retention_agent.formats.row_batches import Batch
-from retention_agent.formats.rowset import member
+from retention_agent.formats.rowset import isin
 from retention_agent.formats.text.parts import RECORD, TextPartMetadata, parse_part_records
 from retention_agent.formats.text.records import dialect_of
 from retention_agent.formats.text.rewrite import remove_cells
@@ -100,7 +100,7 @@ class RecordConverter:
                 yield ids, [self._text(old, *pair) for old, pair in zip(olds, columns, strict=True)]
             return
         for ids, table in parquet_reader.read_part(part.mapped, part.renames):
-            if (mapped := member(ids, part.mapped.ids.source)).any():
+            if (mapped := isin(ids, part.mapped.ids.source)).any():
                 table = table.filter(from_numpy(mapped))
                 yield ids[mapped], [(c, format_values(table[c.name].combine_chunks(), c.name)) for c in olds]
 

@@ -12,15 +12,15 @@ from retention_agent.errors import FileError
 from retention_agent.formats.base import Column, Layout, MappedPart
 from retention_agent.formats.mapped import parquet_reader
 from retention_agent.formats.mapped.column_order import fold_names, insert_restored
-from retention_agent.formats.mapped.reading import constants_of
 from retention_agent.formats.mapped.record_fields import decode_record, encode_record, quote, split_fields
+from retention_agent.formats.mapped.remap import constants_of
 from retention_agent.formats.mapped.value_text import NUMBER_KINDS, decimal_mark
 from retention_agent.formats.parquet import typed
 from retention_agent.formats.parquet.part import read_part_metadata
 from retention_agent.formats.parquet.reader import open_parquet
-from retention_agent.formats.text.parts import TextPartMetadata, about_part, read_chunks
+from retention_agent.formats.text.parts import TextPartMetadata, read_chunks, read_text_part_metadata
 from retention_agent.formats.text.records import RecordReader, dialect_of, open_records
-from retention_agent.formats.unify import require_distinct
+from retention_agent.formats.unify import require_distinct_names
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def plan_text(hot: Path | None, layout: Layout, mapped: Sequence[MappedPart]) ->
         stored = dialect_of(layout)
         dialect = replace(dialect_of(base.layout), compression=stored.compression, encoding=stored.encoding)
         layout, newline = replace(base.layout, dialect=dialect), part_line_end(base)
-        preamble = about_part(base.mapped.path).preamble
+        preamble = read_text_part_metadata(base.mapped.path).preamble
     else:
         with open_records(hot, layout) as reader:
             firsts = (block.records[0].as_py() for block in reader.blocks(1))
@@ -102,15 +102,15 @@ def plan_text(hot: Path | None, layout: Layout, mapped: Sequence[MappedPart]) ->
 
 def _describe(mapped: MappedPart, hot: Layout, whole: bool) -> TextPart:
     if mapped.format != "parquet":
-        metadata = about_part(mapped.path)
+        metadata = read_text_part_metadata(mapped.path)
         names = metadata.layout.names if whole or mapped.kind == "rows" else metadata.columns
-        require_distinct(names)
+        require_distinct_names(names)
         return TextPart(mapped, metadata.layout, names, metadata)
     with open_parquet(mapped.path) as source:
         template = read_part_metadata(source)[1].template
         renames = parquet_reader.part_names(source, template, hot.names)
         schema = typed.open_schema(template).schema_arrow
-    require_distinct(renames.values())
+    require_distinct_names(renames.values())
     shown = {*typed.owner_columns(template), *renames}
     columns = tuple(typed_column(renames.get(f.name, f.name), f.type) for f in schema if f.name in shown)
     return TextPart(mapped, Layout("parquet", columns), tuple(renames.values()), renames=renames)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from retention_agent.formats.arrays import from_numpy, gather_strings, to_mask
 from retention_agent.formats.base import Column, Layout, MappedPart
 from retention_agent.formats.idmap import Ids
-from retention_agent.formats.rowset import member
+from retention_agent.formats.rowset import isin
 from retention_agent.formats.text import delimited, json_lines, scan
 from retention_agent.formats.text.cells import Cells, Syntax
 from retention_agent.formats.text.parts import RecordChunk, parse_part_records, read_chunks
@@ -20,7 +20,7 @@ SYNTAX: dict[str, Syntax] = {"csv": delimited.FORMAT.syntax, "jsonl": json_lines
 
 def mapped_chunks(part: MappedPart) -> Iterator[RecordChunk]:
     """The records of a part that its id map covers, under the part's own ids."""
-    chunks = (chunk.where(member(chunk.ids, part.ids.source)) for chunk in read_chunks(part.path))
+    chunks = (chunk.where(isin(chunk.ids, part.ids.source)) for chunk in read_chunks(part.path))
     return filter(None, chunks)
 
 

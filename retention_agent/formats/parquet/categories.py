@@ -84,7 +84,7 @@ def find_usage(
             return None
         labels |= dict.fromkeys(entries)
         if taken:
-            mask = rowset.member(rowset.window(ids, start, len(coded)), taken)
+            mask = rowset.isin(rowset.ids_at(ids, start, len(coded)), taken)
             start += len(coded)
             for found, rows in ((taken_labels, mask), (other_labels, ~mask)):
                 used = column_ops.used_codes(pc.take(coded, from_numpy(np.flatnonzero(rows))))

@@ -123,7 +123,7 @@ def _hot_batches(
 ) -> Iterator[Batch]:
     for number, start in enumerate(accumulate(hot.group_rows[:-1], initial=0)):
         for table in () if number in skip or not hot.rows else hot.read_stored(coded, None, [number], budget):
-            known = rowset.window(ids, start, len(table))
+            known = rowset.ids_at(ids, start, len(table))
             appended = _FIRST_APPENDED_ID + np.arange(start + len(known), start + len(table))
             start += len(table)
             yield np.concatenate([known, appended]), table

@@ -39,7 +39,7 @@ def read(source: BatchReader, names: Sequence[str], positions: BitMap) -> Iterat
     # A page of a nested column does not say how many rows it holds.
     flat = all(leaf.flat for leaf in source.schema.leaves)
     for number, end in enumerate(accumulate(source.group_rows)):
-        runs = rowset.runs(positions, end - source.group_rows[number], end)
+        runs = rowset.consecutive_runs(positions, end - source.group_rows[number], end)
         if not runs:
             continue
         slices = [run[at : at + _BATCH_ROWS] for run in runs for at in range(0, len(run), _BATCH_ROWS)]

@@ -71,7 +71,7 @@ def split(source: BatchReader, removal: Removal, out: SplitOutputs) -> Layout:
             for table in source.read_stored(coded, groups=[number]):
                 if labels is not None:
                     table = range_index.append_labels(table, before, labels, start)
-                _route(table, rowset.window(removal.ids, start, len(table)), removal, hot, rows, cells)
+                _route(table, rowset.ids_at(removal.ids, start, len(table)), removal, hot, rows, cells)
                 start += len(table)
             if after.settings.sorting:
                 # Each row group is sorted by itself, so two can't be joined.
@@ -92,7 +92,7 @@ def scrub(part: BatchReader, rows: BitMap, out: Path, deleted: bool) -> None:
             out, template, len(ids - rows), {n: c.for_others() for n, c in usages.items()}
         )
         for table in part.read_stored(part.low_cardinality_columns() | set(usages)):
-            writer.write(column_ops.filter_rows(table, ~rowset.member(part_row_ids(table), rows)))
+            writer.write(column_ops.filter_rows(table, ~rowset.isin(part_row_ids(table), rows)))
 
 
 def part_ids(part: BatchReader) -> BitMap:
@@ -152,13 +152,13 @@ def _route(
     cells: VerifiedWriter | None,
 ) -> None:
     """Write each value of a batch to exactly one of the hot file, the rows part and the cells part."""
-    leaving = rowset.member(ids, removal.rows)
+    leaving = rowset.isin(ids, removal.rows)
     if rows and leaving.any():
         rows.write(with_ids(column_ops.filter_rows(table, leaving), ids.compress(leaving)))
         table, ids = column_ops.filter_rows(table, ~leaving), ids.compress(~leaving)
     if cells:
         names = [name for name in table.column_names if name in removal.columns]
-        leaving = rowset.member(ids, removal.cells)
+        leaving = rowset.isin(ids, removal.cells)
         cells.write(with_ids(column_ops.filter_rows(table.select(names), leaving), ids[leaving]))
         if removal.drop:
             table = table.drop_columns(names)

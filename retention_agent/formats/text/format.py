@@ -10,10 +10,10 @@ from pyroaring import BitMap
 
 from retention_agent.formats.arrays import from_numpy
 from retention_agent.formats.base import ROW_ID, Column, FileInfo, Layout, LocalPart, Removal, SplitOutputs
-from retention_agent.formats.rowset import member, runs
+from retention_agent.formats.rowset import consecutive_runs, isin
 from retention_agent.formats.text import rewrite
 from retention_agent.formats.text.cells import Syntax
-from retention_agent.formats.text.parts import about_part, parse_part_records, read_chunks
+from retention_agent.formats.text.parts import parse_part_records, read_chunks, read_text_part_metadata
 from retention_agent.formats.text.records import open_records
 from retention_agent.formats.text.survey import Surveyor
 from retention_agent.formats.text.values import read_block
@@ -47,7 +47,7 @@ class TextFormat:
         start = 0
         with open_records(path, layout) as reader:
             for block in reader.blocks(positions.max() + 1 if positions else 0):
-                for run in runs(positions, start, start + len(block)):
+                for run in consecutive_runs(positions, start, start + len(block)):
                     yield from read_block(self.syntax, layout, layout.names, block.rows(run.start, run.stop))
                 start += len(block)
 
@@ -65,7 +65,7 @@ class TextFormat:
         return rewrite.rebuild(self.syntax, path, layout, ids, parts, out)
 
     def read_part(self, path: Path, *, whole: bool = False) -> Iterator[pa.RecordBatch]:
-        metadata = about_part(path)
+        metadata = read_text_part_metadata(path)
         names = metadata.layout.names if whole else metadata.columns or metadata.layout.names
         for chunk in read_chunks(path):
             ids, block = from_numpy(chunk.ids), parse_part_records(chunk.records, metadata.layout)
@@ -74,9 +74,9 @@ class TextFormat:
                 ids = ids[len(batch) :]
 
     def scrub_part(self, path: Path, rows: BitMap, out: Path, *, deleted: bool = True) -> None:
-        metadata = about_part(path)
+        metadata = read_text_part_metadata(path)
         if metadata.last and metadata.last[0] in rows:
             metadata.last = None
         with rewrite.create_pruned_part(self.syntax, out, metadata) as write:
             for chunk in read_chunks(path):
-                write(chunk.where(~member(chunk.ids, rows)))
+                write(chunk.where(~isin(chunk.ids, rows)))

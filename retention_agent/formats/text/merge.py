@@ -11,7 +11,13 @@ from retention_agent.errors import FileError
 from retention_agent.formats.arrays import from_bytes, from_numpy, joined_bytes, offsets_of
 from retention_agent.formats.base import LocalPart
 from retention_agent.formats.row_batches import DUPLICATE_ROW, with_row_ids
-from retention_agent.formats.text.parts import RecordChunk, TextPartMetadata, about_part, concat, read_chunks
+from retention_agent.formats.text.parts import (
+    RecordChunk,
+    TextPartMetadata,
+    concat,
+    read_chunks,
+    read_text_part_metadata,
+)
 from retention_agent.formats.text.records import RecordReader
 from retention_agent.formats.text.scan import CR, LF
 
@@ -102,7 +108,7 @@ def merge(
             merged = _merge_rows([merged, *(read_chunks(part.path) for part in group)])
             continue
         for part in group:
-            metadata = about_part(part.path)
+            metadata = read_text_part_metadata(part.path)
             preamble = metadata.preamble + preamble[len(metadata.hot_preamble) :]
             merged = _restore_cells(merged, read_chunks(part.path), metadata, widen)
     write(memoryview(preamble))

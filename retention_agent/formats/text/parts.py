@@ -137,7 +137,7 @@ def _decode_column(stored: dict[str, Any]) -> Column:
     return replace(Column(**stored), doubt=doubt)
 
 
-def about_part(path: Path) -> TextPartMetadata:
+def read_text_part_metadata(path: Path) -> TextPartMetadata:
     """The metadata of a part. Refuses a part of a later version."""
     with _open_part(path) as file:
         found = json.loads(file.metadata.metadata[_KEY.encode()])

@@ -18,11 +18,16 @@ from retention_agent.formats.arrays import Mask, binary_slices, from_bytes, from
 from retention_agent.formats.base import READ_BACK_MISMATCH, Layout, LocalPart, Removal, SplitOutputs
 from retention_agent.formats.idmap import Ids
 from retention_agent.formats.row_batches import with_row_ids
-from retention_agent.formats.rowset import member
+from retention_agent.formats.rowset import isin
 from retention_agent.formats.text.cells import Syntax
 from retention_agent.formats.text.keys import UsedKeys
 from retention_agent.formats.text.merge import merge
-from retention_agent.formats.text.parts import RecordChunk, TextPartMetadata, about_part, create_part
+from retention_agent.formats.text.parts import (
+    RecordChunk,
+    TextPartMetadata,
+    create_part,
+    read_text_part_metadata,
+)
 from retention_agent.formats.text.records import (
     RecordBlock,
     RecordReader,
@@ -101,8 +106,8 @@ def _split_block(
     """A block as it was, what stays of it, and what goes to each kind of part."""
     ids, block = rows
     whole = RecordChunk(ids, block.records)
-    removed = member(whole.ids, removal.rows)
-    changed = ~removed & (bool(removal.columns) and (removal.drop or member(whole.ids, removal.cells)))
+    removed = isin(whole.ids, removal.rows)
+    changed = ~removed & (bool(removal.columns) and (removal.drop or isin(whole.ids, removal.cells)))
     taken = {kind: whole.where(mask) for kind, mask in (("rows", removed), ("cells", changed)) if mask.any()}
     edited = whole
     if "cells" in taken:
@@ -210,7 +215,7 @@ def _insert_empty_fields(
 def _restored_layout(layout: Layout, parts: Sequence[LocalPart]) -> Layout:
     """The layout with the parts' columns back in place. The others keep their types, which only widen."""
     for part in parts:
-        before = about_part(part.path).layout
+        before = read_text_part_metadata(part.path).layout
         old, new = dialect_of(before), dialect_of(layout)
         if replace(old, width=0, compression=None) != replace(new, width=0, compression=None):
             raise FileError("it now has another encoding, delimiter or header than its archived rows")
@@ -237,5 +242,5 @@ def rebuild_from_parts(syntax: Syntax, layout: Layout, parts: Sequence[LocalPart
     with tempfile.NamedTemporaryFile(dir=out.parent) as empty_file:
         path = Path(empty_file.name)
         with create_text(path, dialect_of(layout), like=Path(os.devnull)) as write:
-            write(about_part(parts[0].path).hot_preamble)
+            write(read_text_part_metadata(parts[0].path).hot_preamble)
         return rebuild(syntax, path, layout, BitMap(), parts, out)

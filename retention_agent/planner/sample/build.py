@@ -8,7 +8,7 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.hot_rows import Ids
 from retention_agent.formats import rowset
-from retention_agent.formats.unify import conform, unified_schema
+from retention_agent.formats.unify import conform_to_schema, unified_schema
 from retention_agent.guard.sample import KEPT, Sample, StepIndices
 from retention_agent.ledger.reserve_file import UNREAD
 from retention_agent.planner.apply_rules import rule_columns
@@ -20,7 +20,7 @@ from retention_agent.policy.model import Policy
 def step_indices(taken: Mapping[int, BitMap], ids: Ids) -> StepIndices:
     taken_by = np.full(len(ids), KEPT, np.int16)
     for step, rows in taken.items():
-        taken_by[rowset.member(ids, rows)] = step
+        taken_by[rowset.isin(ids, rows)] = step
     return taken_by
 
 
@@ -43,8 +43,8 @@ def build_sample(policy: Policy, rows: SampledRows) -> Sample:
         taken = draft.taken if draft.whole is None else {draft.whole: draft.file.lineage.ids}
         return (
             np.full(len(ids), numbers[segment.number], np.int32),
-            rowset.member(ids, draft.file.lineage.ids),
-            rowset.member(ids, draft.eligible),
+            rowset.isin(ids, draft.file.lineage.ids),
+            rowset.isin(ids, draft.eligible),
             ids < draft.file.lineage.seen,
             np.full(len(ids), segment.reserve),
             step_indices(taken, ids),
@@ -58,7 +58,7 @@ def build_sample(policy: Policy, rows: SampledRows) -> Sample:
     fixed = {name for key, name in named if not key.startswith("ignore")}
     fixed |= {field.name for own in schemas for field in own if field.type == UNREAD}
     return Sample(
-        table=pa.concat_tables(conform(table, schema) for table in rows.tables),
+        table=pa.concat_tables(conform_to_schema(table, schema) for table in rows.tables),
         share=rows.share,
         file=file,
         hot=hot,

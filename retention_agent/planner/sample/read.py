@@ -18,10 +18,10 @@ from retention_agent.catalog.inventory import SourceFile
 from retention_agent.errors import FileError, UsageError
 from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import Floats, Ints, Mask
-from retention_agent.features.values import lengths
+from retention_agent.features.values import byte_lengths
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
-from retention_agent.formats.unify import conform, unified_schema
+from retention_agent.formats.unify import conform_to_schema, unified_schema
 from retention_agent.ledger.reserve_file import COPIED, LINEAGE, model_view
 from retention_agent.planner.draft import Draft
 from retention_agent.policy.model import Policy
@@ -77,7 +77,7 @@ class _Batch:
     def cost(self) -> float:
         """The bytes that the rows take in a fit. Reserve rows have their own cap, and don't count."""
         texts = (column for column in self.values.columns if is_text(column.type))
-        text_bytes = sum(int(lengths(column).sum()) for column in texts)
+        text_bytes = sum(int(byte_lengths(column).sum()) for column in texts)
         whole = len(self.ids) * _row_cost(self.values.num_columns) + _COPIES_OF_TEXT * text_bytes
         return whole * int(np.count_nonzero(self.priority != _RESERVED)) / max(len(self.ids), 1)
 
@@ -144,8 +144,8 @@ def _sample_file(context: TaskContext, share: float, task: _FileTask) -> _Reserv
     )
     for ids, table in read_rows(context, task.file):
         priority = random.random(len(ids), np.float32)
-        priority[rowset.member(ids, task.reserved)] = _RESERVED
-        priority[rowset.member(ids, task.copied)] = np.inf
+        priority[rowset.isin(ids, task.reserved)] = _RESERVED
+        priority[rowset.isin(ids, task.copied)] = np.inf
         batch = _Batch(np.full(len(ids), task.number, np.int32), ids, table, priority).below(reservoir.share)
         reservoir.add(replace(batch, values=model_view(batch.values)))
     return reservoir
@@ -192,7 +192,7 @@ def _class_cost(policy: Policy, tables: list[pa.Table]) -> int:
     target = (policy.target or "").lower()
     schema = pa.schema([f for f in unified_schema(t.schema for t in tables) if f.name.lower() == target])
     if policy.target and len(schema):
-        labels = pa.concat_tables(conform(table, schema) for table in tables).column(0)
+        labels = pa.concat_tables(conform_to_schema(table, schema) for table in tables).column(0)
         with suppress(UsageError):  # the guard says what is wrong with the target
             return len(labels) * _BYTES_PER_CLASS * len(LabelEncoder.fit(labels, policy.task).names)
     return 0

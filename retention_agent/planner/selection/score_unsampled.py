@@ -12,7 +12,7 @@ from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
-from retention_agent.formats.unify import conform
+from retention_agent.formats.unify import conform_to_schema
 from retention_agent.guard.fitted_pipeline import FittedPipeline
 from retention_agent.guard.sample import KEPT, StepIndices
 from retention_agent.ledger.reserve_file import model_view
@@ -58,7 +58,7 @@ def score_file(
 def _read(context: TaskContext, schema: pa.Schema, task: UnsampledRows) -> Iterator[tuple[Ids, pa.Table]]:
     for ids, table in read_rows(context, task.file, {name.lower() for name in schema.names}, task.rows):
         try:
-            values = conform(model_view(table), schema)
+            values = conform_to_schema(model_view(table), schema)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise FileError("a column's type differs from that in the sampled files") from None
         yield ids, values

@@ -7,7 +7,7 @@ import numpy as np
 from retention_agent.features.boosting import BoostedModel, BoostingParams
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask, Matrix, subsample
 from retention_agent.selectors.coreset.teacher import fit_on_rows, predict_for_labels
-from retention_agent.selectors.decide import rank_within
+from retention_agent.selectors.thresholds import rank_within
 
 _STUDENT_PARAMS = BoostingParams(rounds=200, learning_rate=0.2, patience=8)
 _MANY_STAYING = 0.05

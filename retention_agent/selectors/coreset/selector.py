@@ -13,10 +13,10 @@ from retention_agent.policy.units import Fraction
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
 from retention_agent.selectors.coreset.rounds import SelectionRounds, initial_share
 from retention_agent.selectors.coreset.teacher import Teacher, fit_teacher, predict_for_labels
-from retention_agent.selectors.decide import CLASS_FLOOR
 from retention_agent.selectors.helpers.abstain import abstain
 from retention_agent.selectors.helpers.ranks import Ranks
 from retention_agent.selectors.helpers.sampling import batch_rng, stratified_uniform
+from retention_agent.selectors.thresholds import CLASS_FLOOR
 
 _MAX_SHARE = 0.45
 """Rounds select up to this share of the rows. The rest follow at random, which restores the table's mix."""

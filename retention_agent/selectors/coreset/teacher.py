@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from retention_agent.features.boosting import BoostedModel, BoostingParams, boost
+from retention_agent.features.boosting import BoostedModel, BoostingParams, fit_boosted_model
 from retention_agent.features.matrix import Floats, Ints, Labels, Matrix, slices, subsample
 
 _LARGE_TABLE = 100_000
@@ -39,7 +39,9 @@ def fit_on_rows(
 ) -> BoostedModel:
     """Fit a model on at most `max_rows` of the rows `train`, stopping early on the rows `stop`."""
     train = train[subsample(len(train), max_rows, seed)]
-    return boost(x.rows(train), y.rows(train), stop=(x.rows(stop), y.rows(stop)), seed=seed, growth=params)
+    return fit_boosted_model(
+        x.rows(train), y.rows(train), stop=(x.rows(stop), y.rows(stop)), seed=seed, params=params
+    )
 
 
 def fit_teacher(x: Matrix, y: Labels, max_rows: int, seed: int) -> Teacher:

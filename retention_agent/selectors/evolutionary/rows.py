@@ -6,10 +6,10 @@ import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask
 from retention_agent.features.neighbours import Neighbours
-from retention_agent.selectors.decide import rank_within
 from retention_agent.selectors.evolutionary.fitness import KnnFitness, neighbours_among, target_credits
 from retention_agent.selectors.evolutionary.kernels import ADD, ANY, REMOVE, count_votes, sweep
 from retention_agent.selectors.evolutionary.search import Individual
+from retention_agent.selectors.thresholds import rank_within
 
 _MIN_CLASS_CANDIDATES = 50
 """A class has at least this many candidates, or all its rows."""

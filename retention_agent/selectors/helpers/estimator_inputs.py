@@ -10,7 +10,7 @@ from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
 from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import Feature, Ints, Labels, Matrix
-from retention_agent.features.values import words
+from retention_agent.features.values import encode_text
 from retention_agent.policy.model import Task
 
 
@@ -82,7 +82,7 @@ def _exact_codes(table: pa.Table) -> Matrix:
         column = table.column(i)
         if pa.types.is_nested(column.type) or column.type in (pa.binary(), pa.large_binary()):
             column = pa.array([repr(value) for value in column.to_pylist()])
-        encoded = words(column)
+        encoded = encode_text(column)
         values[:, i] = encoded.codes
         features.append(Feature(name, "category", len(encoded.distinct), digest=encoded.digest()))
     return Matrix(values, tuple(features))

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
-from retention_agent.selectors.decide import rank_within
+from retention_agent.selectors.thresholds import rank_within
 
 
 def batch_rng(x: Matrix, seed: int) -> np.random.Generator:

@@ -6,7 +6,15 @@ from dataclasses import replace
 import pytest
 from pyroaring import BitMap
 
-from retention_agent.formats.base import ROW_ID, Column, Dialect, Layout, LocalPart, name_digest, without_keys
+from retention_agent.formats.base import (
+    ROW_ID,
+    Column,
+    Dialect,
+    Layout,
+    LocalPart,
+    hash_json_keys,
+    name_digest,
+)
 from retention_agent.formats.text import parts as text_parts
 from retention_agent.ledger.codec import decode, encode
 from tests.formats.text.files import TextFile, small_blocks
@@ -21,15 +29,15 @@ LINES = (
 
 def test_a_layout_without_keys_has_their_types_but_not_their_names():
     layout = Layout("jsonl", (Column(KEY, "date", spelling="dmy"),), Dialect())
-    hidden = without_keys(layout)
+    hidden = hash_json_keys(layout)
     assert hidden == replace(layout, columns=(), hints=(Column(name_digest(KEY), "date", spelling="dmy"),))
     assert name_digest(KEY.upper()) == "b0592e381d5b6b5b"
     assert hidden.hint_for(KEY) == layout.columns[0]
-    assert hidden == without_keys(hidden) == pickle.loads(pickle.dumps(hidden))
+    assert hidden == hash_json_keys(hidden) == pickle.loads(pickle.dumps(hidden))
     assert hidden == decode(Layout, encode(hidden))
     assert b"hints" not in encode(layout)
-    assert without_keys(csv := replace(layout, format="csv")) == csv
-    later = without_keys(replace(hidden, columns=(Column("n", "integer"), Column(KEY, "text"))))
+    assert hash_json_keys(csv := replace(layout, format="csv")) == csv
+    later = hash_json_keys(replace(hidden, columns=(Column("n", "integer"), Column(KEY, "text"))))
     assert [hint.kind for hint in later.hints] == ["text", "integer"]
 
 
@@ -37,7 +45,7 @@ def test_hints_keep_the_types_and_order_of_the_keys_that_are_left(tmp_path):
     file = TextFile(tmp_path, LINES.encode("cp1252"), "t.jsonl")
     first = file.layout
     file.take([0, 1])
-    file.layout = without_keys(first)
+    file.layout = hash_json_keys(first)
     assert file.survey().layout == replace(first, columns=first.columns[:3])
     assert [column.kind for column in file.layout.columns] == ["number", "date", "text"]
 
@@ -45,7 +53,7 @@ def test_hints_keep_the_types_and_order_of_the_keys_that_are_left(tmp_path):
 def test_the_dialect_stands_when_no_key_is_left(tmp_path):
     file = TextFile(tmp_path, LINES.encode("cp1252"), "t.jsonl")
     file.take([0, 1, 2])
-    file.layout = without_keys(file.layout)
+    file.layout = hash_json_keys(file.layout)
     assert file.survey().layout.dialect.encoding == "cp1252"
     assert file.restore() == LINES.encode("cp1252")
 
@@ -54,7 +62,7 @@ def test_a_layout_without_keys_is_enough_to_rebuild(tmp_path):
     file = TextFile(tmp_path, LINES, "t.jsonl")
     rows = file.rows()
     file.take([1], ["note"], drop=True)
-    file.layout = without_keys(file.layout)
+    file.layout = hash_json_keys(file.layout)
     layout = file.format.rebuild(None, file.layout, BitMap(), file.parts, out := tmp_path / "out")
     assert next(file.format.read(out, layout, ["n", KEY])).to_pylist() == [{"n": 1.0, KEY: 1}]
     assert file.restore() == LINES.encode()
@@ -63,7 +71,7 @@ def test_a_layout_without_keys_is_enough_to_rebuild(tmp_path):
 
 
 def names_in(part):
-    return text_parts.about_part(part.path).layout.names
+    return text_parts.read_text_part_metadata(part.path).layout.names
 
 
 @pytest.mark.parametrize("hide", [False, True])
@@ -72,7 +80,7 @@ def test_the_hot_file_and_each_part_name_only_their_own_keys(tmp_path, monkeypat
     small_blocks(monkeypatch, block_bytes)
     text = '{"n":1}\n' * 40 + f'{{"{KEY}":1}}\n{{"n":2,"c\\u0065ll":3}}\n{{"hot":4,"x":5}}'
     file = TextFile(tmp_path, text, "t.jsonl")
-    file.layout = without_keys(file.layout) if hide else file.layout
+    file.layout = hash_json_keys(file.layout) if hide else file.layout
     file.take([*range(20), 40], ["x"], [*range(20, 40), 41])
     assert (file.layout.names, file.layout.hints) == (("n", "cell", "hot", "x"), ())
     assert [names_in(part) for part in file.parts] == [("n", "cell", "x"), ("n", KEY)]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from retention_agent.errors import UsageError
 from retention_agent.features.matrix import Feature, Labels
 from retention_agent.selectors.base import Scores
-from retention_agent.selectors.decide import CLASS_FLOOR, decide_columns, decide_rows, rank_rows
+from retention_agent.selectors.thresholds import CLASS_FLOOR, decide_columns, decide_rows, rank_rows
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

@@ -20,10 +20,10 @@ from pyroaring import BitMap
 
 from retention_agent.errors import FileError
 from retention_agent.formats.base import ROW_ID, MappedPart, Removal, SplitOutputs
-from retention_agent.formats.idmap import IdMap, identity
+from retention_agent.formats.idmap import IdMap, identity_map
 from retention_agent.formats.mapped import text_merge
-from retention_agent.formats.mapped.merging import merge_mapped
-from retention_agent.formats.mapped.reading import read_mapped
+from retention_agent.formats.mapped.merge import merge_mapped
+from retention_agent.formats.mapped.remap import read_mapped
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.formats.text import records
 from retention_agent.policy.model import CsvOptions
@@ -66,9 +66,9 @@ class Thinned:
         removal = Removal(self.ids, rows, tuple(columns), staying, drop)
         self.layout = self.format.split(self.path, self.layout, removal, out)
         if rows:
-            self.parts.insert(0, MappedPart("rows", out.rows, self.layout.format, identity(rows)))
+            self.parts.insert(0, MappedPart("rows", out.rows, self.layout.format, identity_map(rows)))
         if columns:
-            self.parts.insert(0, MappedPart("cells", out.cells, self.layout.format, identity(staying)))
+            self.parts.insert(0, MappedPart("cells", out.cells, self.layout.format, identity_map(staying)))
         self.path, self.ids = out.hot, staying
         return self
 
@@ -122,7 +122,7 @@ def test_reads_mapped_rows_in_target_order(tmp_path, little_memory, name, shuffl
     (part,) = Thinned(tmp_path, name, write).take(columns=["v"]).parts
     source = np.arange(0, 2000, 2)
     target = np.random.default_rng(0).permutation(1000) * 3 if shuffled else source + 7
-    batches = list(read_mapped(replace(part, ids=IdMap.of(source, target))))
+    batches = list(read_mapped(replace(part, ids=IdMap.from_pairs(source, target))))
     order = np.argsort(target)
     expected = {ROW_ID: target[order].tolist(), "v": source[order].tolist()}
     assert pa.Table.from_batches(batches).to_pydict() == expected
@@ -352,7 +352,7 @@ def test_many_pieces_are_not_open_at_once(tmp_path, monkeypatch, name, interleav
         [0, 1, 2]
     )
     places = np.arange(120).reshape(3, 40).T if interleaved else np.arange(120).reshape(40, 3)
-    file.parts = [replace(file.parts[0], ids=IdMap.of(np.arange(3), to)) for to in places]
+    file.parts = [replace(file.parts[0], ids=IdMap.from_pairs(np.arange(3), to)) for to in places]
     file.ids, process, open_files, opened = BitMap([120]), psutil.Process(), [], pa.OSFile
     monkeypatch.setattr(pa, "OSFile", lambda *args: open_files.append(process.num_fds()) or opened(*args))
     expected = np.repeat([0, 1, 2], 40) if interleaved else np.tile([0, 1, 2], 40)
@@ -378,8 +378,8 @@ def test_random_cuts_and_changes_lose_nothing(tmp_path, monkeypatch, little_memo
     order = hot["id"].to_pylist()
     for archived in BitMap(range(size)) - file.ids:
         order.insert(rng.randrange(len(order)), archived)
-    moves = IdMap.of(np.array(order), np.arange(len(order)))
-    file.parts = [replace(part, ids=part.ids.then(moves)) for part in file.parts]
+    moves = IdMap.from_pairs(np.array(order), np.arange(len(order)))
+    file.parts = [replace(part, ids=part.ids.compose(moves)) for part in file.parts]
     file.ids = moves.image(file.ids)
     found = file.save(new, lambda path: WRITERS[new](hot, path)).values()
     assert found == pa.Table.from_pylist([rows[n] for n in order]).to_pydict()

@@ -21,7 +21,7 @@ class Threshold:
     """Rows with a higher score are forgotten. None means that the selector's own rule decides."""
     tie_share: float = 0.0
     """The share to forget of the rows with exactly that score."""
-    spared: tuple[int, ...] = ()
+    rare_classes: tuple[int, ...] = ()
     """Classes so rare in the sample that all their rows stay."""
 
     def apply(self, scores: Scores, y: Labels | None, seed: int = 0) -> Mask:
@@ -32,7 +32,7 @@ class Threshold:
             tie_breaks = np.random.default_rng(seed).random(len(scores.values)) < self.tie_share
             forget = (scores.values > self.score) | ((scores.values == self.score) & tie_breaks)
         forget = forget & _scored_rows(scores, y)
-        return forget if y is None else forget & ~np.isin(y.values, self.spared)
+        return forget if y is None else forget & ~np.isin(y.values, self.rare_classes)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def decide_rows(
     forget = np.zeros(len(eligible), bool)
     if fraction is None:
         forget[rank_rows(scores, y, eligible & _rejected(scores), seed)] = True
-        return RowDecision(forget, Threshold(None, spared=tuple(rare)))
+        return RowDecision(forget, Threshold(None, rare_classes=tuple(rare)))
     worst = _worst_rows(scores, y, eligible, seed, _share_of(fraction, int(eligible.sum())))
     if not len(worst):
         return RowDecision(forget, Threshold(np.inf))

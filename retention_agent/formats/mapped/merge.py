@@ -10,7 +10,7 @@ from retention_agent.errors import FileError
 from retention_agent.formats.base import Layout, MappedPart
 from retention_agent.formats.mapped.parquet_merge import merge_parquet
 from retention_agent.formats.mapped.text_merge import merge_text
-from retention_agent.formats.unify import require_distinct
+from retention_agent.formats.unify import require_distinct_names
 
 
 def merge_mapped(
@@ -22,7 +22,7 @@ def merge_mapped(
     Without a hot file, each id that only cells parts have gets a row too. The result is read back. Raises
     `FileError` if an id has two rows or a value can't be kept; `out` is then to be discarded.
     """
-    require_distinct(layout.names)
+    require_distinct_names(layout.names)
     if hot is None and not parts:
         raise FileError("it is gone, and the archive has nothing of it to restore")
     try:

@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from retention_agent.catalog.marks import foreign_marks
-from retention_agent.catalog.state_folder import StateFolder
 from retention_agent.datasets.base import Dataset
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.identity import (
@@ -16,8 +14,10 @@ from retention_agent.ledger.identity import (
     find_ledger,
 )
 from retention_agent.ledger.journal import Journal
+from retention_agent.ledger.marks import foreign_marks
 from retention_agent.ledger.places import archive_places, lies_in, same_place
 from retention_agent.ledger.state import LedgerState
+from retention_agent.ledger.state_folder import StateFolder
 from retention_agent.policy.mistakes import PolicyKeyError
 from retention_agent.policy.model import Policy
 from retention_agent.stores.base import StoreError

@@ -9,13 +9,13 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from retention_agent.service.messages import Order, WorkerResponse
+from retention_agent.service.messages import WorkerRequest, WorkerResponse
 
 _PRIVATE_VARIABLES = ("RETENTION_AGENT_NOTIFY", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 _STDERR_LINES_KEPT = 12
 
 
-class Child:
+class WorkerClient:
     """Starts one worker process for each request. Killing one is safe at any instant."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Child:
         if process := self._process:
             process.kill()
 
-    def ask(self, request: Order, timeout: float | None = None) -> WorkerResponse:
+    def ask(self, request: WorkerRequest, timeout: float | None = None) -> WorkerResponse:
         """Start a worker and wait for its response. A crash or a timeout gives a response with an error."""
         if self._stopped:
             return WorkerResponse(1, "the service stopped it before it began")
