@@ -1,4 +1,4 @@
-# Delete old rows and a sensitive column for good. No copy is kept, and nothing can be restored.
+# Permanently delete old rows and a sensitive column. No copy is kept, and nothing can be restored.
 version: 1
 name: erase
 source:
@@ -6,6 +6,6 @@ source:
 forget:
   - {selector: where, sql: "day < DATE '2020-03-01'"}
   - {selector: columns, names: [city]}
-forgotten_columns: drop       # the default, blank, keeps the schema and writes NULL
+forgotten_columns: drop       # remove the column; the default, `blank`, keeps it and writes NULL
 action: delete
 ledger: ledger                # the record of what was deleted, when, and under which policy

@@ -2,9 +2,9 @@
 version: 1
 name: lake
 source:
-  path: s3://lake/orders      # keys come from the environment or from `profile`, never from here
+  path: s3://lake/orders      # credentials come from the environment or `profile`
   # endpoint_url: https://s3.example.com:9000
-  time: dt                    # age files by this partition, not by when they were uploaded
+  time: dt                    # age files by this partition, not by upload time
   min_age: 90d
 target: late
 ignore: [id]

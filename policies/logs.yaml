@@ -1,4 +1,4 @@
-# A disk of unlabelled tables and logs. Rules are orders, so no target is needed.
+# A disk of tables and logs with no column to predict. These steps need no `target`.
 version: 1
 name: logs
 source:
@@ -10,9 +10,9 @@ forget:
   - {selector: files, include: ["*.log"], older_than: 30d}   # whole files of any type
   - {selector: duplicates}                                   # exact repeats, across files too
 limits:
-  max_bytes: 50GB             # work a backlog off in instalments, oldest first
+  max_bytes: 50GB             # about this much per run, oldest files first
 tiers:
   - path: cold
 delete_after: 2y              # counted from archival
-schedule: "0 3 * * *"         # for `serve`
+schedule: "0 3 * * *"         # used by `retention-agent serve`
 when: {disk_above: 85%, until: 75%}

@@ -1,4 +1,4 @@
-# Several learned steps in a row. The guard refuses the whole plan if it costs more than the budget.
+# Several methods in sequence. The guard refuses the whole plan if it could cost more accuracy than `max_loss`.
 version: 1
 name: orders-selectors
 source:
@@ -9,13 +9,13 @@ protect:
   rows: "city = 'Lima' AND late"          # kept whatever the steps say
   columns: [distance, weight]
 forget:
-  - {selector: enn, k: 3}                 # rows that their neighbours outvote: probably noise
-  - {selector: autoencoder, fraction: 5%} # the rows that a network reconstructs worst
+  - {selector: enn, k: 3}                 # rows whose target value is probably wrong
+  - {selector: autoencoder, fraction: 5%} # the most unusual rows
   - {selector: pca, fraction: 25%}        # the columns that add least; their values become NULL
   - {selector: evolutionary, fraction: 30%}
 guard:
   max_loss: 2%
-  models: [gbm, logistic]                 # both must stay within the budget
+  models: [gbm, logistic]                 # two kinds of model; both must stay within `max_loss`
 limits:
   max_fraction: 75%                       # of the source's bytes in one run
 tiers:
