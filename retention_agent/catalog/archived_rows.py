@@ -1,4 +1,4 @@
-"""Archived rows as typed values, and takes as the pieces that formats merge."""
+"""Reads the rows of archive parts, and narrows and remaps the takes that own them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -30,18 +30,18 @@ def part_format(file: Lineage, take: Take) -> str:
 
 
 def part_layout(part: Path) -> tuple[Layout, tuple[str, ...]]:
-    """By the part alone: the layout of the file that it was cut from, and the columns that it took."""
+    """The layout of the file that a part was cut from, and the columns taken, read from the part alone."""
     from retention_agent.formats.text.parts import read_text_part_metadata
 
     with suppress(FileError):
-        about = read_text_part_metadata(part)
-        return about.layout, about.columns
+        metadata = read_text_part_metadata(part)
+        return metadata.layout, metadata.columns
     first = next(get_format("parquet").read_part(part), None)
     return Layout("parquet", ()), tuple(first.schema.names[1:] if first else ())
 
 
 def id_map(take: Take) -> IdMap:
-    """From the ids in a take's part to those of its lineage."""
+    """The map from the ids in a take's part to those of its lineage."""
     return IdMap(take.origin.ids, take.rows, take.origin.order) if take.origin else identity_map(take.rows)
 
 
@@ -52,31 +52,33 @@ def remapped(file: Lineage, take: Take, ids: IdMap) -> Take:
         take.origin.path if take.origin else file.path, part_format(file, take), own.source, own.order
     )
     steps = {label: ids.image(rows) for label, rows in take.steps.items()}
-    return replace(_share(take, steps), origin=origin)
+    return replace(_with_steps(take, steps), origin=origin)
 
 
 def subset(file: Lineage, take: Take, rows: BitMap) -> Take:
     """The take for some of its rows. Its part still holds the others, until it is trimmed."""
     if take.origin:
         return remapped(file, take, identity_map(take.rows & rows))
-    return _share(take, {label: ids & rows for label, ids in take.steps.items()})
+    return _with_steps(take, {label: ids & rows for label, ids in take.steps.items()})
 
 
-def _share(take: Take, steps: dict[str, BitMap]) -> Take:
-    some = replace(take, steps={label: rows for label, rows in steps.items() if rows})
-    if len(some.rows) == len(take.rows):
-        return some
-    return replace(some, freed=take.freed * len(some.rows) // len(take.rows), shared=take.part is not None)
+def _with_steps(take: Take, steps: dict[str, BitMap]) -> Take:
+    narrowed = replace(take, steps={label: rows for label, rows in steps.items() if rows})
+    if len(narrowed.rows) == len(take.rows):
+        return narrowed
+    return replace(
+        narrowed, freed=take.freed * len(narrowed.rows) // len(take.rows), shared=take.part is not None
+    )
 
 
 def trim_part(file: Lineage, take: Take, path: Path, out: Path, *, deleted: bool) -> None:
-    """Copy the take's part from `path`, without any other row. Some of those may have been `deleted`."""
+    """Copy the part at `path` to `out` with only the take's rows. `deleted`: some others were deleted."""
     others = BitMap(range(2**32)) - id_map(take).source
     get_format(part_format(file, take)).scrub_part(path, others, out, deleted=deleted)
 
 
 def mapped_piece(file: Lineage, take: Take, path: Path) -> MappedPart:
-    """Partitions that the rows had, and that their file's folder now lacks, go with them as constants."""
+    """A take's part as a `MappedPart`. Partitions that its file's folder has lost become constants."""
     assert take.kind != "file"
     paths = (take.origin.path if take.origin else file.path, file.path)
     then, now = (partitions_of(paths)[one.rpartition("/")[0]] for one in paths)
@@ -90,17 +92,17 @@ def read_take(
     """The rows or cells in a take's part, with `ROW_ID`. With `thaw`, a cold part is asked to thaw."""
     if take.part is None:
         raise FileError(_NO_LAYOUT)
-    form = get_format(part_format(file, take))
+    file_format = get_format(part_format(file, take))
     if thaw:
         context.tiers.warm([take.part])
     with context.tiers.fetch(take.part, context.scratch) as path:
         if take.origin or take.shared:
             yield from read_mapped(mapped_piece(file, take, path))
         elif take.kind != "file":
-            yield from form.read_part(path)
+            yield from file_format.read_part(path)
         else:
-            layout = form.survey(path, file.path, context.policy.source.csv, file.layout).layout
+            layout = file_format.survey(path, file.path, context.policy.source.csv, file.layout).layout
             position = 0
-            for batch in form.read(path, layout):
+            for batch in file_format.read(path, layout):
                 yield batch.append_column(ROW_ID, pa.array(rowset.ids_at(take.rows, position, len(batch))))
                 position += len(batch)

@@ -60,4 +60,4 @@ class Catalog:
 
     def forget(self) -> None:
         """Drop every record, since its statistics may hold the values of deleted rows."""
-        self._file.forget()
+        self._file.delete()

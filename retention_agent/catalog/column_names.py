@@ -1,4 +1,4 @@
-"""A quick look at a source's column names, without a catalog."""
+"""Reads a source's column names quickly, without a catalog."""
 
 import re
 from contextlib import suppress
@@ -13,8 +13,8 @@ from retention_agent.policy.model import Policy
 _EDGE_BYTES = 1 << 16
 
 
-def _plainly_has(path: Path, format: str, names: set[str]) -> bool:
-    """Whether the first line or the footer spells out all these names, which spares reading the file."""
+def _header_has(path: Path, format: str, names: set[str]) -> bool:
+    """Whether the first line or the Parquet footer has all these names, which spares reading the file."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _EDGE_BYTES) if format == "parquet" else 0)
         edge = (file.read() if format == "parquet" else file.readline(_EDGE_BYTES)).lower()
@@ -33,7 +33,7 @@ def read_column_names(policy: Policy, wanted: set[str]) -> set[str]:
         if name and is_selected(policy.source, key):
             with suppress(FileError, OSError), source.fetch(key, Path()) as path:
                 found |= set(written_partitions(key.rpartition("/")[0]))
-                if _plainly_has(path, name, wanted - {column.lower() for column in found}):
+                if _header_has(path, name, wanted - {column.lower() for column in found}):
                     return found | wanted
                 found |= set(get_format(name).survey(path, key, policy.source.csv).layout.names)
             if wanted <= {column.lower() for column in found}:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.formats.base import Kind
 
-_STAND_INS: dict[Kind, pa.DataType] = {
+_ARROW_TYPES: dict[Kind, pa.DataType] = {
     "boolean": pa.bool_(),
     "integer": pa.int64(),
     "number": pa.float64(),
@@ -22,15 +22,15 @@ def column_types(files: Iterable[SourceFile]) -> dict[str, pa.DataType]:
     found: dict[str, tuple[str, pa.DataType]] = {}
     layouts = set()
 
-    def add(name: str, kind: pa.DataType) -> None:
+    def add(name: str, dtype: pa.DataType) -> None:
         first, known = found.get(name.lower(), (name, pa.null()))
-        found[name.lower()] = first, kind if known == pa.null() else known
+        found[name.lower()] = first, dtype if known == pa.null() else known
 
     for file in files:
         if file.survey and file.survey.layout not in layouts:
             layouts.add(file.survey.layout)
             for column in file.survey.layout.columns:
-                add(column.name, _STAND_INS.get(column.kind, pa.null()))
+                add(column.name, _ARROW_TYPES.get(column.kind, pa.null()))
         for name, value in file.partitions.items():
             add(name, value.type)
     return dict(found.values())

@@ -14,7 +14,7 @@ from retention_agent.policy.model import Policy
 from retention_agent.stores.base import Entry
 
 _DOWNLOADS = "downloads"
-_DOWNLOAD_BYTES_KEPT = 1_000_000_000
+_MAX_CACHED_BYTES = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -33,30 +33,23 @@ class TaskContext:
         """Where a task puts its temporary files. A cluster's worker uses its own temporary folder."""
         return Path(tempfile.gettempdir()) if self.on_cluster else self.local_scratch
 
-    @property
-    def _downloads_locally(self) -> bool:
-        return self.policy.source.is_s3 and not self.on_cluster
-
     def cache_downloads_if_small(self, source_bytes: int) -> None:
         """Make the folder in which `fetch` keeps its downloads, since a run reads a file several times."""
-        if self._downloads_locally and source_bytes <= _DOWNLOAD_BYTES_KEPT:
+        if self.policy.source.is_s3 and not self.on_cluster and source_bytes <= _MAX_CACHED_BYTES:
             with suppress(OSError):
                 (self.local_scratch / _DOWNLOADS).mkdir()
 
     @contextmanager
     def fetch(self, entry: Entry) -> Iterator[Path]:
-        """A source file on local disk."""
+        """Yield a local path with the content of a source file."""
         downloads = self.local_scratch / _DOWNLOADS
-        kept = (
-            downloads / short_digest(entry.key, entry.token)
-            if self._downloads_locally and downloads.is_dir()
-            else None
-        )
-        if kept and kept.exists():
-            yield kept
+        caching = self.policy.source.is_s3 and not self.on_cluster and downloads.is_dir()
+        cached = downloads / short_digest(entry.key, entry.token) if caching else None
+        if cached and cached.exists():
+            yield cached
             return
         with self.source.fetch(entry.key, self.scratch) as path:
-            if kept:
+            if cached:
                 with suppress(OSError):
-                    os.link(path, kept)
+                    os.link(path, cached)
             yield path

@@ -23,35 +23,27 @@ from retention_agent.stores.base import Entry
 _VERSION = 2
 _NO_LAYOUT = Layout("parquet", ())
 _SCHEMA = pa.schema(
-    [
-        ("key", pa.string()),
-        ("token", pa.string()),
-        ("size", pa.int64()),
-        ("rows", pa.int64()),
-        ("error", pa.string()),
-        ("settled", pa.string()),
-        ("layout", pa.string()),
-        ("record", pa.string()),
-    ]
+    {"key": pa.string(), "token": pa.string(), "size": pa.int64(), "rows": pa.int64()}
+    | dict.fromkeys(("error", "settled", "layout", "record"), pa.string())
 )
 _JOINED = ("rows", "error", "record")
-_CODED = pa.dictionary(pa.int64(), pa.string())
+_DICTIONARY = pa.dictionary(pa.int64(), pa.string())
 
 
 @lru_cache(maxsize=1024)
-def _layout(text: str) -> Layout:
+def _decode_layout(text: str) -> Layout:
     return decode(Layout, text)
 
 
 @lru_cache(maxsize=1024)
-def _layout_text(layout: Layout) -> str:
+def _encode_layout(layout: Layout) -> str:
     return encode(layout).decode()
 
 
-def record_from(record: str, layout: str | None) -> FileRecord:
+def decode_record(record: str, layout: str | None) -> FileRecord:
     found = decode(FileRecord, record)
     if found.survey and layout:
-        return replace(found, survey=replace(found.survey, layout=_layout(layout)))
+        return replace(found, survey=replace(found.survey, layout=_decode_layout(layout)))
     return found
 
 
@@ -59,17 +51,9 @@ def _row(entry: Entry, record: FileRecord) -> tuple[object, ...]:
     survey = record.survey
     # Layouts repeat from file to file, so they have a column of their own, which compresses well.
     rest = replace(record, survey=survey and replace(survey, layout=_NO_LAYOUT))
-    layout, rows = (_layout_text(survey.layout), survey.rows) if survey else (None, None)
-    return (
-        entry.key,
-        entry.token,
-        entry.size,
-        rows,
-        record.error,
-        record.settled,
-        layout,
-        encode(rest).decode(),
-    )
+    layout, rows = (_encode_layout(survey.layout), survey.rows) if survey else (None, None)
+    text = encode(rest).decode()
+    return entry.key, entry.token, entry.size, rows, record.error, record.settled, layout, text
 
 
 class CatalogFile:
@@ -77,21 +61,23 @@ class CatalogFile:
 
     def __init__(self, path: Path, policy: Policy, scratch: Path) -> None:
         self.path, self._policy, self._scratch = path, policy, scratch
-        self._basis = short_digest(_VERSION, json.dumps(policy.source.csv.model_dump()), policy.source.time)
+        self._settings_digest = short_digest(
+            _VERSION, json.dumps(policy.source.csv.model_dump()), policy.source.time
+        )
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
-        """Started once, since that takes longer than most of what is asked of it."""
+        """The DuckDB instance. It is started once, since that takes longer than most queries here."""
         return connect(self._policy.limits.memory // 2, self._scratch)
 
     @contextmanager
     def _open(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """With the view `old`: the published rows, or none if they are unreadable or were made otherwise."""
+        """A connection with the view `old`: the stored rows, or none if unreadable or of other settings."""
         with closing(self._database.cursor()) as connection:
             connection.register("old", _SCHEMA.empty_table())
             with suppress(duckdb.Error):
                 connection.execute(f"ATTACH {quote_text(self.path)} AS published (READ_ONLY)")
-                if connection.execute("FROM published.about").fetchall() == [(self._basis,)]:
+                if connection.execute("FROM published.about").fetchall() == [(self._settings_digest,)]:
                     connection.unregister("old")
                     connection.execute("CREATE TEMP VIEW old AS FROM published.files")
             try:
@@ -107,12 +93,12 @@ class CatalogFile:
             if not known:
                 for name in _JOINED:
                     listing = listing.append_column(name, pa.nulls(len(listing), _SCHEMA.field(name).type))
-                return listing.append_column("layout", pa.nulls(len(listing), _CODED)), False
-            # Spelt out for every file, a layout would be most of the listing's size.
+                return listing.append_column("layout", pa.nulls(len(listing), _DICTIONARY)), False
+            # Dictionary-encode the layouts, which would otherwise be most of the listing's size.
             layouts = connection.sql("SELECT DISTINCT layout FROM old WHERE layout NOT NULL").to_arrow_table()
             connection.register("layouts", layouts.append_column("code", pa.arange(0, len(layouts))))
             connection.register("listing", listing)
-            # A settled row may lack statistics, so under another policy the file is looked at afresh.
+            # A `settled` row may lack statistics, so under another policy the file is opened again.
             joined = connection.sql(
                 f"""SELECT listing.*, {", ".join(f"old.{name}" for name in _JOINED)}, old.code
                 FROM listing LEFT JOIN (
@@ -120,10 +106,10 @@ class CatalogFile:
                     WHERE settled IS NULL OR settled = {quote_text(policy_digest(self._policy))}
                 ) old USING (key, token)"""
             ).to_arrow_table()
-        coded = pa.DictionaryArray.from_arrays(
+        encoded = pa.DictionaryArray.from_arrays(
             joined["code"].combine_chunks(), layouts["layout"].combine_chunks()
         )
-        joined = joined.drop_columns("code").append_column("layout", coded)
+        joined = joined.drop_columns("code").append_column("layout", encoded)
         return joined, len(joined) - joined["record"].null_count < known
 
     def update(self, records: Mapping[Entry, FileRecord | None], listing: pa.Table | None = None) -> None:
@@ -144,16 +130,16 @@ class CatalogFile:
             try:
                 connection.execute(
                     f"""ATTACH {quote_text(draft)} AS draft (BLOCK_SIZE 16384);
-                    CREATE TABLE draft.about AS SELECT {quote_text(self._basis)} AS basis;
+                    CREATE TABLE draft.about AS SELECT {quote_text(self._settings_digest)} AS basis;
                     CREATE TABLE draft.files AS
                         SELECT old.* FROM old ANTI JOIN touched USING (key) {current} UNION ALL FROM new;
                     DETACH draft"""
                 )
             except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException):
                 # Without room for the cache the next run is slower, but a full disk must not stop this one.
-                self.forget()
+                self.delete()
                 return
         os.replace(draft, self.path)
 
-    def forget(self) -> None:
+    def delete(self) -> None:
         self.path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""What the catalog knows of one file's content, and how it finds that out."""
+"""The catalog's record of one file's content, and the inspection that makes it."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,11 +31,11 @@ class FileRecord:
     starts: tuple[Content, ...] = ()
     """Known contents that the file begins with."""
     ledger_number: int = 0
-    """The ledger that `starts` was checked against."""
+    """The number of the last manifest when `starts` was checked."""
     settled: str | None = None
     """The digest of a policy that has nothing more to take from this content."""
     marked: bool = False
-    """It has grown from a known content, and still carries this ledger's mark."""
+    """Whether it has grown from a known content, and still carries this ledger's mark."""
 
 
 def inspect_file(
@@ -55,6 +55,7 @@ def inspect_file(
 
 
 def describe(path: Path, key: str, source: Source, content: Content, known: Layout | None) -> FileRecord:
+    """Survey a local file and make its record. A `FileError` becomes the record's `error`."""
     name = known.format if known else format_name(key)
     if name is None:
         return FileRecord(content)

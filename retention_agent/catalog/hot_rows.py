@@ -1,6 +1,6 @@
 """A hot file's rows, with their ids and partition columns."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,12 @@ from retention_agent.formats.unify import require_distinct_names
 from retention_agent.stores.base import ChangedError
 
 Ids = NDArray[np.int64]
+Batch = tuple[Ids, pa.Table]
+"""Rows, and the id of each."""
 
 
 def with_partitions(batch: pa.RecordBatch, partitions: Mapping[str, pa.Scalar]) -> pa.Table:
-    """A column in the file beats a partition of the same name."""
+    """Add the partitions as columns, except where the file has a column of the same name."""
     present = {name.lower() for name in batch.schema.names}
     for name, value in partitions.items():
         if name.lower() not in present:
@@ -29,7 +31,7 @@ def with_partitions(batch: pa.RecordBatch, partitions: Mapping[str, pa.Scalar]) 
 
 def read_rows(
     context: TaskContext, file: SourceFile, columns: Collection[str] | None = None, only: BitMap | None = None
-) -> Iterator[tuple[Ids, pa.Table]]:
+) -> Iterator[Batch]:
     """Batches of the rows that were indexed. `columns` are lower-case, and those absent are left out."""
     layout = file.layout
     if layout is None or not file.rows:
@@ -50,10 +52,8 @@ def read_rows(
             batch = batch.slice(0, len(ids))
             if only is not None:
                 wanted = rowset.isin(ids, only)
-                ids, batch = (
-                    ids[wanted],
-                    batch.filter(wanted) if batch.num_columns else batch.slice(0, wanted.sum()),
-                )
+                ids = ids[wanted]
+                batch = batch.filter(wanted) if batch.num_columns else batch.slice(0, len(ids))
             if len(ids):
                 yield ids, with_partitions(batch, partitions)
             if position >= file.rows:
@@ -61,9 +61,9 @@ def read_rows(
     raise ChangedError("changed while it was being read")
 
 
-def rebatched(batches: Iterator[tuple[Ids, pa.Table]], rows: int) -> Iterator[tuple[Ids, pa.Table]]:
+def rebatched(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
     """The same rows in batches of this many, or fewer where their values are long."""
-    held: list[tuple[Ids, pa.Table]] = []
+    held: list[Batch] = []
     count = size = 0
     for ids, table in batches:
         row_bytes = table.nbytes // len(ids)
@@ -72,13 +72,13 @@ def rebatched(batches: Iterator[tuple[Ids, pa.Table]], rows: int) -> Iterator[tu
             held.append((ids[:room], table.slice(0, room)))
             ids, table, count, size = ids[room:], table.slice(room), count + room, size + room * row_bytes
             if count == rows or size >= BATCH_BYTES:
-                yield _joined(held)
+                yield _concatenate(held)
                 held, count, size = [], 0, 0
     if held:
-        yield _joined(held)
+        yield _concatenate(held)
 
 
-def _joined(batches: list[tuple[Ids, pa.Table]]) -> tuple[Ids, pa.Table]:
+def _concatenate(batches: list[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     ids, table = np.concatenate([ids for ids, _ in batches]), pa.concat_tables(table for _, table in batches)

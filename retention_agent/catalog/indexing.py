@@ -8,13 +8,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.catalog.database import record_from
+from retention_agent.catalog.database import decode_record
 from retention_agent.catalog.file_record import FileRecord, Known
 from retention_agent.catalog.lineage_matching import (
-    appendable,
-    candidates,
+    candidate_lineages,
     continues,
-    emptied,
+    is_appendable,
+    is_emptied,
     known_contents,
 )
 from retention_agent.errors import FileError
@@ -55,7 +55,7 @@ def cached_records(listing: pa.Table) -> dict[str, FileRecord]:
     coded = known["layout"].combine_chunks()
     layouts = dict(enumerate(coded.dictionary.to_pylist()))
     columns = (column.to_pylist() for column in (known["key"], known["record"], coded.indices))
-    return {key: record_from(record, layouts.get(code)) for key, record, code in zip(*columns, strict=True)}
+    return {key: decode_record(record, layouts.get(code)) for key, record, code in zip(*columns, strict=True)}
 
 
 def index_files(listing: pa.Table, state: LedgerState, inspect: Inspect) -> Index:
@@ -70,46 +70,44 @@ def index_files(listing: pa.Table, state: LedgerState, inspect: Inspect) -> Inde
                 index.opened[entry.key] = record
 
     # First the files where the ledger expects them. That tells which lineages to look for elsewhere.
-    at: dict[str, list[Lineage]] = defaultdict(list)
-    for file in candidates(state):
-        at[file.path].append(file)
-    expected = pc.is_in(listing["key"], pa.array(list(at), pa.string()))
+    lineages_at: dict[str, list[Lineage]] = defaultdict(list)
+    for file in candidate_lineages(state):
+        lineages_at[file.path].append(file)
+    expected = pc.is_in(listing["key"], pa.array(list(lineages_at), pa.string()))
     in_place = listing.filter(expected)
     cached = index.cached
     cached |= cached_records(in_place)
 
-    def unsure(key: str) -> bool:
+    def needs_opening(key: str) -> bool:
         record = cached.get(key)
         return not record or (
-            record.ledger_number != state.number and not any(continues(record, f) for f in at[key])
+            record.ledger_number != state.number and not any(continues(record, f) for f in lineages_at[key])
         )
 
-    checked = [entry for entry in entries(in_place) if unsure(entry.key)]
-    open_all([(entry, known_contents(at[entry.key])) for entry in checked])
+    checked = [entry for entry in entries(in_place) if needs_opening(entry.key)]
+    open_all([(entry, known_contents(lineages_at[entry.key])) for entry in checked])
     records = cached | index.opened
-    found = {
-        f.id: path
-        for path, files in at.items()
-        for f in files
-        if path in records and continues(records[path], f)
-    }
-    lost = [file for files in at.values() for file in files if file.id not in found]
+    expected_files = [file for files in lineages_at.values() for file in files]
+    found = {f.id for f in expected_files if f.path in records and continues(records[f.path], f)}
+    lost = [file for file in expected_files if file.id not in found]
 
-    wanted = pc.or_(listing["tabular"], _could_be(lost, listing)) if lost else listing["tabular"]
+    wanted = pc.or_(listing["tabular"], _rename_candidates(lost, listing)) if lost else listing["tabular"]
     unknown = pc.and_(pc.is_null(listing["record"]), pc.is_null(listing["problem"]))
     wanted = pc.and_(pc.and_not(pc.and_(wanted, listing["selected"]), expected), unknown)
-    taken = {f.path for files in at.values() for f in files if f.id in found and not emptied(f)}
-    strangers = [entry for entry in checked if entry.key not in taken] if any(map(appendable, lost)) else []
+    taken = {f.path for f in expected_files if f.id in found and not is_emptied(f)}
+    unmatched = (
+        [entry for entry in checked if entry.key not in taken] if any(map(is_appendable, lost)) else []
+    )
     known = known_contents(lost)
-    open_all([(entry, known) for entry in (*entries(listing.filter(wanted)), *strangers)])
+    open_all([(entry, known) for entry in (*entries(listing.filter(wanted)), *unmatched)])
     return index
 
 
-def _could_be(lost: list[Lineage], listing: pa.Table) -> pa.ChunkedArray:
+def _rename_candidates(lost: list[Lineage], listing: pa.Table) -> pa.ChunkedArray:
     """Files of the same size, and those that rotation may have made: `a.csv.1` of `a.csv`."""
     sizes = pa.array({file.content.size for file in lost if file.content}, pa.int64())
     stems = pc.replace_substring_regex(listing["key"], r"(?i)(\.(csv|tsv|jsonl|ndjson))[^/]+$", r"\1")
-    rotated = pc.is_in(stems, pa.array([file.path for file in lost if appendable(file)], pa.string()))
+    rotated = pc.is_in(stems, pa.array([file.path for file in lost if is_appendable(file)], pa.string()))
     return pc.or_(pc.is_in(listing["size"], sizes), rotated)
 
 
@@ -117,8 +115,8 @@ def summarise(policy: Policy, catalog_file: Path, index: Index) -> IndexResult:
     listing = index.listing
     sizes = listing["size"].filter(listing["selected"])
     tables = listing.filter(pc.and_(listing["selected"], listing["tabular"]))
-    troubled = tables.filter(pc.or_(pc.is_valid(tables["problem"]), pc.is_valid(tables["error"])))
-    columns = zip(troubled["key"].to_pylist(), problems(troubled), troubled["error"].to_pylist(), strict=True)
+    failed = tables.filter(pc.or_(pc.is_valid(tables["problem"]), pc.is_valid(tables["error"])))
+    columns = zip(failed["key"].to_pylist(), problems(failed), failed["error"].to_pylist(), strict=True)
     errors = {key: problem or error for key, problem, error in columns}
     errors |= index.unopened | {key: record.error for key, record in index.opened.items() if record.error}
     unchanged = tables.filter(pc.invert(pc.is_in(tables["key"], pa.array(list(index.opened), pa.string()))))

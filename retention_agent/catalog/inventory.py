@@ -1,4 +1,4 @@
-"""The source as it is now, file by file, joined with what the ledger knows."""
+"""Joins the source's files, as they are now, with the ledger's lineages."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from retention_agent.catalog.file_record import FileRecord
 from retention_agent.catalog.indexing import Index, cached_records, entries, problems
-from retention_agent.catalog.lineage_matching import candidates, match
+from retention_agent.catalog.lineage_matching import candidate_lineages, match_lineages
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.errors import FileError
 from retention_agent.formats.base import FileInfo, Layout, hash_json_keys
@@ -84,32 +84,30 @@ def no_plain_files(plain: pa.Table) -> bool:
     return False
 
 
-def _divide(index: Index, state: LedgerState, wanted: Wanted) -> tuple[pa.Table, pa.Table]:
-    """A source may have millions of plain files, which as objects would cost a run most of its time."""
+def _split_listing(index: Index, state: LedgerState, wanted: Wanted) -> tuple[pa.Table, pa.Table]:
+    """Split the listing into the files to make objects of, and the other selected files.
+
+    A source may have millions of plain files, which as objects would cost a run most of its time.
+    """
     listing = index.listing
-    named = [
-        *index.opened,
-        *index.unopened,
-        *(file.path for file in (*state.files.values(), *candidates(state))),
-    ]
+    ledger_paths = [file.path for file in (*state.files.values(), *candidate_lineages(state))]
+    named = pc.is_in(listing["key"], pa.array([*index.opened, *index.unopened, *ledger_paths], pa.string()))
     notable = pc.or_(pc.is_valid(listing["record"]), pc.is_valid(listing["problem"]))
-    notable = pc.or_(
-        pc.or_(notable, listing["tabular"]), pc.is_in(listing["key"], pa.array(named, pa.string()))
-    )
+    notable = pc.or_(pc.or_(notable, listing["tabular"]), named)
     plain = listing.filter(pc.and_not(listing["selected"], notable))
     needed = pc.and_(plain["selected"], wanted(plain))
     return pa.concat_tables([listing.filter(notable), plain.filter(needed)]), plain.filter(pc.invert(needed))
 
 
 def build_inventory(index: Index, state: LedgerState, wanted: Wanted, on_s3: bool) -> Inventory:
-    listing, passed_over = _divide(index, state, wanted)
+    listing, passed_over = _split_listing(index, state, wanted)
     listing = listing.sort_by("key")
     others = listing.filter(pc.invert(pc.is_in(listing["key"], pa.array(list(index.cached), pa.string()))))
     records = index.cached | cached_records(others) | index.opened
     chosen = listing.filter(listing["selected"]) if state.files else listing.slice(0, 0)
     times = dict(zip(chosen["key"].to_pylist(), chosen["mtime_ns"].to_pylist(), strict=True))
-    matches = match(candidates(state), records, times)
-    matches = {path: file for path, file in matches.items() if _adds_up(records[path], file)}
+    matches = match_lineages(candidate_lineages(state), records, times)
+    matches = {path: file for path, file in matches.items() if _row_counts_agree(records[path], file)}
     holds = {file.path: file.hold_until for file in state.files.values()}
     partitions = partitions_of([*records, *(file.path for file in state.files.values())])
     flags = (listing[name].to_pylist() for name in ("selected", "tabular"))
@@ -121,17 +119,15 @@ def build_inventory(index: Index, state: LedgerState, wanted: Wanted, on_s3: boo
         if problem and not record:
             blocked[entry.key] = str(problem)
         if selected or matched:
-            lineage = _current(entry, record, matched, state, on_s3)
+            lineage = _current_lineage(entry, record, matched, state, on_s3)
             if not matched and holds.get(entry.key):
-                # Someone asked for this file back. Their working on it does not end the hold.
+                # A restored file stays on hold even after its owner has rewritten it.
                 lineage = replace(lineage, hold_until=holds[entry.key])
-            values = partitions.get(entry.key.rpartition("/")[0])
-            if values is None and "=" in entry.key:
+            folder = entry.key.rpartition("/")[0]
+            if folder not in partitions and "=" in entry.key:
                 partitions |= partitions_of([entry.key])
-                values = partitions[entry.key.rpartition("/")[0]]
-            files.append(
-                SourceFile(entry, lineage, matched, record, selected, tabular, problem, values or {})
-            )
+            values = partitions.get(folder, {})
+            files.append(SourceFile(entry, lineage, matched, record, selected, tabular, problem, values))
     present = {file.id for file in matches.values()}
     absent = [file for file in state.files.values() if file.content and file.id not in present]
     return Inventory(
@@ -143,15 +139,15 @@ def build_inventory(index: Index, state: LedgerState, wanted: Wanted, on_s3: boo
     )
 
 
-def _adds_up(record: FileRecord, file: Lineage) -> bool:
-    """A file has other rows than its lineage counts only if manifests have been lost."""
+def _row_counts_agree(record: FileRecord, file: Lineage) -> bool:
+    """Whether the file has the rows that its lineage counts. If not, manifests have been lost."""
     if record.survey is None or file.layout is None:
         return True
     surplus = record.survey.rows - len(file.ids)
     return surplus == 0 or (surplus > 0 and record.content != file.content)
 
 
-def _current(
+def _current_lineage(
     entry: Entry, record: FileRecord | None, matched: Lineage | None, state: LedgerState, s3: bool
 ) -> Lineage:
     survey = record.survey if record else None
@@ -164,29 +160,17 @@ def _current(
     # A listing gives the time of the agent's own overwrite of an object, not its owner's.
     mtime_ns = matched.mtime_ns if s3 and content == matched.content else entry.mtime_ns
     appended = survey.rows - len(matched.ids) if survey else 0
-    if not matched.dismissed and (entry.key, content, mtime_ns, appended) == (
-        matched.path,
-        matched.content,
-        matched.mtime_ns,
-        0,
-    ):
+    same = (entry.key, content, mtime_ns) == (matched.path, matched.content, matched.mtime_ns)
+    if same and not appended and not matched.dismissed:
         return matched
+    current = replace(matched, path=entry.key, content=content, mtime_ns=mtime_ns, dismissed=False)
     layout = stored_lineage(survey) or matched.layout
-    return replace(
-        matched,
-        path=entry.key,
-        content=content,
-        mtime_ns=mtime_ns,
-        rows=matched.rows + appended,
-        layout=layout,
-        missing_since=None,
-        dismissed=False,
-    )
+    return replace(current, rows=matched.rows + appended, layout=layout, missing_since=None)
 
 
 def stored_lineage(source: FileInfo | Layout | None) -> Layout | None:
-    """The layout as the ledger keeps it. A Parquet file describes its own columns."""
+    """The layout as the ledger stores it: JSON keys hashed, and no columns for Parquet, which has its own."""
     layout = source.layout if isinstance(source, FileInfo) else source
-    return (
-        Layout("parquet", ()) if layout and layout.format == "parquet" else layout and hash_json_keys(layout)
-    )
+    if layout and layout.format == "parquet":
+        return Layout("parquet", ())
+    return layout and hash_json_keys(layout)

@@ -9,18 +9,18 @@ from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.state import LedgerState
 
 
-def candidates(state: LedgerState) -> list[Lineage]:
+def candidate_lineages(state: LedgerState) -> list[Lineage]:
     """Every state that a file can be in, newest first: a pending swap may or may not have happened."""
     versions = [*state.files.values(), *map(state.after, state.pending)]
     return [file for file in reversed(versions) if file.content]
 
 
-def appendable(file: Lineage) -> bool:
+def is_appendable(file: Lineage) -> bool:
     return file.layout is not None and file.layout.format != "parquet"
 
 
-def emptied(file: Lineage) -> bool:
-    """Whether the agent has left it no rows, so that any file with its header begins like it."""
+def is_emptied(file: Lineage) -> bool:
+    """Whether the agent has taken all its rows, so that any file with its header looks like an append."""
     return bool(file.takes) and not file.ids
 
 
@@ -35,11 +35,12 @@ def known_contents(files: Iterable[Lineage]) -> Known:
 
 
 def continues(record: FileRecord, file: Lineage) -> bool:
+    """Whether a file has the lineage's content, or that content with rows appended."""
     if record.content == file.content:
         return True
-    if file.content is None or file.content not in record.starts or not appendable(file):
+    if file.content is None or file.content not in record.starts or not is_appendable(file):
         return False
-    if emptied(file) and not record.marked:
+    if is_emptied(file) and not record.marked:
         return False
     # If the last rows were taken and the owner put the original back, it only looks like an append.
     return not any(
@@ -47,7 +48,7 @@ def continues(record: FileRecord, file: Lineage) -> bool:
     )
 
 
-def match(
+def match_lineages(
     files: list[Lineage], records: Mapping[str, FileRecord], selected: Mapping[str, int]
 ) -> dict[str, Lineage]:
     """By path, the lineage that the file there continues. A file in its own place has first claim.
@@ -65,7 +66,7 @@ def match(
     # Of two states that a file begins with, the longer says more.
     ranked = sorted(files, key=lambda file: -(file.content.size if file.content else 0))
     for file in ranked:
-        if file.path in records and (not emptied(file) or records[file.path].content == file.content):
+        if file.path in records and (not is_emptied(file) or records[file.path].content == file.content):
             claim(file.path, file)
     holders: dict[Content | None, list[str]] = defaultdict(list)
     for path in sorted((records.keys() - found.keys()) & selected.keys()):

@@ -1,4 +1,4 @@
-"""Which files of a source a policy is about, and which of them must be left alone."""
+"""Lists a source, and flags the files that a policy selects and those that must be left alone."""
 
 import os
 import re
@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from retention_agent.catalog.paths import AGENTS_OWN, HIDDEN, is_included
+from retention_agent.catalog.paths import AGENT_PATH, HIDDEN_PATH
 from retention_agent.datasets.base import Dataset
 from retention_agent.datasets.tables import LOG_KEYS
 from retention_agent.formats.registry import SUFFIXES
 from retention_agent.ledger.places import canonical
+from retention_agent.policy.globs import is_included
 from retention_agent.policy.model import Policy
 from retention_agent.stores.problems import FileProblem
 
@@ -22,22 +23,26 @@ def list_source(source: Dataset, policy: Policy, own: tuple[Path, ...] = ()) -> 
     source.check()
     listing = source.list()
     keys = listing["key"]
-    # Few keys can be hidden or markers, and plain searches find those faster than a pattern does.
-    odd = pc.or_(pc.match_substring(keys, "_"), pc.match_substring(keys, "/."))
-    odd = pc.or_(odd, pc.or_(pc.starts_with(keys, "."), pc.match_substring(keys, ".metadata.json")))
-    selected = pc.invert(pc.match_substring_regex(keys, HIDDEN)) if pc.any(odd).as_py() else pc.invert(odd)
+    # Plain searches find the few keys that can be hidden or markers faster than a pattern does.
+    special = pc.or_(pc.match_substring(keys, "_"), pc.match_substring(keys, "/."))
+    special = pc.or_(special, pc.or_(pc.starts_with(keys, "."), pc.match_substring(keys, ".metadata.json")))
+    selected = (
+        pc.invert(pc.match_substring_regex(keys, HIDDEN_PATH))
+        if pc.any(special).as_py()
+        else pc.invert(special)
+    )
     selected = pc.and_not(selected, _in_an_archive(source, keys))
     for path in own:
         relative = os.path.relpath(path, policy.source.path)
         if not policy.source.is_s3 and not relative.startswith(".."):
-            mine = pc.or_(pc.equal(keys, relative), pc.starts_with(keys, f"{relative}/"))
-            selected = pc.and_not(selected, mine)
+            is_own = pc.or_(pc.equal(keys, relative), pc.starts_with(keys, f"{relative}/"))
+            selected = pc.and_not(selected, is_own)
     if policy.source.include or policy.source.exclude:
-        wanted = [is_included(policy.source, key) for key in keys.to_pylist()]
+        wanted = [is_included(policy.source.include, policy.source.exclude, key) for key in keys.to_pylist()]
         selected = pc.and_(selected, pa.array(np.array(wanted, bool)))
     suffixes = "|".join(map(re.escape, SUFFIXES))
     tabular = pc.match_substring_regex(keys, f"({suffixes})$", ignore_case=True)
-    problem = _problems(source, policy, listing, keys.filter(odd))
+    problem = _problems(source, policy, listing, keys.filter(special))
     listing = listing.set_column(listing.schema.get_field_index("problem"), "problem", problem)
     return listing.append_column("selected", selected).append_column("tabular", tabular)
 
@@ -45,22 +50,18 @@ def list_source(source: Dataset, policy: Policy, own: tuple[Path, ...] = ()) -> 
 def _in_an_archive(source: Dataset, keys: pa.ChunkedArray) -> pa.ChunkedArray | bool:
     """Which keys are files of some policy's tier, ledger or state folder. The source may lie inside one."""
     root = os.fsencode(canonical(source.url)).decode(errors="replace") + "/"
-    if re.search(AGENTS_OWN, root):
+    if re.search(AGENT_PATH, root):
         return True
     # The pattern spans at most two folders above a key.
     above = "/".join(root.split("/")[-3:])
-    return pa.chunked_array(
-        [
-            pc.match_substring_regex(pc.binary_join_element_wise(f"/{above}", some, ""), AGENTS_OWN)
-            for some in keys.chunks
-        ],
-        pa.bool_(),
-    )
+    paths = (pc.binary_join_element_wise(f"/{above}", chunk, "") for chunk in keys.chunks)
+    return pa.chunked_array([pc.match_substring_regex(chunk, AGENT_PATH) for chunk in paths], pa.bool_())
 
 
 def _problems(
-    source: Dataset, policy: Policy, listing: pa.Table, odd_keys: pa.ChunkedArray
+    source: Dataset, policy: Policy, listing: pa.Table, special_keys: pa.ChunkedArray
 ) -> pa.ChunkedArray:
+    """The listing's `problem` column, with tables that have a log and Parquet summaries added."""
     keys, problem = listing["key"], listing["problem"].cast(pa.string())
     if table := source.enclosing_table():
         return pc.fill_null(problem, table.name)
@@ -69,14 +70,13 @@ def _problems(
         summaries["_common_metadata"] = FileProblem.COMMON_METADATA_SUMMARY
     markers = {pattern: table for table, pattern in LOG_KEYS.items()} | summaries
     any_marker = f"(^|/)({'|'.join(markers)})$"
-    found = odd_keys.filter(pc.match_substring_regex(odd_keys, any_marker)).to_pylist()
+    found = special_keys.filter(pc.match_substring_regex(special_keys, any_marker)).to_pylist()
     for pattern, reason in markers.items():
         marker = re.compile(f"((?:.*?/)??)(?:{pattern})", re.DOTALL)
         for root in {match[1] for key in found if (match := marker.fullmatch(key))}:
             inside = pc.and_(pc.starts_with(keys, root), pc.is_null(problem))
             if pattern in summaries:
-                inside = pc.and_(
-                    inside, pc.match_substring_regex(keys, r"\.(parquet|parq|pq)$", ignore_case=True)
-                )
+                parquet = pc.match_substring_regex(keys, r"\.(parquet|parq|pq)$", ignore_case=True)
+                inside = pc.and_(inside, parquet)
             problem = pc.if_else(inside, reason.name, problem)
     return problem

@@ -17,13 +17,12 @@ def _typed(values: list[str | None]) -> pa.Array:
     text = pa.array(values, pa.string())
     if {value.lower() for value in values if value} <= {"true", "false"}:
         return text.cast(pa.bool_()) if any(values) else pa.nulls(len(values))
-    for kind in _TYPES:
-        # Neither `1e5` nor a number too long for an integer is meant as a float.
-        if kind != pa.float64() or all(
-            re.fullmatch(r"-?\d{1,15}(\.\d+)?", value) for value in values if value
-        ):
+    # Neither `1e5` nor a number too long for an integer is meant as a float.
+    decimal = all(re.fullmatch(r"-?\d{1,15}(\.\d+)?", value) for value in values if value)
+    for dtype in _TYPES:
+        if decimal or dtype != pa.float64():
             with suppress(pa.ArrowInvalid):
-                return text.cast(kind)
+                return text.cast(dtype)
     return text
 
 
@@ -51,8 +50,6 @@ def as_time(value: object) -> float | None:
             return None
     if isinstance(value, datetime):
         return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
-    return (
-        datetime(value.year, value.month, value.day, tzinfo=UTC).timestamp()
-        if isinstance(value, date)
-        else None
-    )
+    if isinstance(value, date):
+        return datetime(value.year, value.month, value.day, tzinfo=UTC).timestamp()
+    return None

@@ -48,7 +48,7 @@ class DigestHeader:
 
 
 class Hasher:
-    """Turns one file's batches into row digests, and sums up each column on the way."""
+    """Turns one file's batches into row digests, and keeps a checksum of each column."""
 
     def __init__(self, seed: int) -> None:
         self._seed, self._rows = seed, 0
@@ -58,7 +58,7 @@ class Hasher:
         self._latest: list[tuple[str, Hashes]] = []
 
     def __call__(self, batch: pa.RecordBatch | pa.Table, names: list[str]) -> Hashes:
-        """The digests are of `names` only. The checksums are of every column."""
+        """Return the digests of the rows over the columns `names`, and update every column's checksum."""
         hashes = {name: value_hashes(batch[name]) for name in batch.schema.names}
         weights = 2 * np.arange(self._rows, self._rows + len(batch), dtype=np.uint64) + np.uint64(1)
         self._rows += len(batch)
@@ -70,7 +70,7 @@ class Hasher:
         return row_hashes({name.lower(): values for name, values in self._latest}, self._seed)
 
     def signatures(self, columns: tuple[str, ...]) -> Hashes:
-        """Of the latest batch. Each of the eight bytes comes from every eighth of the `columns`."""
+        """A signature for each row of the latest batch. Each of its bytes sums every eighth column."""
         signatures = np.zeros((len(self._latest[0][1]), 8), np.uint8)
         for name, values in self._latest:
             signatures[:, columns.index(name_digest(name)) % 8] += values.astype(np.uint8)
@@ -82,7 +82,7 @@ class Hasher:
 
 
 def needs_every_row(policy: Policy, file: Lineage) -> bool:
-    """A sample finds a file again. To find each row again is needed only for cells and for selectors."""
+    """Whether each row needs a digest, as for cells and selectors. A sample is enough to find a file."""
     judged = bool(file.judged) and not all(step.repeatable for step in policy.forget)
     return judged or bool(file.blanks) or bool(file.digests and file.digests.complete)
 
@@ -97,7 +97,7 @@ def digests_are_due(policy: Policy, file: Lineage) -> bool:
     return wants_digests(policy, file) and not current
 
 
-def _positions(file: Lineage, complete: bool) -> BitMap:
+def _positions_to_digest(file: Lineage, complete: bool) -> BitMap:
     """All rows where that costs less than the takes have freed, or else runs spread over the file."""
     rows = len(file.ids)
     affordable = min(_MAX_UNSAMPLED, sum(take.freed for take in file.takes) // 8)
@@ -108,14 +108,17 @@ def _positions(file: Lineage, complete: bool) -> BitMap:
 
 
 def write_digests(hot: Path, layout: Layout, file: Lineage, seed: str, complete: bool, out: Path) -> None:
-    """The columns that the agent has blanked are left out, so that it is no matter if they come back."""
+    """Write a hot file's digest file. Blanked columns are left out, so restoring them changes no digest."""
     names = [name for name in layout.names if name.lower() not in file.blanks]
-    positions = _positions(file, complete) if names else BitMap()
-    form, number = get_format(layout.format), int(short_digest(seed), 16)
+    positions = _positions_to_digest(file, complete) if names else BitMap()
+    file_format, number = get_format(layout.format), int(short_digest(seed), 16)
     if len(positions) == len(file.ids):
-        covered, batches = file.ids, form.read(hot, layout, names)
+        covered, batches = file.ids, file_format.read(hot, layout, names)
     else:
-        covered, batches = BitMap(file.ids[at] for at in positions), form.read_sample(hot, layout, positions)
+        covered, batches = (
+            BitMap(file.ids[at] for at in positions),
+            file_format.read_sample(hot, layout, positions),
+        )
     hasher, columns, signed = Hasher(number), tuple(map(name_digest, names)), bool(file.blanks)
     with out.open("wb") as stream:
         # A file with a column that can't be read is thinned all the same, and is known by its checksum alone.

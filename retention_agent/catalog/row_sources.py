@@ -9,7 +9,7 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import read_take
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import Ids, read_rows, with_partitions
+from retention_agent.catalog.hot_rows import Batch, Ids, read_rows, with_partitions
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
@@ -18,7 +18,6 @@ from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.stores.base import ChangedError
 
-Batch = tuple[Ids, pa.Table]
 Wanted = Collection[str] | None
 """Lower-case column names, or None for all."""
 
@@ -31,7 +30,7 @@ class RowSource:
     home: SourceFile | Take
     partitions: dict[str, pa.Scalar] = field(default_factory=dict)
     mended: bool = True
-    """False leaves forgotten columns as the hot file has them."""
+    """Whether archived cells are put back. False leaves those columns as the hot file has them."""
 
     @property
     def ids(self) -> BitMap:
@@ -40,27 +39,28 @@ class RowSource:
     def read(self, context: TaskContext, wanted: Wanted = None) -> Iterator[Batch]:
         home = self.home
         if isinstance(home, Take):
-            batches = _archived(context, self.file, home, self.partitions, wanted)
+            batches = _read_archived(context, self.file, home, self.partitions, wanted)
         else:
-            batches = _hot(context, home, wanted)
+            batches = _read_hot(context, home, wanted)
         for take in self.file.archived if self.mended else ():
             needed = any(wanted is None or name.lower() in wanted for name in take.columns)
             if needed and not take.overwritten and take is not home and take.rows.intersect(self.ids):
-                batches = _mend(
-                    batches, _archived(context, self.file, take, {}, wanted), self.ids & take.rows
-                )
+                cells = _read_archived(context, self.file, take, {}, wanted)
+                batches = _mend(batches, cells, self.ids & take.rows)
         return batches
 
 
-def _hot(context: TaskContext, file: SourceFile, wanted: Wanted) -> Iterator[Batch]:
-    """No lock is held, so a run or the owner may replace the file, and with it the ids of its rows."""
+def _read_hot(context: TaskContext, file: SourceFile, wanted: Wanted) -> Iterator[Batch]:
+    """Read a hot file, or raise if it has been replaced. No lock is held, and the ids would be wrong."""
 
     def check() -> None:
         entry, content = context.source.stat(file.path), file.lineage.content
         if entry and entry.token == file.entry.token:
             return
-        if not (
-            entry and content and content_of(context.source.chunks(file.path, 0, content.size)) == content
+        if (
+            not entry
+            or not content
+            or content_of(context.source.chunks(file.path, 0, content.size)) != content
         ):
             raise ChangedError("changed while it was being read; try again")
 
@@ -71,7 +71,7 @@ def _hot(context: TaskContext, file: SourceFile, wanted: Wanted) -> Iterator[Bat
         yield batch
 
 
-def _archived(
+def _read_archived(
     context: TaskContext, file: Lineage, take: Take, partitions: dict[str, pa.Scalar], wanted: Wanted
 ) -> Iterator[Batch]:
     for batch in read_take(context, file, take, thaw=False):
@@ -84,37 +84,35 @@ def _archived(
 
 
 def _mend(batches: Iterator[Batch], cells: Iterator[Batch], rows: BitMap) -> Iterator[Batch]:
-    """Both come in order of id. `rows` are the ids that they share."""
-    ahead = next(cells, None)
-    if ahead is None:
+    """Put archived cells back into batches. Both come in order of id; `rows` are the ids that they share."""
+    pending = next(cells, None)
+    if pending is None:
         yield from batches
         return
-    schema = ahead[1].schema
+    schema = pending[1].schema
     for ids, table in batches:
         found_ids, found = [ids[:0]], [schema.empty_table()]
-        while ahead and len(ahead[0]) and ahead[0][0] <= ids[-1]:
-            end = int(np.searchsorted(ahead[0], ids[-1], "right"))
-            shared = rowset.isin(ahead[0][:end], rows)
-            found_ids.append(ahead[0][:end][shared])
-            found.append(ahead[1].slice(0, end).filter(shared))
-            ahead = (ahead[0][end:], ahead[1].slice(end)) if end < len(ahead[0]) else next(cells, None)
+        while pending and len(pending[0]) and pending[0][0] <= ids[-1]:
+            end = int(np.searchsorted(pending[0], ids[-1], "right"))
+            shared = rowset.isin(pending[0][:end], rows)
+            found_ids.append(pending[0][:end][shared])
+            found.append(pending[1].slice(0, end).filter(shared))
+            pending = (
+                (pending[0][end:], pending[1].slice(end)) if end < len(pending[0]) else next(cells, None)
+            )
         yield ids, _fill(table, np.searchsorted(ids, np.concatenate(found_ids)), pa.concat_tables(found))
 
 
 def _fill(table: pa.Table, at: Ids, cells: pa.Table) -> pa.Table:
-    """A NULL fills nothing: a later take of the same column holds only the blanks of an earlier one."""
+    """Write cells over the rows `at`, except NULLs: those are the blanks that an earlier take left."""
     schema = unified_schema([table.schema, cells.schema])
     taken = {name.lower() for name in cells.column_names}
     columns = []
-    for name, own, back in zip(
-        schema.names,
-        conform_to_schema(table, schema).columns,
-        conform_to_schema(cells, schema).columns,
-        strict=True,
-    ):
+    table, cells = conform_to_schema(table, schema), conform_to_schema(cells, schema)
+    for name, own, archived in zip(schema.names, table.columns, cells.columns, strict=True):
         if name.lower() in taken:
-            order, valid = np.arange(len(table)), np.flatnonzero(back.is_valid().to_numpy())
+            order, valid = np.arange(len(table)), np.flatnonzero(archived.is_valid().to_numpy())
             order[at[valid]] = len(table) + valid
-            own = pa.chunked_array([*own.chunks, *back.chunks], own.type).take(order)
+            own = pa.chunked_array([*own.chunks, *archived.chunks], own.type).take(order)
         columns.append(own)
     return pa.Table.from_arrays(columns, schema=schema)

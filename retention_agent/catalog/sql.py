@@ -35,13 +35,14 @@ def connect(memory: int | None = None, spill: Path | None = None, threads: int =
 
 
 def confine(connection: DuckDBPyConnection) -> DuckDBPyConnection:
+    """Cut a connection off from files and the network, for good."""
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 
 
 @cache
-def _confined(pid: int) -> DuckDBPyConnection:
-    """With no threads of its own, each query runs on the thread that asks."""
+def _confined_database(pid: int) -> DuckDBPyConnection:
+    """This process's confined database. It has no threads, so a query runs on the thread that asks."""
     return confine(connect(threads=1))
 
 
@@ -49,7 +50,7 @@ def sandbox() -> DuckDBPyConnection:
     """This thread's confined connection."""
     if not hasattr(_local, "connection"):
         with _starting:
-            _local.connection = _confined(os.getpid()).cursor()
+            _local.connection = _confined_database(os.getpid()).cursor()
     connection: DuckDBPyConnection = _local.connection
     return connection
 

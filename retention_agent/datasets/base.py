@@ -1,17 +1,36 @@
-"""What every dataset offers. A change to a file is staged, committed, and after a kill resolved."""
+"""The `Dataset` protocol, and the precautions that all datasets take before they change a file.
+
+A change to a file is staged, then committed, and after a kill resolved.
+"""
 
 from __future__ import annotations
 
+import posixpath
+import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from retention_agent.stores.base import Entry, Storage
+from retention_agent.stores.base import ChangedError, Entry, Storage
 from retention_agent.stores.problems import FileProblem
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+MIN_IDLE_NS = 3600 * 10**9
+
+
+def checksum_key(key: str) -> str:
+    """The key of Hadoop's checksum of a file. A stale one fails the reader, and a missing one does not."""
+    folder, name = posixpath.split(key)
+    return posixpath.join(folder, f".{name}.crc")
+
+
+def require_idle(written_ns: int, because: str) -> None:
+    """Raise `ChangedError` if a file was written within the last hour. `because` says why that matters."""
+    if time.time_ns() - written_ns < MIN_IDLE_NS:
+        raise ChangedError(f"written less than an hour ago, and {because}; it is handled once it is quiet")
 
 
 def listing_schema() -> pa.Schema:
@@ -28,7 +47,7 @@ class Staged:
     key: str
     size: int
     replaces: Entry | None
-    """None when the key must not exist yet."""
+    """The file to be replaced, or None when the key must not exist yet."""
     handle: dict[str, str] = field(default_factory=dict)
     """Whatever the dataset needs to find the content again, from another process too."""
 
@@ -48,7 +67,7 @@ class OldVersions(Protocol):
         """The bytes that the superseded versions of a key still hold."""
 
     def fetch(self, version: Version, scratch: Path) -> AbstractContextManager[Path]:
-        """A download into `scratch` that is removed after."""
+        """Download a version into `scratch`, and remove the download afterwards."""
 
     def remove(self, version: Version) -> None: ...
 
@@ -81,10 +100,11 @@ class Dataset(Storage, Protocol):
         remote: bool = False,
         mark: str | None = None,
     ) -> Staged:
-        """Make the content at a staging path ready to replace an entry, or to return as described.
+        """Make the content at a staging path ready for `commit`.
 
-        With `remote`, another machine may commit it, so the content can't stay on local scratch.
-        `mark` replaces any earlier mark, and is left out where the storage has no room for it.
+        `like` is the entry to replace, or what `describe` gave for a file that is to be created again. With
+        `remote`, another machine may commit it, so the content can't stay on local scratch. `mark` replaces
+        any earlier mark, and is left out where the storage has no room for it.
         """
 
     def commit(self, staged: Staged) -> Entry:
@@ -106,7 +126,7 @@ class Dataset(Storage, Protocol):
         """Whether there is any file, found without listing them all."""
 
     def describe(self, key: str) -> dict[str, str]:
-        """Owner, mode, times and extended attributes, or their S3 kin, for `stage` to put back."""
+        """A file's owner, mode, times and extended attributes, or their S3 equivalents, for `stage`."""
 
     def mark(self, key: str) -> str | None:
         """The mark that `stage` gave a file. It is no part of the file's description."""
@@ -118,4 +138,4 @@ class Dataset(Storage, Protocol):
         """The problem that all files have if the root, or a folder above it, is a table with a log."""
 
     def old_versions(self) -> OldVersions | None:
-        """None where the storage has never kept versions."""
+        """The superseded versions of the files, or None where the storage has never kept any."""

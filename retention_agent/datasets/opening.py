@@ -1,5 +1,6 @@
-"""From a policy's source to its dataset. Nothing heavy is imported until S3 is named."""
+"""Opens a policy's source as a dataset. Nothing heavy is imported unless it is on S3."""
 
+import os
 from pathlib import Path, PurePosixPath
 
 from retention_agent.datasets.base import Dataset
@@ -9,7 +10,7 @@ from retention_agent.stores.local.tree import DirectoryTree
 
 
 def open_source(place: Place) -> Dataset:
-    """A folder, a prefix, or one file: then the root is its parent, and a listing has it alone.
+    """Open a folder, a prefix or one file. For one file the root is its parent, and only it is listed.
 
     A missing name with a suffix counts as a file that was archived, so that it can be restored.
     """
@@ -19,7 +20,6 @@ def open_source(place: Place) -> Dataset:
 
         return open_prefix_or_object(place, has_suffix)
     path = Path(place.path)
-    tree = DirectoryTree(path, expected=True)
-    if tree.names_a_file(has_suffix):
-        return LocalDataset(DirectoryTree(path.parent, expected=True), only=path.name)
-    return LocalDataset(tree)
+    if os.path.isfile(path) or (has_suffix and not os.path.lexists(path) and os.path.isdir(path.parent)):
+        return LocalDataset(DirectoryTree(path.parent, must_exist=True), only=path.name)
+    return LocalDataset(DirectoryTree(path, must_exist=True))

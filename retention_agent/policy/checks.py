@@ -1,4 +1,4 @@
-"""Mistakes that involve more than one key, or something outside the file."""
+"""Checks of a policy that involve more than one key, or something outside the file."""
 
 import codecs
 import os
@@ -11,7 +11,7 @@ from retention_agent.policy.mistakes import suggest
 from retention_agent.policy.model import Place, Policy
 
 PATTERN_KEYS = ("include", "exclude", "files")
-Found = Iterator[tuple[str, str]]
+Issues = Iterator[tuple[str, str]]
 
 
 def contains(outer: Place, inner: Place, below: str = "") -> bool:
@@ -22,13 +22,13 @@ def contains(outer: Place, inner: Place, below: str = "") -> bool:
     return f"{real(inner.path)}/".startswith(real(os.path.join(outer.path, below)).rstrip("/") + "/")
 
 
-def check_policy(policy: Policy, written: set[str], model_names: Callable[[], list[str]]) -> Found:
+def check_policy(policy: Policy, written: set[str], model_names: Callable[[], list[str]]) -> Issues:
     """Each mistake's dotted key and cause. `written` has the top-level keys that the file sets."""
-    yield from _places(policy)
-    yield from _tiers(policy, written)
-    yield from _learning(policy, written, model_names)
-    yield from _timing(policy)
-    yield from _patterns(policy)
+    yield from _check_places(policy)
+    yield from _check_tiers(policy, written)
+    yield from _check_target_and_guard(policy, written, model_names)
+    yield from _check_schedule(policy)
+    yield from _check_patterns(policy)
     if policy.source.csv.encoding:
         try:
             codecs.lookup(policy.source.csv.encoding)
@@ -36,7 +36,7 @@ def check_policy(policy: Policy, written: set[str], model_names: Callable[[], li
             yield "source.csv.encoding", "unknown encoding; try utf-8, cp1252, latin-1 or utf-16"
 
 
-def _places(policy: Policy) -> Found:
+def _check_places(policy: Policy) -> Issues:
     places: dict[str, Place] = {"source": policy.source}
     places |= {f"tiers.{i}": tier for i, tier in enumerate(policy.tiers)}
     places |= {"ledger": policy.ledger} if policy.ledger else {}
@@ -48,8 +48,8 @@ def _places(policy: Policy) -> Found:
         for name in ("endpoint_url", "path") if place.is_s3 else ("endpoint_url",):
             if "@" in (getattr(place, name) or "").partition("://")[2].partition("/")[0]:
                 yield f"{key}.{name}", "holds a secret; put keys in an AWS profile or the environment"
-        twin = next(other for other in places.values() if other.path == place.path)
-        if twin is not policy.source and twin.endpoint_url != place.endpoint_url:
+        same_path = next(other for other in places.values() if other.path == place.path)
+        if same_path is not policy.source and same_path.endpoint_url != place.endpoint_url:
             yield f"{key}.path", "is also used on another server; give each server's place its own prefix"
         if key != "source" and contains(policy.source, place):
             yield f"{key}.path", "is inside the source, so nothing would be reclaimed; choose another place"
@@ -57,19 +57,17 @@ def _places(policy: Policy) -> Found:
             yield f"{key}.path", f"its folder `{policy.name}` would hold the source; choose another place"
 
 
-def _patterns(policy: Policy) -> Found:
+def _check_patterns(policy: Policy) -> Issues:
     sections = {"source": policy.source, "protect": policy.protect}
     rules = {f"forget.{i}": step for i, step in enumerate(policy.forget) if step.is_rule}
     for name, section in {**sections, **rules}.items():
         for key in PATTERN_KEYS:
             if any(pattern.startswith(("/", "../", "s3://")) for pattern in getattr(section, key, ())):
-                yield (
-                    f"{name}.{key}",
-                    "has a path outside the source; write it relative to the source, as in audit/**",
-                )
+                cause = "has a path outside the source; write it relative to the source, as in audit/**"
+                yield f"{name}.{key}", cause
 
 
-def _tiers(policy: Policy, written: set[str]) -> Found:
+def _check_tiers(policy: Policy, written: set[str]) -> Issues:
     if not policy.tiers and policy.action == "archive":
         if "action" not in written or "action" in policy.model_fields_set:
             yield "tiers", "`action: archive` needs a tier, such as `tiers: [{path: /mnt/cold}]`"
@@ -82,14 +80,14 @@ def _tiers(policy: Policy, written: set[str]) -> Found:
         if i == 0 and tier.after:
             yield "tiers.0.after", "the first tier takes parts at once; use `source.min_age` to wait"
         elif i and (tier.after is None or tier.after < earlier):
-            yield (
-                f"tiers.{i}.after",
-                "every later tier needs `after`, no shorter than that of the tier before",
-            )
+            cause = "every later tier needs `after`, no shorter than that of the tier before"
+            yield f"tiers.{i}.after", cause
         earlier = tier.after or earlier
 
 
-def _learning(policy: Policy, written: set[str], model_names: Callable[[], list[str]]) -> Found:
+def _check_target_and_guard(
+    policy: Policy, written: set[str], model_names: Callable[[], list[str]]
+) -> Issues:
     for i, step in enumerate(policy.forget):
         if "target" not in written and step.needs_target():
             yield f"forget.{i}", f"`{step.selector}` needs `target`, the column that users predict"
@@ -109,7 +107,7 @@ def _learning(policy: Policy, written: set[str], model_names: Callable[[], list[
             yield "guard.models", f"unknown model `{name}`; {suggest(name, model_names())}"
 
 
-def _timing(policy: Policy) -> Found:
+def _check_schedule(policy: Policy) -> Issues:
     try:
         ZoneInfo(policy.timezone)
     except (KeyError, ValueError, OSError):
@@ -120,9 +118,7 @@ def _timing(policy: Policy) -> Found:
         try:
             next(CronSim(policy.schedule, datetime(2000, 1, 1)))
         except (CronSimError, StopIteration) as error:
-            yield (
-                "schedule",
-                f'not a cron expression ({error or "never fires"}); "0 3 * * 0" is Sunday at 03:00',
-            )
+            cause = f'not a cron expression ({error or "never fires"}); "0 3 * * 0" is Sunday at 03:00'
+            yield "schedule", cause
     if policy.when and policy.when.until is not None and policy.when.until >= policy.when.disk_above:
         yield "when.until", "should be below `disk_above`"

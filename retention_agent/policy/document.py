@@ -11,7 +11,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from retention_agent.policy.mistakes import Mistake, PolicyError, line_of
 
-LARGEST = 1_000_000
+_MAX_BYTES = 1_000_000
 _MAX_VALUES = 100_000
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 _MERGE = "tag:yaml.org,2002:merge"
@@ -36,10 +36,10 @@ def _fatal(file: Path, line: int, cause: str) -> PolicyError:
 def read_document(file: Path) -> Document:
     try:
         with file.open("rb") as stream:
-            raw = stream.read(LARGEST + 1)
+            raw = stream.read(_MAX_BYTES + 1)
     except OSError as error:
         raise _fatal(file, 1, f"can't read the policy: {error.strerror}") from None
-    if len(raw) > LARGEST:
+    if len(raw) > _MAX_BYTES:
         raise _fatal(file, 1, "a policy can be at most 1 MB; is this the right file?")
     document = Document(file, raw.decode(json.detect_encoding(raw), errors="replace"))
     yaml = YAML(typ="safe", pure=True)
@@ -47,9 +47,10 @@ def read_document(file: Path) -> Document:
         root = yaml.compose(document.text)
         if not isinstance(root, MappingNode):
             raise _fatal(file, 1, "a policy is a YAML mapping with version, name, source and forget")
-        document.values = _plain(root, "", document, yaml)
+        document.values = _to_python(root, "", document, yaml)
     except MarkedYAMLError as error:
-        hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+        at_tab = document.text.startswith("\t", error.problem_mark.index)
+        hint = "; indent with spaces, not tabs" if at_tab else ""
         cause = " ".join(filter(None, (error.context, error.problem)))
         raise _fatal(file, error.problem_mark.line + 1, f"not valid YAML: {cause}{hint}") from None
     except (YAMLError, RecursionError) as error:
@@ -57,13 +58,13 @@ def read_document(file: Path) -> Document:
     return document
 
 
-def _plain(node: Node, key: str, document: Document, yaml: YAML) -> Any:
+def _to_python(node: Node, key: str, document: Document, yaml: YAML) -> Any:
     document.lines.setdefault(key, node.start_mark.line + 1)
     if len(document.lines) > _MAX_VALUES:
         raise _fatal(document.file, 1, f"a policy can have at most {_MAX_VALUES:,} values")
     prefix = f"{key}." if key else ""
     if isinstance(node, SequenceNode):
-        return [_plain(item, f"{prefix}{i}", document, yaml) for i, item in enumerate(node.value)]
+        return [_to_python(item, f"{prefix}{i}", document, yaml) for i, item in enumerate(node.value)]
     if isinstance(node, MappingNode):
         return _mapping(node, prefix, document, yaml)
     if "\ufffd" in node.value:
@@ -79,12 +80,12 @@ def _mapping(node: MappingNode, prefix: str, document: Document, yaml: YAML) -> 
     for name, value in node.value:
         key, line = f"{prefix}{name.value}", name.start_mark.line + 1
         if name.tag == _MERGE and isinstance(value, MappingNode):
-            merged |= _plain(value, key, document, yaml)
+            merged |= _to_python(value, key, document, yaml)
         elif str(name.value) in values:
             cause = f"repeats the key on line {document.lines[key]}; keep one of them"
             document.mistakes.append(Mistake(str(document.file), line, key, cause))
         else:
             document.lines[key] = line
-            values[str(name.value)] = _plain(value, key, document, yaml)
+            values[str(name.value)] = _to_python(value, key, document, yaml)
     # A key with nothing after it counts as left out.
     return {key: value for key, value in (merged | values).items() if value is not None}

@@ -9,35 +9,39 @@ from retention_agent.policy.model import Policy
 
 @lru_cache(maxsize=256)
 def matcher(patterns: tuple[str, ...], any_case: bool = False) -> Callable[[str], bool]:
-    """Whether a relative path matches any pattern.
+    """A function that tells whether a relative path matches any pattern.
 
-    As in .gitignore, a pattern without a slash matches at any depth, and a folder's pattern matches
-    all that is in it. A path also matches itself, whatever characters it has.
+    As in .gitignore, a pattern without a slash matches at any depth, and a folder's pattern matches all that
+    is in it. A path also matches itself, whatever characters it has.
     """
     if not patterns:
         return lambda path: False
     from wcmatch import glob
 
-    spelled = []
+    expanded = []
     for pattern in patterns:
         bare = normalize("NFC", pattern).replace("\\", "/").removeprefix("./").strip("/")
         anchored = "/" in bare or pattern.startswith(("/", "./"))
-        spelled += [f"{'' if anchored else '**/'}{bare}{tail}" for tail in ("", "/**")]
+        expanded += [f"{'' if anchored else '**/'}{bare}{tail}" for tail in ("", "/**")]
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.FORCEUNIX | (glob.IGNORECASE if any_case else 0)
-    compiled = glob.compile(spelled, flags=flags)
+    compiled = glob.compile(expanded, flags=flags)
     return lambda path: path in patterns or compiled.match(normalize("NFC", path))
 
 
+def is_included(include: tuple[str, ...], exclude: tuple[str, ...], path: str) -> bool:
+    """Whether a path matches `include`, where that is given, and does not match `exclude`."""
+    return (not include or matcher(include)(path)) and not matcher(exclude)(path)
+
+
 def below(root: str, pattern: str) -> str:
-    """A pattern that starts with the source's full path, as one relative to the source."""
+    """Make a pattern relative to the source if it starts with the source's full path."""
     root = root.rstrip("/") + "/"
     return "./" + pattern.removeprefix(root) if pattern.startswith(root) else pattern
 
 
 def protects(policy: Policy, path: str, patterns: tuple[str, ...] | None = None) -> bool:
-    """Protection errs on the wide side: any letter case, and with or without the source's own name."""
+    """Whether `protect.files` covers a path, in any letter case, with or without the source's own name."""
     matches = matcher(policy.protect.files if patterns is None else patterns, any_case=True)
-    from_above = matcher(
-        tuple(p for p in patterns or policy.protect.files if "/" in p.strip("/")), any_case=True
-    )
+    with_folders = tuple(pattern for pattern in patterns or policy.protect.files if "/" in pattern.strip("/"))
+    from_above = matcher(with_folders, any_case=True)
     return matches(path) or from_above(f"{policy.source.path.rstrip('/').rpartition('/')[2]}/{path}")

@@ -18,8 +18,8 @@ from retention_agent.policy.model import Place, Policy, Step, auto_step
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Place = TypeVar("_Place", bound=Place)
-_STAND_INS = {"version": 1, "name": "unnamed", "source": {"path": os.devnull}}
-_WORDING = {
+_PLACEHOLDERS = {"version": 1, "name": "unnamed", "source": {"path": os.devnull}}
+_MESSAGES = {
     "missing": "is required",
     "model_type": "should be a mapping of keys to values",
     "tuple_type": "should be a list",
@@ -41,31 +41,31 @@ def parse_policy(file: Path, registry: Registry) -> tuple[Policy, list[Mistake]]
     """The policy and its mistakes. With any, the policy has the valid keys only and must not be run."""
     document = read_document(file)
     values = dict(document.values)
-    values["forget"] = _steps(values, document, registry)
+    values["forget"] = _parse_steps(values, document, registry)
     policy = _validate(Policy, values, "", document)
     if policy is None:
         failed = {mistake.key.partition(".")[0] for mistake in document.mistakes}
-        policy = _salvage({key: value for key, value in values.items() if key not in failed}, values)
-    policy = _anchor(policy, Path(os.path.abspath(file)).parent)
+        policy = _partial_policy({key: value for key, value in values.items() if key not in failed}, values)
+    policy = _resolve_places(policy, Path(os.path.abspath(file)).parent)
     policy = _relative_patterns(policy).written_in(file, document.text, document.lines)
-    wrong = [f"{mistake.key}." for mistake in document.mistakes]
+    invalid_keys = [f"{mistake.key}." for mistake in document.mistakes]
     found = [
         policy.mistake(key, cause)
         for key, cause in check_policy(policy, set(values), registry.model_names)
-        if not any(known.startswith(f"{key}.") or f"{key}.".startswith(known) for known in wrong)
+        if not any(known.startswith(f"{key}.") or f"{key}.".startswith(known) for known in invalid_keys)
     ]
     return policy, document.mistakes + found
 
 
-def _salvage(valid: dict[str, Any], values: dict[str, Any]) -> Policy:
-    """What is left of a mistaken policy, so that the later checks can find its other mistakes."""
+def _partial_policy(valid: dict[str, Any], values: dict[str, Any]) -> Policy:
+    """A policy of only the valid keys, so that the later checks can find its other mistakes."""
     source = values.get("source")
     if "source" not in valid and isinstance(source, dict) and isinstance(source.get("path"), str):
         valid["source"] = {"path": source["path"] or os.devnull}
-    return Policy.model_validate(_STAND_INS | valid | {"forget": values["forget"]})
+    return Policy.model_validate(_PLACEHOLDERS | valid | {"forget": values["forget"]})
 
 
-def _steps(values: dict[str, Any], document: Document, registry: Registry) -> tuple[Step, ...]:
+def _parse_steps(values: dict[str, Any], document: Document, registry: Registry) -> tuple[Step, ...]:
     entries = values.get("forget")
     if entries == "auto":
         entries = [auto_step(bool(values.get("target")))]
@@ -73,12 +73,12 @@ def _steps(values: dict[str, Any], document: Document, registry: Registry) -> tu
         document.add("forget", "should be `auto` or a list of steps, such as `- {selector: enn}`")
         return ()
     return tuple(
-        _step(entry, f"forget.{i}", document, registry) or Step(selector="")
+        _parse_step(entry, f"forget.{i}", document, registry) or Step(selector="")
         for i, entry in enumerate(entries)
     )
 
 
-def _step(entry: object, key: str, document: Document, registry: Registry) -> Step | None:
+def _parse_step(entry: object, key: str, document: Document, registry: Registry) -> Step | None:
     entry = {"selector": entry} if isinstance(entry, str) else entry
     if not isinstance(entry, dict) or not isinstance(entry.get("selector"), str):
         document.add(key, "a step needs `selector`, as in `{selector: enn}`")
@@ -99,9 +99,8 @@ def _validate(model: type[_Model], values: dict[str, Any], key: str, document: D
         for detail in error.errors():
             # A list whose only item is wrong is also reported as too short.
             if detail["type"] != "too_short" or not detail["input"]:
-                document.add(
-                    ".".join(map(str, filter("".__ne__, (key, *detail["loc"])))), _cause(model, detail)
-                )
+                dotted_key = ".".join(str(part) for part in (key, *detail["loc"]) if part != "")
+                document.add(dotted_key, _cause(model, detail))
         return None
 
 
@@ -113,7 +112,7 @@ def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
         options = re.findall(r"'([^']*)'", expected)
         hint = suggest(detail["input"], options) if options else f"write {expected}"
         return f"`{detail['input']}` is not valid; {hint}"
-    return _WORDING.get(detail["type"]) or re.sub("^(Value error,|Input) ", "", detail["msg"])
+    return _MESSAGES.get(detail["type"]) or re.sub("^(Value error,|Input) ", "", detail["msg"])
 
 
 def _section(model: type[BaseModel], location: tuple[int | str, ...]) -> type[BaseModel]:
@@ -129,36 +128,32 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
     return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
-def _anchor(policy: Policy, folder: Path) -> Policy:
+def _resolve_places(policy: Policy, folder: Path) -> Policy:
     """Make paths absolute, and let S3 places with no server of their own use the source's."""
 
-    def anchored(place: _Place) -> _Place:
+    def resolve(place: _Place) -> _Place:
         if not place.is_s3 and "://" not in place.path:
-            return place.model_copy(
-                update={"path": os.path.normpath(folder / os.path.expanduser(place.path))}
-            )
+            path = os.path.normpath(folder / os.path.expanduser(place.path))
+            return place.model_copy(update={"path": path})
         keys = () if place.endpoint_url else ("endpoint_url", "profile", "region")
-        shared = {key: getattr(place, key) or getattr(lender, key) for key in keys}
+        shared = {key: getattr(place, key) or getattr(default_server, key) for key in keys}
         return place.model_copy(update=shared | {"path": place.path.rstrip("/")})
 
-    lender = next((place for place in (policy.source, *policy.tiers) if place.is_s3), policy.source)
+    default_server = next((place for place in (policy.source, *policy.tiers) if place.is_s3), policy.source)
     return policy.model_copy(
         update={
-            "source": anchored(policy.source) if not policy.source.is_s3 else policy.source,
-            "tiers": tuple(map(anchored, policy.tiers)),
-            "ledger": policy.ledger and anchored(policy.ledger),
+            "source": resolve(policy.source) if not policy.source.is_s3 else policy.source,
+            "tiers": tuple(map(resolve, policy.tiers)),
+            "ledger": policy.ledger and resolve(policy.ledger),
         }
     )
 
 
 def _relative_patterns(policy: Policy) -> Policy:
     def relative(section: _Model) -> _Model:
-        found = {key: getattr(section, key) for key in PATTERN_KEYS if key in type(section).model_fields}
-        return section.model_copy(
-            update={
-                key: tuple(below(policy.source.path, p) for p in patterns) for key, patterns in found.items()
-            }
-        )
+        keys = (key for key in PATTERN_KEYS if key in type(section).model_fields)
+        patterns = {key: tuple(below(policy.source.path, p) for p in getattr(section, key)) for key in keys}
+        return section.model_copy(update=patterns)
 
     steps = tuple(relative(step) if step.is_rule else step for step in policy.forget)
     return policy.model_copy(

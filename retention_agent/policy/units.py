@@ -13,7 +13,7 @@ _BYTES = {"b": 1} | {
     for suffix, base in (("b", 1000), ("ib", 1024))
 }
 _AMOUNT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([A-Za-z]+)\s*")
-_LONGEST = 1000 * _SECONDS["y"]
+_MAX_SECONDS = 1000 * _SECONDS["y"]
 
 
 def _amount(value: object, units: dict[str, float] | dict[str, int]) -> float | None:
@@ -33,7 +33,7 @@ def parse_duration(value: object) -> timedelta:
             f"{value!r} is not a duration: write a number and one of s, min, h, d, w, y, as in 90d "
             "(`m` could be minutes or months)"
         )
-    if seconds > _LONGEST:
+    if seconds > _MAX_SECONDS:
         raise ValueError(f"{value!r} is longer than the limit of 1000y")
     return timedelta(seconds=seconds)
 
@@ -68,15 +68,15 @@ def _parse_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _described(title: str, *types: str) -> WithJsonSchema:
+def _json_schema(title: str, *types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types), "title": title})
 
 
-Duration = Annotated[timedelta, BeforeValidator(parse_duration), _described("duration", "string")]
-Size = Annotated[int, BeforeValidator(parse_size), _described("size", "string", "integer")]
-Share = Annotated[float, BeforeValidator(parse_share), _described("share", "number", "string")]
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), _json_schema("duration", "string")]
+Size = Annotated[int, BeforeValidator(parse_size), _json_schema("size", "string", "integer")]
+Share = Annotated[float, BeforeValidator(parse_share), _json_schema("share", "number", "string")]
 Fraction = Annotated[
-    float | str, BeforeValidator(_parse_fraction), _described("share or max", "number", "string")
+    float | str, BeforeValidator(_parse_fraction), _json_schema("share or max", "number", "string")
 ]
 Names = Annotated[
     tuple[str, ...],

@@ -26,8 +26,8 @@ _CLOCKS = {
 }
 _UNSTABLE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "getenv", "sleep_ms"}
 _NOT_PER_ROW = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "`*` or COLUMNS"}
-_EARLIER = {"COMPARE_LESSTHAN", "COMPARE_LESSTHANOREQUALTO"}
-_LATER = {"COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO"}
+_LESS_THAN = {"COMPARE_LESSTHAN", "COMPARE_LESSTHANOREQUALTO"}
+_GREATER_THAN = {"COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO"}
 
 
 class ConditionTypeError(FileError):
@@ -58,16 +58,16 @@ def _columns(tree: Node) -> set[str]:
     return {name for name in _names(tree) - local if name.lower() not in _CLOCKS}
 
 
-def _passes_null_on(node: Node) -> bool:
+def _propagates_null(node: Node) -> bool:
     plain = node["class"] in ("COLUMN_REF", "CONJUNCTION", "COMPARISON", "BETWEEN", "CAST")
-    simple = node["type"] in ("OPERATOR_NOT", "COMPARE_IN", "COMPARE_NOT_IN") or node.get(
-        "function_name"
-    ) in list("+-*/%")
-    return (plain or simple) and "DISTINCT" not in node["type"]
+    operator = node["type"] in ("OPERATOR_NOT", "COMPARE_IN", "COMPARE_NOT_IN")
+    arithmetic = node.get("function_name") in ("+", "-", "*", "/", "%")
+    return (plain or operator or arithmetic) and "DISTINCT" not in node["type"]
 
 
 def _needs_types(node: Node) -> bool:
-    if node["type"] in _EARLIER | _LATER or node["class"] == "BETWEEN":
+    """Whether the node compares by order or with a date, which plain text would get wrong."""
+    if node["type"] in _LESS_THAN | _GREATER_THAN or node["class"] == "BETWEEN":
         return True
     literals = (str(inner.get("literal", {}).get("text", "")) for inner in _nodes(node))
     return node["type"].startswith("COMPARE_") and any(
@@ -88,8 +88,8 @@ def _parse(sql: str) -> Node:
     return tree
 
 
-def _text_of(expression: Node) -> str:
-    """Printed from the parsed tree, so that nothing but one expression is ever run."""
+def _to_sql(expression: Node) -> str:
+    """Print a parsed expression as SQL. Only this text is run, so it can't be more than one expression."""
     query = _parse("SELECT 1")
     query["statements"][0]["node"]["select_list"] = [expression]
     [(sql,)] = sandbox().execute(f"SELECT json_deserialize_sql({quote_text(json.dumps(query))})").fetchall()
@@ -138,17 +138,17 @@ class Condition:
         return {str(literal["text"]) for literal in literals if literal.get("text")}
 
     def _rows(self, table: pa.Table) -> str:
-        """An accent can be stored apart from its letter, and must compare equal all the same."""
-        from retention_agent.catalog.arrow_types import is_text
+        """The FROM clause. For non-ASCII SQL it normalises text, so that accents compare equal."""
+        from retention_agent.formats.arrow_types import is_string, plain_type
 
-        texts = [quote_name(field.name) for field in table.schema if is_text(field.type)]
+        texts = [quote_name(field.name) for field in table.schema if is_string(plain_type(field.type))]
         if self.sql.isascii() or not texts:
             return "batch"
         composed = ", ".join(f"nfc_normalize({name}) AS {name}" for name in texts)
         return f"(SELECT * REPLACE ({composed}) FROM batch)"
 
     def time_filter(self) -> Callable[[Times], bool]:
-        """Says from a file's earliest times whether any of its rows could match, as of now."""
+        """A function that tells from a file's earliest times whether any row could match, as of now."""
         return _time_filter(self.tree)
 
 
@@ -159,12 +159,12 @@ def _time_filter(node: Node) -> Callable[[Times], bool]:
         parts = [_time_filter(child) for child in node["children"]]
         combine = all if node["type"] == "CONJUNCTION_AND" else any
         return lambda times: combine(part(times) for part in parts)
-    if node["type"] in _EARLIER | _LATER:
-        column, limit = (node["left"], node["right"])[:: 1 if node["type"] in _EARLIER else -1]
+    if node["type"] in _LESS_THAN | _GREATER_THAN:
+        column, limit = (node["left"], node["right"])[:: 1 if node["type"] in _LESS_THAN else -1]
         if len(column.get("column_names", ())) == 1 and not _columns(limit):
             name = column["column_names"][0].lower()
             try:
-                [(cutoff,)] = sandbox().execute(f"SELECT epoch(({_text_of(limit)})::TIMESTAMPTZ)").fetchall()
+                [(cutoff,)] = sandbox().execute(f"SELECT epoch(({_to_sql(limit)})::TIMESTAMPTZ)").fetchall()
             except duckdb.Error:
                 cutoff = None
             if cutoff is not None:
@@ -176,7 +176,7 @@ def _time_filter(node: Node) -> Callable[[Times], bool]:
 
 @lru_cache(maxsize=256)
 def parse_condition(sql: str) -> Condition:
-    """Raises `ValueError` unless this is one expression that judges a row by itself."""
+    """Parse a condition. Raises `ValueError` unless it is one expression that judges a row by itself."""
     if any(quote in sql for quote in "\u2018\u2019\u201c\u201d") and "'" not in sql:
         raise ValueError("has curly quotes, as a word processor writes them; SQL needs straight ones")
     bare = sql.strip().rstrip(";")
@@ -185,23 +185,16 @@ def parse_condition(sql: str) -> Condition:
     tree = statements[0]["node"].get("where_clause")
     if len(statements) > 1 or tree is None or statements[0]["node"]["modifiers"]:
         raise ValueError("must be one condition, as would follow WHERE")
-    functions = {node["function_name"].lower() for node in _nodes(tree) if "function_name" in node}
-    for node in _nodes(tree):
+    nodes = list(_nodes(tree))
+    functions = {node["function_name"].lower() for node in nodes if "function_name" in node}
+    for node in nodes:
         if node["class"] in _NOT_PER_ROW:
             raise ValueError(f"can't use {_NOT_PER_ROW[node['class']]}: a condition sees one row at a time")
     if unstable := functions & _UNSTABLE:
         raise ValueError(f"can't use {min(unstable)}(), which would choose other rows on every run")
     uses_clock = bool((functions | {name.lower() for name in _names(tree)}) & _CLOCKS)
-    for literal in (node["literal"] for node in _nodes(tree) if "text" in node.get("literal", ())):
+    for literal in (node["literal"] for node in nodes if "text" in node.get("literal", ())):
         literal["text"] = normalize("NFC", literal["text"])
-    aware = (name for node in _nodes(tree) if not _passes_null_on(node) for name in _columns(node))
-    ordered = (name for node in _nodes(tree) if _needs_types(node) for name in _operands(node))
-    columns = tuple(sorted(_columns(tree)))
-    return Condition(
-        _text_of(tree),
-        columns,
-        uses_clock,
-        frozenset(map(str.lower, aware)),
-        frozenset(map(str.lower, ordered)),
-        tree,
-    )
+    aware = frozenset(name.lower() for node in nodes if not _propagates_null(node) for name in _columns(node))
+    ordered = frozenset(name.lower() for node in nodes if _needs_types(node) for name in _operands(node))
+    return Condition(_to_sql(tree), tuple(sorted(_columns(tree))), uses_clock, aware, ordered, tree)

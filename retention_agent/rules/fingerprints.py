@@ -1,4 +1,4 @@
-"""128-bit digests of a file's rows, equal for rows whose values are spelt alike in any format."""
+"""128-bit digests of a file's rows, equal for rows whose values have the same text in any format."""
 
 import secrets
 from collections.abc import Mapping
@@ -10,43 +10,37 @@ import duckdb
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.arrow_types import has_nanoseconds
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
+from retention_agent.catalog.hot_rows import Batch, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.sql import sandbox
 from retention_agent.errors import FileError
+from retention_agent.formats.arrow_types import child_fields, plain_type
 from retention_agent.formats.base import Column
 from retention_agent.runtime.prefetch import ordered_map
 
 SCHEMA = pa.schema({"high": pa.uint64(), "low": pa.uint64(), "id": pa.uint32()})
-BYTES_A_ROW = sum(kind.byte_width for kind in SCHEMA.types)
+BYTES_A_ROW = sum(dtype.byte_width for dtype in SCHEMA.types)
+FileRows = tuple[SourceFile, BitMap]
 _BATCH_ROWS = 100_000
-_MARK = "\x01"
-"""Starts each value, with its column's number. It is escaped in text, so different rows never spell alike."""
-
-
-@dataclass(frozen=True)
-class RowFingerprints:
-    number: int
-    file: SourceFile
-    rows: BitMap
+_SEPARATOR = "\x01"
+"""Starts each value, with its column's number. It is escaped in text, so different rows never collide."""
 
 
 @dataclass(frozen=True)
 class Fingerprinter:
     context: TaskContext
     numbers: Mapping[str, int]
-    """For the lower-case columns that are compared: the keys, or all of every file."""
+    """A number for each lower-case column that is compared: the keys, or all of every file."""
     keyed: bool
 
-    def __call__(self, task: RowFingerprints) -> Path | pa.Buffer:
-        """An Arrow stream of `SCHEMA`: in a scratch file, unless it must travel to another machine."""
-        file, rows = task.file, task.rows
+    def __call__(self, task: FileRows) -> Path | pa.Buffer:
+        """Digest the rows into an Arrow stream of `SCHEMA`: a scratch file, or on a cluster a buffer."""
+        file, rows = task
         keys = set(self.numbers) if self.keyed else None
         blanks = (blank for name, blank in file.lineage.blanks.items() if not keys or name in keys)
         batches = rebatched(
-            read_rows(self.context, _as_written(file), keys, rows.difference(*blanks)), _BATCH_ROWS
+            read_rows(self.context, _numbers_as_text(file), keys, rows.difference(*blanks)), _BATCH_ROWS
         )
         path = None if self.context.on_cluster else self.context.scratch / secrets.token_hex(8)
         with pa.OSFile(bytes(path), "wb") if path else pa.BufferOutputStream() as sink:
@@ -56,8 +50,8 @@ class Fingerprinter:
             return path or sink.getvalue()
 
 
-def _as_written(file: SourceFile) -> SourceFile:
-    """Text is compared as text: `1.1` and `1.10` are one number, but two versions."""
+def _numbers_as_text(file: SourceFile) -> SourceFile:
+    """The file with its numbers read as text: `1.1` and `1.10` are one number, but two versions."""
     if not (file.record and file.survey) or file.survey.layout.format == "parquet":
         return file
     layout = file.survey.layout
@@ -66,43 +60,48 @@ def _as_written(file: SourceFile) -> SourceFile:
     return replace(file, record=replace(file.record, survey=survey))
 
 
-def _spelt(name: str, column: pa.ChunkedArray, alias: str) -> tuple[pa.ChunkedArray, str]:
-    """The column as DuckDB should get it, and the SQL that spells its values."""
-    kind, text = column.type, f"{alias}::VARCHAR"
-    if has_nanoseconds(kind):
+def _has_nanoseconds(dtype: pa.DataType) -> bool:
+    dtype = plain_type(dtype)
+    nested = (field.type for field in child_fields(dtype))
+    return getattr(dtype, "unit", None) == "ns" or any(map(_has_nanoseconds, nested))
+
+
+def _text_expression(name: str, column: pa.ChunkedArray, alias: str) -> tuple[pa.ChunkedArray, str]:
+    """The column as DuckDB should get it, and the SQL that turns its values into text."""
+    dtype, text = column.type, f"{alias}::VARCHAR"
+    if _has_nanoseconds(dtype):
         # DuckDB would cut nanoseconds to microseconds.
-        if pa.types.is_nested(kind):
+        if pa.types.is_nested(dtype):
             raise FileError(f"the nanoseconds within `{name}` can't be compared; name `keys`")
-        return column.cast(pa.int64()), f"{text} || '{_MARK}ns'"
-    if pa.types.is_timestamp(kind) and kind.tz:
-        # Spelling a time in a zone, even in UTC, takes longer than all the rest of a row.
-        return column.cast(pa.timestamp(kind.unit)), f"{text} || '+00'"
-    return column, text if pa.types.is_primitive(kind) else f"replace({text}, '{_MARK}', '{_MARK}+')"
+        return column.cast(pa.int64()), f"{text} || '{_SEPARATOR}ns'"
+    if pa.types.is_timestamp(dtype) and dtype.tz:
+        # Formatting a time in a zone, even in UTC, takes longer than all the rest of a row.
+        return column.cast(pa.timestamp(dtype.unit)), f"{text} || '+00'"
+    return column, text if pa.types.is_primitive(
+        dtype
+    ) else f"replace({text}, '{_SEPARATOR}', '{_SEPARATOR}+')"
 
 
-def _digests(numbers: Mapping[str, int], keyed: bool, batch: tuple[Ids, pa.Table]) -> pa.Table:
+def _digests(numbers: Mapping[str, int], keyed: bool, batch: Batch) -> pa.Table:
     ids, table = batch
     present = dict(zip(map(str.lower, table.column_names), table.columns, strict=True))
     if not present or (keyed and len(present) < len(numbers)):
         return SCHEMA.empty_table()
     columns, fields = {"id": pa.array(ids, pa.uint32())}, []
     for number, name in sorted((numbers[name], name) for name in present):
-        columns[f"c{number}"], text = _spelt(name, present[name], f"c{number}")
-        # `concat` passes over a NULL, which is thus the same as a column that the file lacks.
-        fields.append(f"'{_MARK}{number}:' || {text}")
+        columns[f"c{number}"], text = _text_expression(name, present[name], f"c{number}")
+        # `concat` skips a NULL, which is thus the same as a column that the file lacks.
+        fields.append(f"'{_SEPARATOR}{number}:' || {text}")
     # Rows with no value for a key are unknown, not alike.
     known = " AND ".join(f"{alias} IS NOT NULL" for alias in columns) if keyed else "true"
-    connection, spelling = sandbox(), f"concat({', '.join(fields)})"
+    connection, row_text = sandbox(), f"concat({', '.join(fields)})"
     try:
         connection.register("batch", pa.table(columns))
-        return (
-            connection.sql(
-                f"""SELECT (digest >> 64)::UBIGINT AS high, (digest & {2**64 - 1})::UBIGINT AS low, id
-                FROM (SELECT md5_number({spelling}) AS digest, id FROM batch WHERE {known})"""
-            )
-            .to_arrow_table()
-            .cast(SCHEMA)
+        digests = connection.sql(
+            f"""SELECT (digest >> 64)::UBIGINT AS high, (digest & {2**64 - 1})::UBIGINT AS low, id
+            FROM (SELECT md5_number({row_text}) AS digest, id FROM batch WHERE {known})"""
         )
+        return digests.to_arrow_table().cast(SCHEMA)
     except (duckdb.NotImplementedException, duckdb.DataError, duckdb.ProgrammingError):
         raise FileError("one of its columns has a type that can't be compared; name `keys`") from None
     finally:

@@ -1,6 +1,6 @@
 """Evaluating SQL conditions on a file's rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pyroaring import BitMap
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
+from retention_agent.catalog.hot_rows import Batch, Ids, read_rows, rebatched
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
@@ -32,7 +32,7 @@ class Conditions:
         return {name.lower() for condition in self.by_key.values() for name in condition.columns}
 
     def matches(self, key: str, ids: Ids, table: pa.Table) -> BitMap:
-        """NULL protects a row, and takes none."""
+        """The ids of the rows that meet one condition. NULL counts as true only for `protect.rows`."""
         condition = self.by_key[key]
         named = {name.lower() for name in condition.columns}
         require_distinct_fields([field for field in table.schema if field.name.lower() in named])
@@ -48,7 +48,7 @@ class Conditions:
         except ConditionTypeError as error:
             raise ConditionTypeError(error.cause, key) from None
         except FileError as error:
-            raise type(error)(f"{key}: {error}") from None
+            raise FileError(f"{key}: {error}") from None
         if answer.null_count:
             answer = pc.fill_null(answer, key == PROTECT)
         return rowset.from_ids(ids.compress(answer.to_numpy()))
@@ -62,11 +62,11 @@ def scan(context: TaskContext, conditions: Conditions, file: SourceFile) -> dict
 
 def scan_batches(
     conditions: Conditions,
-    batches: Iterator[tuple[Ids, pa.Table]],
+    batches: Iterable[Batch],
     layout: Layout | None,
     blanks: Mapping[str, BitMap],
 ) -> dict[str, BitMap]:
-    """`blanks` has, by lower-case column, the rows in which the agent has left a NULL."""
+    """By key, the rows that meet each condition. `blanks` has the agent's NULLs by lower-case column."""
     needed, columns = conditions.columns, layout.columns if layout else ()
     doubts = {
         column.name.lower(): FileError(f"the column `{column.name}` can't be judged: {column.doubt.message}")
@@ -75,13 +75,13 @@ def scan_batches(
     }
     # A column of mixed values is judged on its text, unless text would give another answer than was meant.
     ordered = {name for condition in conditions.by_key.values() for name in condition.ordered}
-    unsettled = {column.name.lower() for column in columns if column.doubt and column.doubt.csv_key}
+    ambiguous = {column.name.lower() for column in columns if column.doubt and column.doubt.csv_key}
     for name, doubt in doubts.items():
-        if name in ordered or name in unsettled:
+        if name in ordered or name in ambiguous:
             raise doubt
     found = {key: BitMap() for key in conditions.by_key}
 
-    def evaluate(batch: tuple[Ids, pa.Table]) -> list[BitMap]:
+    def evaluate(batch: Batch) -> list[BitMap]:
         try:
             return [conditions.matches(key, *batch) for key in found]
         except FileError as error:

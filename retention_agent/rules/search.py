@@ -10,10 +10,10 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import id_map, part_format
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import with_partitions
+from retention_agent.catalog.hot_rows import Batch, with_partitions
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.partitions import partitions_of
-from retention_agent.catalog.row_sources import Batch, RowSource
+from retention_agent.catalog.row_sources import RowSource
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
@@ -28,7 +28,7 @@ Partitions = Mapping[str, pa.Scalar]
 
 @dataclass
 class Matches:
-    """Those of one lineage. Protected rows are among them."""
+    """The matching rows of one lineage. Protected rows are among them."""
 
     file: Lineage
     source: SourceFile | None = None
@@ -72,35 +72,25 @@ def _search(
     file, source, partitions = task[0].file, task[0].source, dict(task[1])
     found = Matches(file, source)
     deleted = replace(file, takes=tuple(take for take in file.takes if not take.part))
-    homes: list[SourceFile | Take] = [source] if source else []
-    for home in homes + [take for take in file.archived if take.before.size]:
+    locations: list[SourceFile | Take] = [source] if source else []
+    for location in locations + [take for take in file.archived if take.before.size]:
         try:
-            if thaw and isinstance(home, Take) and home.part:
-                context.tiers.warm([home.part])
-            if isinstance(home, Take) and home.kind == "cells":
-                rows, batches, blanks = (
-                    found.cells,
-                    _cells(context, conditions, file, home, partitions),
-                    _earlier(file, home),
-                )
+            if thaw and isinstance(location, Take) and location.part:
+                context.tiers.warm([location.part])
+            if isinstance(location, Take) and location.kind == "cells":
+                rows, blanks = found.cells, _blanks_before(file, location)
+                batches = _read_cells(context, conditions, file, location, partitions)
             else:
-                rows = found.archived if isinstance(home, Take) else found.hot
-                batches, blanks = (
-                    RowSource(file, home, partitions).read(context, conditions.columns),
-                    deleted.blanks,
-                )
-            layout = home.layout if isinstance(home, SourceFile) else None
+                rows, blanks = found.archived if isinstance(location, Take) else found.hot, deleted.blanks
+                batches = RowSource(file, location, partitions).read(context, conditions.columns)
+            layout = location.layout if isinstance(location, SourceFile) else None
             present: set[str] = set()
-            matches = scan_batches(conditions, _noting(batches, present), layout, blanks)
+            matches = scan_batches(conditions, _record_columns(batches, present), layout, blanks)
+            # The empty name shows that a lineage with a hot file was searched, even if it has none of them.
             found.columns |= present | ({""} if source else set())
-            if (
-                isinstance(home, Take)
-                and home.origin
-                and home.kind == "rows"
-                and source
-                and conditions.columns - present
-            ):
-                _require_no_rename(context, conditions, RowSource(file, home), source, present)
+            remapped_rows = isinstance(location, Take) and location.origin and location.kind == "rows"
+            if remapped_rows and source and conditions.columns - present:
+                _require_no_rename(context, conditions, RowSource(file, location), source, present)
         except FileError as error:
             found.errors.append(error.with_traceback(None))
             continue
@@ -112,51 +102,45 @@ def _search(
 
 
 def _require_no_rename(
-    context: TaskContext, conditions: Conditions, shard: RowSource, source: SourceFile, present: set[str]
+    context: TaskContext, conditions: Conditions, row_source: RowSource, source: SourceFile, present: set[str]
 ) -> None:
-    """A part that lacks a column of the condition may have it under a name that has changed since."""
-    today = {name.lower() for name in source.layout.names} if source.layout else set()
-    first = next(shard.read(context), None)
-    former = [
-        name
-        for name in (first[1].column_names if first else ())
-        if name.lower() not in today | set(shard.partitions)
-    ]
-    if (
-        former
-        and (missing := conditions.columns & today - present)
-        and conditions.columns.isdisjoint(map(str.lower, former))
-    ):
+    """Raise `FileError` if a part lacks a column of the condition, but may have it under a former name."""
+    hot_columns = {name.lower() for name in source.layout.names} if source.layout else set()
+    first = next(row_source.read(context), None)
+    current = hot_columns | set(row_source.partitions)
+    former = [name for name in (first[1].column_names if first else ()) if name.lower() not in current]
+    missing = conditions.columns & hot_columns - present
+    if former and missing and conditions.columns.isdisjoint(map(str.lower, former)):
         raise FileError(
             f"its archived rows have no `{min(missing)}`, but `{former[0]}`, which may be its former name; "
             "name both in the condition"
         )
 
 
-def _noting(batches: Iterator[Batch], columns: set[str]) -> Iterator[Batch]:
+def _record_columns(batches: Iterator[Batch], columns: set[str]) -> Iterator[Batch]:
     for ids, table in batches:
         columns.update(name.lower() for name in table.column_names)
         yield ids, table
 
 
-def _earlier(file: Lineage, take: Take) -> dict[str, BitMap]:
+def _blanks_before(file: Lineage, take: Take) -> dict[str, BitMap]:
     """The values that were blank already when a take was cut."""
     return replace(file, takes=tuple(t for t in file.takes if t.time < take.time or not t.part)).blanks
 
 
-def _cells(
+def _read_cells(
     context: TaskContext, conditions: Conditions, file: Lineage, take: Take, partitions: Partitions
 ) -> Iterator[Batch]:
-    """A cells part by itself, if it has the condition's columns. That of a text file has whole records."""
+    """Read a cells part by itself, if it has the condition's columns. A text file's has whole records."""
     assert take.part
     needed = {
         name.lower() for key, one in conditions.by_key.items() if key != PROTECT for name in one.columns
     }
-    form, ids = part_format(file, take), id_map(take)
+    file_format, ids = part_format(file, take), id_map(take)
     with context.tiers.fetch(take.part, context.scratch) as path:
-        for batch in get_format(form).read_part(path, whole=True):
+        for batch in get_format(file_format).read_part(path, whole=True):
             table = with_partitions(batch, partitions)
-            if form != "jsonl" and not needed <= {name.lower() for name in table.column_names}:
+            if file_format != "jsonl" and not needed <= {name.lower() for name in table.column_names}:
                 return
             known, targets = ids.lookup(batch[ROW_ID].to_numpy())
             order = np.argsort(targets)
@@ -171,21 +155,17 @@ def search_reserve(conditions: Conditions, reserve: pa.Table, found: Iterable[Ma
         ids, one = table[ROW_ID].to_numpy(), known.get(lineage)
         rows = rowset.from_ids(ids) & one.rows if one else BitMap()
         # A copy lacks nested values and earlier blanks, so where the row itself was searched, that decides.
-        searched = (
-            BitMap()
-            if one is None or one.errors
-            else (one.file.ids if one.source else BitMap()).union(
-                *(t.rows for t in one.file.archived if t.kind != "cells")
-            )
-        )
+        searched = BitMap()
+        if one and not one.errors:
+            archived = (take.rows for take in one.file.archived if take.kind != "cells")
+            searched = searched.union(*archived, one.file.ids if one.source else BitMap())
         unsure = any(condition.null_aware for key, condition in conditions.by_key.items() if key != PROTECT)
         copied = table[COPIED].to_numpy() & ~(unsure & rowset.isin(ids, searched))
+        batches = [(ids[copied], table.filter(copied))] if copied.any() else []
         try:
-            by_key = scan_batches(
-                conditions, iter([(ids[copied], table.filter(copied))] if copied.any() else []), None, {}
-            )
+            by_key = scan_batches(conditions, batches, None, {})
         except FileError:
-            # The guard can spare the copies that can't be searched.
+            # Copies that can't be searched count as matches, since the guard can do without them.
             by_key = {"": rowset.from_ids(ids[copied]) - searched}
         protected = by_key.pop(PROTECT, BitMap())
         rows |= BitMap().union(*by_key.values()) - protected

@@ -1,16 +1,16 @@
-"""The rules: steps that are orders."""
+"""The rules: steps that take exactly what they name, with no model involved."""
 
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, AliasChoices, Field, model_validator
 
-from retention_agent.policy.globs import matcher
+from retention_agent.policy.globs import is_included
 from retention_agent.policy.model import Step
 from retention_agent.policy.units import Duration, Names, Size
 from retention_agent.rules.condition import Condition, parse_condition
 
 
-def _checked(sql: str) -> str:
+def _validate_sql(sql: str) -> str:
     parse_condition(sql)
     return sql
 
@@ -36,10 +36,10 @@ class Files(Step):
         return self
 
     def covers(self, path: str) -> bool:
-        return (not self.include or matcher(self.include)(path)) and not matcher(self.exclude)(path)
+        return is_included(self.include, self.exclude, path)
 
     def fits(self, size: Any, age_seconds: Any) -> Any:
-        """For one file, or for arrays."""
+        """Whether the size and age meet the rule, for one file or for arrays."""
         old = self.older_than is None or age_seconds > self.older_than.total_seconds()
         return old & (self.larger_than is None or size > self.larger_than)
 
@@ -52,7 +52,7 @@ class Where(Step):
 
     is_rule: ClassVar[bool] = True
 
-    sql: Annotated[str, AfterValidator(_checked)]
+    sql: Annotated[str, AfterValidator(_validate_sql)]
     """A DuckDB condition on one row and its partitions. Times without a zone are UTC."""
 
     @property

@@ -22,7 +22,7 @@ def parse_where(sql: str, inventory: Inventory, protect: str | None = None) -> C
 
 
 def require_sense(conditions: Conditions, searched: Iterable[Matches], *, resuming: bool = False) -> None:
-    """A mistyped condition must not pass for one that matches nothing.
+    """Raise `UsageError` if the condition's columns or types fit no file, so a typo is not "no match".
 
     When `resuming` an erasure, its columns may have gone with the lines of JSON that had them.
     """

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def compile_cached(function: Callable[..., Any], **options: Any) -> Any:
-    """The cache is in `$NUMBA_CACHE_DIR`, beside the source, or in the user's cache folder."""
+    """Compile with numba, cached in `$NUMBA_CACHE_DIR`, beside the source, or in the user's cache folder."""
     from numba import njit
 
     try:

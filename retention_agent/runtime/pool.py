@@ -19,38 +19,38 @@ from retention_agent.runtime.progress import Progress
 from retention_agent.runtime.resources import ResourceBudget, cpu_count, set_budget
 
 Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 _MEMORY_PER_WORKER = 400_000_000
 _COORDINATOR_SHARE, _COORDINATOR_BYTES = 0.3, 300_000_000
-"""For the libraries, the ledger and the plan: this share of the memory, and at least this much."""
+"""Memory kept back for the libraries, the ledger and the plan: this share, and at least this much."""
 _PROCESS_BYTES = 130_000_000
-_LARGEST_GROUP = 32
-_MANY_FILES = 400
+_MAX_GROUP = 32
+_MIN_FILES_FOR_PROCESSES = 400
 """From here on the work is mostly Python's own, which threads can't share out, and processes pay off."""
 
 
-def _attempt(
-    task: Callable[[Item], Answer], share: ResourceBudget, items: Sequence[Item]
-) -> list[Answer | FileError]:
-    answers: list[Answer | FileError] = []
-    set_budget(share)
+def _run_group(
+    task: Callable[[Item], Result], budget: ResourceBudget, items: Sequence[Item]
+) -> list[Result | FileError]:
+    results: list[Result | FileError] = []
+    set_budget(budget)
     for item in items:
         try:
-            answers.append(task(item))
+            results.append(task(item))
         except FileError as error:
-            answers.append(error.with_traceback(None))
+            results.append(error.with_traceback(None))
         except (FileNotFoundError, PermissionError) as error:
-            answers.append(FileError(str(error.strerror).lower()))
+            results.append(FileError(str(error.strerror).lower()))
         except (RetentionError, OSError, MemoryError):
             raise
         except Exception as error:
             # One odd file must not stop an unattended run. The message could quote a value.
-            answers.append(FileError(f"could not be handled ({type(error).__name__}); please report this"))
-    return answers
+            results.append(FileError(f"could not be handled ({type(error).__name__}); please report this"))
+    return results
 
 
 def _start_worker(parent: int) -> None:
-    """A worker that outlived a killed run would stage files behind the back of its recovery."""
+    """Tune a worker process and end it with its parent, or it could stage files during a recovery."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -63,39 +63,39 @@ def _start_worker(parent: int) -> None:
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _PickledTask:
     """A task that is pickled once, and unpickled once in each process that gets it."""
 
-    packed: bytes
+    pickled: bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (self.packed,)
+        return _unpickle, (self.pickled,)
 
 
-def _packed(task: object) -> bytes:
-    """A plug-in's scorer may be a closure, which plain pickle refuses."""
+def _pickle(task: object) -> bytes:
+    """Pickle with cloudpickle, since a plug-in's scorer may be a closure."""
     import cloudpickle
 
     return cloudpickle.dumps(task)
 
 
 @lru_cache(maxsize=1)
-def _unpack(packed: bytes) -> Any:
-    return pickle.loads(packed)
+def _unpickle(pickled: bytes) -> Any:
+    return pickle.loads(pickled)
 
 
 @dataclass(frozen=True)
 class _Workers:
     executor: Executor
     slots: int
-    ship: Callable[[Any], Any]
+    serialize: Callable[[Any], Any]
     """Makes a task, which may hold fitted models, cheap to send with every group of files."""
     overhead: int = 0
     """The memory that each slot takes before it has any work."""
 
 
 class Pool:
-    """Starts on first use. Tasks may run twice on a cluster, so none of them commits anything."""
+    """Workers that start on first use. Tasks may run twice on a cluster, so none of them commits anything."""
 
     def __init__(self, limits: Limits, progress: Progress) -> None:
         affordable = max(1, limits.memory // _MEMORY_PER_WORKER - 1)
@@ -103,11 +103,13 @@ class Pool:
         self._memory = limits.memory - max(_COORDINATOR_BYTES, int(_COORDINATOR_SHARE * limits.memory))
         self._scheduler = limits.scheduler
         self.progress = progress
-        self._started: dict[str, _Workers] = {}
-        self._open = ExitStack()
+        self._started: dict[Callable[[], _Workers], _Workers] = {}
+        self._stack = ExitStack()
 
     def _threads(self) -> _Workers:
-        return _Workers(self._open.enter_context(ThreadPoolExecutor(self.size)), self.size, lambda task: task)
+        return _Workers(
+            self._stack.enter_context(ThreadPoolExecutor(self.size)), self.size, lambda task: task
+        )
 
     def _processes(self) -> _Workers:
         # Unlike the standard library's, loky's workers don't run the caller's script again.
@@ -117,8 +119,8 @@ class Pool:
         executor = ProcessPoolExecutor(
             self.size, initializer=_start_worker, initargs=(os.getpid(),), env=one_thread
         )
-        self._open.enter_context(executor)
-        return _Workers(executor, self.size, lambda task: _Parcel(_packed(task)), _PROCESS_BYTES)
+        self._stack.enter_context(executor)
+        return _Workers(executor, self.size, lambda task: _PickledTask(_pickle(task)), _PROCESS_BYTES)
 
     def _cluster(self) -> _Workers:
         try:
@@ -126,33 +128,33 @@ class Pool:
         except ImportError:
             raise UsageError("`limits.scheduler` needs Dask: install the extra `cluster`") from None
         try:
-            client = self._open.enter_context(Client(self._scheduler, set_as_default=False, timeout=20))
+            client = self._stack.enter_context(Client(self._scheduler, set_as_default=False, timeout=20))
         except (OSError, ValueError) as error:
             raise RetentionError(f"can't reach the Dask scheduler at {self._scheduler}: {error}") from None
         return _Workers(
-            self._open.enter_context(client.get_executor(pure=False)),
+            self._stack.enter_context(client.get_executor(pure=False)),
             max(self.size, sum(client.nthreads().values())),
             # As the result of a task, and unlike scattered data, it outlives the worker that holds it.
-            lambda task: client.submit(pickle.loads, _packed(task), pure=False),
+            lambda task: client.submit(pickle.loads, _pickle(task), pure=False),
         )
 
     def _workers(self, count: int, heavy: bool, local: bool) -> _Workers:
-        many = count >= _MANY_FILES and self.size > 1 and not heavy
+        many = count >= _MIN_FILES_FOR_PROCESSES and self.size > 1 and not heavy
         start = self._cluster if self._scheduler and not local else self._processes if many else self._threads
-        if start.__name__ not in self._started:
-            self._started[start.__name__] = start()
-        return self._started[start.__name__]
+        if start not in self._started:
+            self._started[start] = start()
+        return self._started[start]
 
     def map(
         self,
         activity: str,
-        task: Callable[[Item], Answer],
+        task: Callable[[Item], Result],
         items: Sequence[Item],
         *,
         heavy: bool = False,
         local: bool = False,
-    ) -> Iterator[tuple[Item, Answer | FileError]]:
-        """Each item with its answer or its own failure, in order, working only a little ahead.
+    ) -> Iterator[tuple[Item, Result | FileError]]:
+        """Each item with its result or its own failure, in order, working only a little ahead.
 
         A `heavy` task holds models, of which this machine has no room for a copy in each process.
         A `local` task runs on this machine even when there is a cluster.
@@ -160,18 +162,18 @@ class Pool:
         if not items:
             return
         workers, at_once = self._workers(len(items), heavy, local), min(self.size, len(items))
-        share = ResourceBudget(max(0, self._memory // at_once - workers.overhead), at_once)
-        shipped = workers.ship(task)
-        step = max(1, min(_LARGEST_GROUP, len(items) // (32 * workers.slots)))
-        groups = deque(items[start : start + step] for start in range(0, len(items), step))
-        running: deque[tuple[Sequence[Item], Future[list[Answer | FileError]]]] = deque()
+        budget = ResourceBudget(max(0, self._memory // at_once - workers.overhead), at_once)
+        payload = workers.serialize(task)
+        group_size = max(1, min(_MAX_GROUP, len(items) // (32 * workers.slots)))
+        groups = deque(items[start : start + group_size] for start in range(0, len(items), group_size))
+        running: deque[tuple[Sequence[Item], Future[list[Result | FileError]]]] = deque()
         done = 0
         self.progress(activity, done, len(items))
         try:
             while groups or running:
                 while groups and len(running) < 2 * workers.slots:
                     group = groups.popleft()
-                    running.append((group, workers.executor.submit(_attempt, shipped, share, group)))
+                    running.append((group, workers.executor.submit(_run_group, payload, budget, group)))
                 group, future = running.popleft()
                 yield from zip(group, future.result(), strict=True)
                 done += len(group)
@@ -186,5 +188,5 @@ class Pool:
 
         The pool stays usable: the next `map` starts new workers.
         """
-        self._open.close()
+        self._stack.close()
         self._started.clear()

@@ -12,7 +12,7 @@ from retention_agent.runtime.resources import current_budget, set_budget
 T = TypeVar("T")
 U = TypeVar("U")
 
-_ON_THE_SPOT = 4
+_INLINE_CALLS = 4
 
 
 def ordered_map(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
@@ -22,19 +22,19 @@ def ordered_map(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     if len(first) < 3:
         yield from map(work, first)
         return
-    share = current_budget()
-    with ThreadPoolExecutor(share.threads, initializer=set_budget, initargs=(share.of_one_thread(),)) as pool:
+    budget = current_budget()
+    with ThreadPoolExecutor(budget.threads, initializer=set_budget, initargs=(budget.per_thread(),)) as pool:
         pending: deque[Future[U]] = deque()
         for item in chain((first.popleft() for _ in range(len(first))), items):
             pending.append(pool.submit(work, item))
-            if len(pending) > share.threads:
+            if len(pending) > budget.threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
 
 
 def ordered_flat_map(work: Callable[[T], Iterator[U]], items: Iterable[T]) -> Iterator[U]:
-    """For work with several results an item. Only the first two are made ahead, which bounds memory."""
+    """Like `ordered_map`, with several results an item. Only two are made ahead, which bounds memory."""
 
     def begin(item: T) -> Iterator[U]:
         results = work(item)
@@ -45,16 +45,16 @@ def ordered_flat_map(work: Callable[[T], Iterator[U]], items: Iterable[T]) -> It
 
 @contextmanager
 def background_writer(work: Callable[[T], object]) -> Iterator[Callable[[T], None]]:
-    """`work`, done in order on another thread, at most two calls behind. Its errors reach the caller.
+    """Yield a function that queues calls of `work` for another thread, at most two behind, in order.
 
-    The first few calls, which are all that a small file makes, are done on the spot.
+    Errors reach the caller. The first few calls, which are all that a small file makes, run inline.
     """
     calls = count()
     pending: deque[Future[object]] = deque()
     with ThreadPoolExecutor(1) as pool:
 
         def submit(item: T) -> None:
-            if next(calls) < _ON_THE_SPOT:
+            if next(calls) < _INLINE_CALLS:
                 work(item)
                 return
             pending.append(pool.submit(work, item))

@@ -1,4 +1,4 @@
-"""Keeping a process quick to start and small."""
+"""Settings that keep the agent's processes quick to start and small."""
 
 import gc
 import os
@@ -6,7 +6,7 @@ import sys
 
 
 def tune_process() -> None:
-    """Only for a process that is the agent's own, and before its heavy imports."""
+    """Set the garbage collector and libraries. Call it only in the agent's own process, before imports."""
     # Collecting garbage among freshly imported modules, and again at exit, is a fifth of a short command.
     gc.set_threshold(100_000)
     # Looking for pydantic's plug-ins reads the metadata of every installed package.
@@ -22,7 +22,7 @@ class _NoPandas:
 
 
 def keep_pandas_from_arrow() -> None:
-    """Where pandas is installed, Arrow's first array imports it, which takes longer than a small run."""
+    """Make Arrow find no pandas. Its first array would import it, which takes longer than a small run."""
     import pyarrow
 
     sys.meta_path.insert(0, finder := _NoPandas())
@@ -31,7 +31,7 @@ def keep_pandas_from_arrow() -> None:
 
 
 def release_memory() -> None:
-    """Arrow's allocator and the C library's each keep what is freed, and neither can use the other's."""
+    """Return freed memory to the system. Arrow's allocator and the C library's can't use each other's."""
     import ctypes
 
     import pyarrow

@@ -1,4 +1,4 @@
-"""How long work tells whoever is watching."""
+"""The callback through which long work reports its progress."""
 
 from collections.abc import Callable
 
@@ -7,4 +7,4 @@ Progress = Callable[[str, int, int], None]
 
 
 def silent(activity: str, done: int, total: int) -> None:
-    """Tell no one."""
+    """Report nothing."""

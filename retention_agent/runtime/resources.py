@@ -4,13 +4,13 @@ import os
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-_BYTES_A_THREAD = 175_000_000
+_BYTES_PER_THREAD = 175_000_000
 _MAX_THREADS = 8
-"""One thread reads the file, and can't keep more than these busy."""
+"""One thread reads the file, and can't keep more than this many busy."""
 
 
 def cpu_count() -> int:
-    """Those that this process may run on."""
+    """The number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -26,22 +26,22 @@ class ResourceBudget:
 
     @property
     def threads(self) -> int:
-        """How many may hold batches beside the task's own."""
-        return max(1, min(self.cores, self.memory // _BYTES_A_THREAD, _MAX_THREADS))
+        """How many helper threads the task may use, each of which holds a batch."""
+        return max(1, min(self.cores, self.memory // _BYTES_PER_THREAD, _MAX_THREADS))
 
-    def of_one_thread(self) -> "ResourceBudget":
+    def per_thread(self) -> "ResourceBudget":
         return ResourceBudget(self.memory // self.threads, self.tasks * self.threads)
 
 
-_granted: ContextVar[ResourceBudget] = ContextVar("allowance")
-_ALONE = ResourceBudget(1_400_000_000)
+_budget: ContextVar[ResourceBudget] = ContextVar("budget")
+_DEFAULT_BUDGET = ResourceBudget(1_400_000_000)
 
 
 def current_budget() -> ResourceBudget:
-    """That of this thread's task. Work outside the pool gets what a lone task does by default."""
-    return _granted.get(_ALONE)
+    """The budget of this thread's task. Work outside the pool gets what a lone task does by default."""
+    return _budget.get(_DEFAULT_BUDGET)
 
 
-def set_budget(share: ResourceBudget) -> None:
-    """For this thread, until the next grant."""
-    _granted.set(share)
+def set_budget(budget: ResourceBudget) -> None:
+    """Set this thread's budget."""
+    _budget.set(budget)

@@ -1,12 +1,7 @@
-"""What a folder or an S3 prefix offers, and the blob store that holds a tier or a ledger.
+"""The `Storage` and `BlobStore` protocols, and their errors. Keys are relative paths with forward slashes."""
 
-Keys are relative paths with forward slashes.
-"""
-
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -48,6 +43,16 @@ class Entry:
     """Changes whenever the content may have changed, even at the same size and mtime."""
 
 
+@contextmanager
+def on_failure(cleanup: Callable[..., object], *arguments: object) -> Iterator[None]:
+    """Call `cleanup` with the arguments if the block raises."""
+    try:
+        yield
+    except BaseException:
+        cleanup(*arguments)
+        raise
+
+
 class Storage(Protocol):
     """What blob stores and datasets share. Both can be pickled and shared between threads.
 
@@ -68,10 +73,11 @@ class Storage(Protocol):
     def stat(self, key: str) -> Entry | None: ...
 
     def read(self, key: str) -> bytes:
-        """A small file, whole."""
+        """Read a small file whole."""
+        return b"".join(self.chunks(key))
 
     def chunks(self, key: str, start: int = 0, length: int | None = None) -> Iterator[bytes]:
-        """A file or a range of it, read from the storage itself and not from a copy."""
+        """Read a file or a range of it, from the storage itself and not from a copy."""
 
     def fetch(self, key: str, scratch: Path) -> AbstractContextManager[Path]:
         """A local path to read: the file itself, or a download into `scratch` that is removed after."""

@@ -1,4 +1,4 @@
-"""From a place in a policy to a store. Nothing heavy is imported until S3 is named."""
+"""Opens a policy's tier or ledger as a blob store. Nothing heavy is imported unless it is on S3."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def open_store(place: Place, below: str = "") -> BlobStore:
-    """A tier or a ledger. `below` is a sub-folder that is made when something is written to it."""
+    """Open a place, or its sub-folder `below`, which is made when something is written to it."""
     if place.is_s3:
         from retention_agent.stores.s3.bucket import Bucket
         from retention_agent.stores.s3.store import S3Store

@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 
-from retention_agent.datasets import precautions
+from retention_agent.datasets import base
 from retention_agent.datasets.base import Staged
 from retention_agent.datasets.opening import open_source
 from retention_agent.stores.base import ChangedError, Entry, ExistsError, MissingError
@@ -17,9 +17,9 @@ NAMES = ["a.csv", "a[1].csv", "dt=2027-01-02 03%3A00/a b+c.csv", "deep/er/é&<x>
 
 
 @pytest.fixture(autouse=True)
-def no_quiet_hour(monkeypatch):
+def no_idle_hour(monkeypatch):
     """MinIO ignores the condition on a delete. The wait for that has tests of its own."""
-    monkeypatch.setattr(precautions, "QUIET_NS", -(10**10))
+    monkeypatch.setattr(base, "MIN_IDLE_NS", -(10**10))
 
 
 def scanned(dataset):
@@ -77,7 +77,7 @@ def test_reading(site):
 def test_swap(site, remote):
     key = NAMES[2]
     site.put(key, b"old content")
-    site.put(precautions.checksum_key(key), b"crc")
+    site.put(base.checksum_key(key), b"crc")
     dataset = site.dataset()
     before, like = dataset.stat(key), dataset.describe(key)
     staged = through_a_manifest(site.stage(dataset, key, b"new", remote=remote))

@@ -8,7 +8,7 @@ import struct
 import duckdb
 import pytest
 
-from retention_agent.datasets.local import scanning, statx
+from retention_agent.datasets.local import listing, statx
 from retention_agent.datasets.opening import open_source
 from retention_agent.errors import FileError
 from retention_agent.policy.model import Place
@@ -71,8 +71,8 @@ def test_what_is_not_a_plain_file_is_a_problem(folder):
 
 @pytest.mark.parametrize("has_statx", [True, False])
 def test_scan_across_batches_and_with_a_time_beyond_int64(folder, monkeypatch, has_statx):
-    monkeypatch.setattr(scanning, "BATCH", 4)
-    monkeypatch.setattr(scanning, "BATCHES_BEFORE_COMPILING", 2)
+    monkeypatch.setattr(listing, "BATCH_FILES", 4)
+    monkeypatch.setattr(listing, "BATCHES_BEFORE_COMPILING", 2)
     if not has_statx:
         monkeypatch.setattr(statx, "_statx", None)
     keys = [f"{number % 2}/{number}" for number in range(21)]
@@ -158,7 +158,7 @@ def test_attributes_survive_a_swap_and_a_round_trip(folder, own_acl):
 
 
 @as_root
-def test_permissions_are_one_files_trouble(folder):
+def test_permissions_are_one_files_error(folder):
     for key in ("theirs", "mine", "closed/a", "blind/a", "readonly/a", "secret"):
         folder.put(key, b"old")
     os.chown(folder.root / "mine", NOBODY, NOBODY)
@@ -216,7 +216,7 @@ def test_a_missing_folder_with_a_dot_is_not_restored_into_its_parent(folder):
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EIO])
-def test_a_failing_disk_is_the_whole_stores_trouble(folder, monkeypatch, code):
+def test_a_failing_disk_is_the_whole_stores_error(folder, monkeypatch, code):
     folder.put("a", b"old")
     dataset = folder.dataset()
     staged = folder.stage(dataset, "a", b"new")

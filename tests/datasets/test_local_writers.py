@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import pytest
 
-from retention_agent.datasets.local import staging_dir, swapping
+from retention_agent.datasets.local import staging_dir, swap
 from retention_agent.stores.base import ChangedError, ExistsError
 from retention_agent.stores.local import syscalls
 from tests.stores.children import die, in_child, survives
@@ -36,8 +36,8 @@ print(count)
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(staging_dir, "PATIENCE_S", 0.05)
+def short_close_timeout(monkeypatch):
+    monkeypatch.setattr(staging_dir, "CLOSE_TIMEOUT_S", 0.05)
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def start_blocked(path, line):
 
     (lease,) = filter(leased_here, map(int, os.listdir("/proc/self/fd")))
     (writer := threading.Thread(target=append, args=(path, line))).start()
-    while not syscalls.writer_waits(lease):
+    while not syscalls.writer_is_waiting(lease):
         time.sleep(0.001)
     return writer
 
@@ -85,8 +85,8 @@ def start_blocked(path, line):
 @pytest.mark.parametrize("bursts", [[1], [20], [1, 1]], ids=["reopening", "holding", "two"])
 @pytest.mark.parametrize("deleting", [False, True], ids=["swap", "delete"])
 def test_live_appenders_lose_no_line(folder, tmp_path, monkeypatch, bursts, deleting):
-    monkeypatch.setattr(staging_dir, "PATIENCE_S", 10)
-    monkeypatch.setattr(swapping, "GRACE_S", 0.02)
+    monkeypatch.setattr(staging_dir, "CLOSE_TIMEOUT_S", 10)
+    monkeypatch.setattr(swap, "GRACE_S", 0.02)
     path, stop, dataset = folder.put("log", b""), tmp_path / "stop", folder.dataset()
     command = [sys.executable, "-S", "-c", APPENDER, path]
     writers = [
@@ -137,7 +137,7 @@ def test_a_file_that_is_open_for_writing_is_left_alone(folder):
 
 
 def test_writers_that_meet_both_inodes(folder, monkeypatch):
-    monkeypatch.setattr(staging_dir, "PATIENCE_S", 10)
+    monkeypatch.setattr(staging_dir, "CLOSE_TIMEOUT_S", 10)
     path, dataset, writers = folder.put("a", OLD), folder.dataset(), []
     staged = folder.stage(dataset, "a", NEW)
     before, after = (lambda line=line: writers.append(start_blocked(path, line)) for line in (b"x\n", b"y\n"))
@@ -154,7 +154,7 @@ def test_writers_that_meet_both_inodes(folder, monkeypatch):
 def test_a_replacement_at_the_last_instant_wins(folder, monkeypatch, deleting):
     path, dataset = folder.put("a", OLD), folder.dataset()
     staged = folder.stage(dataset, "a", NEW)
-    around(monkeypatch, swapping, "_remove_checksum", after=lambda: folder.put("b", b"theirs").rename(path))
+    around(monkeypatch, swap, "_remove_checksum", after=lambda: folder.put("b", b"theirs").rename(path))
     with pytest.raises(ChangedError):
         dataset.delete(staged.replaces, RUN) if deleting else dataset.commit(staged)
     assert dataset.resolve(staged) is False
@@ -163,7 +163,7 @@ def test_a_replacement_at_the_last_instant_wins(folder, monkeypatch, deleting):
 
 
 @pytest.mark.parametrize("deleting", [False, True])
-def test_without_leases_only_quiet_files_change(folder, like_nfs, deleting):
+def test_without_leases_only_idle_files_change(folder, like_nfs, deleting):
     def forget(key):
         dataset.delete(dataset.stat(key), RUN) if deleting else dataset.commit(
             folder.stage(dataset, key, NEW)
@@ -239,8 +239,8 @@ def killed_after_the_exchange(folder, monkeypatch):
     return dataset, staged, folder.root / staged.handle["aside"] / staging_dir.CONTENT
 
 
-def test_a_salvage_that_is_killed_adds_each_line_once(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(staging_dir, "PIECE", 12)
+def test_a_recovery_that_is_killed_adds_each_line_once(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(staging_dir, "APPEND_BYTES", 12)
     for steps in itertools.count():
         folder = Folder(tmp_path_factory.mktemp("kill"))
         dataset, staged, displaced = killed_after_the_exchange(folder, monkeypatch)

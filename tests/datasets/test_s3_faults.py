@@ -2,7 +2,7 @@
 
 import pytest
 
-from retention_agent.datasets import precautions
+from retention_agent.datasets import base
 from retention_agent.datasets.opening import open_source
 from retention_agent.policy.model import Place
 from retention_agent.stores.base import ChangedError, ExistsError, OutcomeUnknownError, StoreError
@@ -36,7 +36,7 @@ def test_reading_writes_nothing(s3, proxy, tmp_path):
 
 @pytest.mark.parametrize("remote", [False, True])
 @pytest.mark.parametrize("kind", ["fail", "timeout", "drop"])
-def test_one_spoilt_reply_changes_nothing(s3, proxy, tmp_path, kind, remote):
+def test_one_failed_reply_changes_nothing(s3, proxy, tmp_path, kind, remote):
     site, dataset = behind(proxy, s3, tmp_path, versioned=True)
     staged = site.stage(dataset, "a", b"new", remote=remote)
     faults = [proxy.inject(kind, "POST" if "upload" in staged.handle else "PUT", r"/a(\?|$)")]
@@ -50,7 +50,7 @@ def test_one_spoilt_reply_changes_nothing(s3, proxy, tmp_path, kind, remote):
 
 
 @pytest.mark.parametrize(("kind", "happened"), [("drop", True), ("fail", False)])
-def test_an_outage_leaves_the_outcome_to_settle(s3, proxy, tmp_path, kind, happened):
+def test_an_outage_leaves_the_outcome_to_resolve(s3, proxy, tmp_path, kind, happened):
     site, dataset = behind(proxy, s3, tmp_path)
     staged = site.stage(dataset, "a", b"new")
     proxy.inject(kind, "PUT", "/a$", action=lambda: proxy.inject("fail", times=None))
@@ -71,7 +71,7 @@ def test_an_owner_who_overwrites_an_unanswered_swap_does_not_make_it_undone(s3, 
     assert dataset.resolve(staged) is None
 
 
-@pytest.mark.parametrize("conditions", ["heeded", "ignored"])
+@pytest.mark.parametrize("conditions", ["supported", "ignored"])
 @pytest.mark.parametrize("method", ["PUT", "POST", "DELETE"])
 def test_a_write_at_the_last_instant_wins(seaweedfs, tmp_path, method, conditions):
     with FaultProxy(seaweedfs.endpoint) as proxy:
@@ -86,8 +86,8 @@ def test_a_write_at_the_last_instant_wins(seaweedfs, tmp_path, method, condition
     assert (site.contents(), site.uploads()) == ({"a": b"theirs"}, [])
 
 
-def test_a_server_that_ignores_conditions_needs_a_quiet_hour(s3, proxy, tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "RIVALS_S", 0)
+def test_a_server_that_ignores_conditions_needs_an_idle_hour(s3, proxy, tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "COMPETING_WRITE_S", 0)
     proxy.ignored_headers = {"if-match", "if-none-match"}
     site, dataset = behind(proxy, s3, tmp_path)
     with pytest.raises(ChangedError, match="ignores conditions on put_object"):
@@ -96,7 +96,7 @@ def test_a_server_that_ignores_conditions_needs_a_quiet_hour(s3, proxy, tmp_path
         dataset.delete(dataset.stat("a"), RUN)
     with (store := site.store()).lock("lock"), pytest.raises(ExistsError):
         store.create("a", b"own")
-    monkeypatch.setattr(precautions, "QUIET_NS", 0)
+    monkeypatch.setattr(base, "MIN_IDLE_NS", 0)
     dataset.commit(site.stage(dataset, "a", b"new"))
     assert site.contents() == {"a": b"new"}
 

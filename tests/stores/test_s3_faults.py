@@ -76,7 +76,7 @@ def test_a_lock_from_another_machine_lasts_until_it_expires(s3, tmp_path, monkey
         with pytest.raises(LockedError), store.lock("lock"):
             pass
         monkeypatch.setattr(lease, "EXPIRY_S", -2)
-        stalled._leases[0].good_until = 0
+        stalled._leases[0].valid_until = 0
         with store.lock("lock"), pytest.raises(LockedError, match="took the lock over"):
             stalled.create("manifest", b"")
     assert site.contents() == {}

@@ -5,14 +5,14 @@ import pytest
 from retention_agent.stores.base import ColdError, StoreError
 from retention_agent.stores.opening import open_store
 from retention_agent.stores.problems import FileProblem
-from retention_agent.stores.s3 import writing
+from retention_agent.stores.s3 import conditional_write
 from tests.stores.sites import Prefix
 
 
 def test_a_single_put_serves_where_multipart_ignores_conditions(moto, minio, tmp_path):
-    size = writing.MULTIPART_FROM
-    assert not writing.goes_in_parts(Prefix(tmp_path, moto).store().bucket, size)
-    assert writing.goes_in_parts(Prefix(tmp_path, minio).store().bucket, size)
+    size = conditional_write.MULTIPART_FROM
+    assert not conditional_write.use_multipart(Prefix(tmp_path, moto).store().bucket, size)
+    assert conditional_write.use_multipart(Prefix(tmp_path, minio).store().bucket, size)
 
 
 def test_glacier(moto, tmp_path):

@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retention_agent.datasets.base import Staged, listing_schema
-from retention_agent.datasets.local import attributes, swapping
-from retention_agent.datasets.local.staging_dir import Aside, Look, Note
+from retention_agent.datasets.local import attributes, swap
+from retention_agent.datasets.local.staging_dir import FileState, StagingDir, SwapRecord
 from retention_agent.datasets.tables import find_table
 from retention_agent.errors import FileError
-from retention_agent.stores.base import ChangedError, Entry, MissingError, StoreError
-from retention_agent.stores.layout import CHANGED, HIDDEN
+from retention_agent.stores.base import ChangedError, Entry, MissingError, StoreError, on_failure
+from retention_agent.stores.layout import CHANGED_BY_OWNER, HIDDEN
 from retention_agent.stores.local.storage import LocalStorage, make_staging_dir
-from retention_agent.stores.local.syscalls import Name
-from retention_agent.stores.local.tree import SHARED, DirectoryTree
+from retention_agent.stores.local.syscalls import PathAt
+from retention_agent.stores.local.tree import FULL_MASK, DirectoryTree
 from retention_agent.stores.problems import FileProblem
 
 if TYPE_CHECKING:
@@ -38,11 +38,11 @@ class LocalDataset(LocalStorage):
         return super().keys(prefix, after)
 
     def list(self) -> pa.Table:
-        from retention_agent.datasets.local.scanning import scan
+        from retention_agent.datasets.local.listing import list_files
 
         self.check()
         with suppress(MissingError), self.tree.folder([]) as root:
-            return scan(root, self.only)
+            return list_files(root, self.only)
         return listing_schema().empty_table()
 
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
@@ -61,35 +61,36 @@ class LocalDataset(LocalStorage):
         remote: bool = False,
         mark: str | None = None,
     ) -> Staged:
-        home = path.parent.relative_to(self.tree.root).as_posix()
+        staging_key = path.parent.relative_to(self.tree.root).as_posix()
         replaces = like if isinstance(like, Entry) else None
-        with self._aside(home) as aside, ExitStack() as failing:
-            failing.callback(aside.remove)
+        with self._open_staging(staging_key) as staging, on_failure(staging.remove):
             old = None
             if isinstance(like, Entry):
-                with self._visible(key) as visible, swapping.unchanged(visible, like) as file:
-                    like, old = attributes.describe(file), Look.of(file)
-            with aside.content.open() as file:
-                new = Look.of(file)
-                attributes.dress(file, like, mark)
-                new = Look(new.inode, new.size, os.fstat(file).st_mtime_ns, new.edges)
-                aside.write_note(Note(posixpath.basename(key), old, new), first=True)
+                with self._locate(key) as visible, swap.open_unchanged(visible, like) as file:
+                    like, old = attributes.read_attributes(file), FileState.of(file)
+            with staging.content.open() as file:
+                new = FileState.of(file)
+                attributes.apply_attributes(file, like, mark)
+                new = FileState(new.inode, new.size, os.fstat(file).st_mtime_ns, new.edges)
+                staging.write_record(SwapRecord(posixpath.basename(key), old, new), first=True)
                 os.fsync(file)
-            os.fsync(aside.home.folder)
-            failing.pop_all()
-        handle = {"aside": home, "inode": str(new.inode), "mtime_ns": str(new.mtime_ns)}
+            os.fsync(staging.path.folder)
+        handle = {"aside": staging_key, "inode": str(new.inode), "mtime_ns": str(new.mtime_ns)}
         return Staged(key, new.size, replaces, handle)
 
     def commit(self, staged: Staged) -> Entry:
         if staged.replaces is None:
-            with self._aside(staged.handle["aside"]) as aside, self.tree.name(staged.key, SHARED) as visible:
-                return swapping.put_back(aside, visible, staged.key)
-        with self._visible(staged.key) as visible, self._aside(staged.handle["aside"]) as aside:
-            return swapping.replace(aside, visible, staged.replaces)
+            with (
+                self._open_staging(staged.handle["aside"]) as staging,
+                self.tree.name(staged.key, FULL_MASK) as visible,
+            ):
+                return swap.create(staging, visible, staged.key)
+        with self._locate(staged.key) as visible, self._open_staging(staged.handle["aside"]) as staging:
+            return swap.replace(staging, visible, staged.replaces)
 
     def resolve(self, staged: Staged) -> bool | None:
-        with suppress(MissingError), self._aside(staged.handle["aside"]) as aside:
-            if (swapped := aside.settle()) is not None:
+        with suppress(MissingError), self._open_staging(staged.handle["aside"]) as staging:
+            if (swapped := staging.recover()) is not None:
                 return swapped
         entry = self.stat(staged.key)
         if entry and entry == staged.replaces:
@@ -99,10 +100,10 @@ class LocalDataset(LocalStorage):
         return True if entry and (entry.token.split("-")[0], entry.size, entry.mtime_ns) == ours else None
 
     def delete(self, entry: Entry, run: str) -> None:
-        with self._visible(entry.key) as visible:
-            home = visible.beside(make_staging_dir(visible.folder, run))
-            with home.open(os.O_DIRECTORY) as folder:
-                swapping.delete(Aside(home, folder), visible, entry)
+        with self._locate(entry.key) as visible:
+            path = visible.sibling(make_staging_dir(visible.folder, run))
+            with path.open(os.O_DIRECTORY) as folder:
+                swap.delete(StagingDir(path, folder), visible, entry)
 
     def discard(self, staged: Staged) -> None:
         self._clear(staged.handle["aside"])
@@ -124,35 +125,35 @@ class LocalDataset(LocalStorage):
 
     def describe(self, key: str) -> dict[str, str]:
         with self.tree.name(key) as name, name.open() as file:
-            return attributes.describe(file)
+            return attributes.read_attributes(file)
 
     def mark(self, key: str) -> str | None:
         with self.tree.name(key) as name, name.open() as file:
-            return attributes.mark_of(file)
+            return attributes.read_mark(file)
 
     def set_mark(self, key: str, mark: str) -> None:
         with self.tree.name(key) as name, name.open() as file:
             attributes.set_mark(file, mark)
 
     @contextmanager
-    def _visible(self, key: str) -> Iterator[Name]:
+    def _locate(self, key: str) -> Iterator[PathAt]:
         try:
             with self.tree.name(key) as visible:
                 yield visible
         except MissingError:
-            raise ChangedError(CHANGED) from None
+            raise ChangedError(CHANGED_BY_OWNER) from None
 
     @contextmanager
-    def _aside(self, key: str) -> Iterator[Aside]:
+    def _open_staging(self, key: str) -> Iterator[StagingDir]:
         if not posixpath.basename(key).startswith(HIDDEN):
             raise FileError("its staged content is not where the agent stages files")
-        with self.tree.name(key) as home, home.open(os.O_DIRECTORY) as folder:
-            yield Aside(home, folder)
+        with self.tree.name(key) as path, path.open(os.O_DIRECTORY) as folder:
+            yield StagingDir(path, folder)
 
     def _clear(self, key: str) -> None:
-        with suppress(MissingError), self._aside(key) as aside:
-            aside.settle()
-            aside.remove()
+        with suppress(MissingError), self._open_staging(key) as staging:
+            staging.recover()
+            staging.remove()
 
 
 def _names_in(folder: str) -> list[str]:

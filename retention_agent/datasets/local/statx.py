@@ -1,4 +1,4 @@
-"""Many files' statuses in one array, which spares Python an object for each of their fields."""
+"""Reads the status of many files into one NumPy array, without a Python object for each field."""
 
 import ctypes
 import os
@@ -18,7 +18,7 @@ _LAYOUT: Any = {
     "itemsize": 256,
 }
 _RECORD = np.dtype(_LAYOUT)
-"""Of `struct statx`."""
+"""The fields of `struct statx` that are used."""
 _NOFOLLOW, _BASIC_STATS = 0x900, 0x7FF  # AT_SYMLINK_NOFOLLOW with AT_NO_AUTOMOUNT; STATX_BASIC_STATS
 
 _statx = getattr(ctypes.CDLL(None), "statx", None)
@@ -26,18 +26,18 @@ if _statx:
     _statx.argtypes = [ctypes.c_int, ctypes.c_size_t, ctypes.c_int, ctypes.c_uint, ctypes.c_size_t]
 
 
-def _ask(statx: Any, folder: int, names: Any, records: Any, failed: Any) -> None:
+def _call_statx(statx: Any, folder: int, names: Any, records: Any, failed: Any) -> None:
     for at in range(len(names)):
         failed[at] = statx(folder, names[at], _NOFOLLOW, _BASIC_STATS, records[at]) != 0
 
 
 @cache
 def _compiled() -> Callable[..., None]:
-    return compile_cached(_ask)
+    return compile_cached(_call_statx)
 
 
-def statuses(folder: int, keys: list[str], compiled: bool) -> tuple[NDArray[Any], dict[int, OSError]]:
-    """A record for each key, and by position why there is none. `compiled` leaves other threads the GIL."""
+def stat_many(folder: int, keys: list[str], compiled: bool) -> tuple[NDArray[Any], dict[int, OSError]]:
+    """A status record for each key, and the errors by position. `compiled` releases the GIL."""
     text = np.frombuffer(os.fsencode("\0".join(["", *keys, ""])), np.uint8)
     records, failed = np.zeros(len(keys), _RECORD), np.ones(len(keys), bool)
     names = text.ctypes.data + 1 + np.flatnonzero(text == 0)[:-1]
@@ -45,15 +45,15 @@ def statuses(folder: int, keys: list[str], compiled: bool) -> tuple[NDArray[Any]
     if _statx and compiled:
         _compiled()(_statx, folder, names, slots, failed)
     elif _statx:
-        _ask(_statx, folder, names.tolist(), slots.tolist(), failed.data)
+        _call_statx(_statx, folder, names.tolist(), slots.tolist(), failed.data)
     errors = {}
     # `lstat` works everywhere, and raises the error that stopped `statx`.
     for at in np.flatnonzero(failed).tolist():
         try:
-            of = os.lstat(keys[at], dir_fd=folder)
+            status = os.lstat(keys[at], dir_fd=folder)
         except OSError as error:
             errors[at] = error
             continue
-        times = (*divmod(of.st_ctime_ns, 10**9), *divmod(of.st_mtime_ns, 10**9))
-        records[at] = (of.st_nlink, of.st_mode, of.st_ino, of.st_size, *times)
+        times = (*divmod(status.st_ctime_ns, 10**9), *divmod(status.st_mtime_ns, 10**9))
+        records[at] = (status.st_nlink, status.st_mode, status.st_ino, status.st_size, *times)
     return records, errors

@@ -1,26 +1,45 @@
-"""The `Dataset` protocol for plain objects under a prefix in a bucket."""
+"""The `Dataset` protocol for plain objects under a prefix in a bucket.
+
+Staged content waits in one of three places, which the handle names: a local `path`, an unfinished multipart
+`upload`, or, for another machine where multipart ignores conditions, a `scratch` object.
+"""
 
 from __future__ import annotations
 
+import json
 import posixpath
+import shutil
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from tempfile import gettempdir
 from typing import TYPE_CHECKING, Any
 
-from retention_agent.datasets.base import Staged, Version
-from retention_agent.datasets.s3 import attributes, swapping
+from retention_agent.datasets.base import Staged, Version, checksum_key, require_idle
+from retention_agent.datasets.s3 import attributes
 from retention_agent.datasets.tables import find_table
 from retention_agent.policy.model import Place
-from retention_agent.stores.base import Entry
-from retention_agent.stores.local.failures import explained
+from retention_agent.stores.base import ChangedError, Entry, on_failure
+from retention_agent.stores.layout import CHANGED_BY_OWNER, HIDDEN, run_prefix
+from retention_agent.stores.local.errors import translate_os_errors
 from retention_agent.stores.problems import FileProblem
-from retention_agent.stores.s3 import listing, reading, versions
-from retention_agent.stores.s3.attributes import MARK, metadata_value
-from retention_agent.stores.s3.bucket import Bucket
-from retention_agent.stores.s3.failures import DENIED, MISSING
+from retention_agent.stores.s3 import downloads, listing, uploads, versions
+from retention_agent.stores.s3.attributes import (
+    MARK,
+    WriteStamp,
+    entry_of,
+    etag_of,
+    metadata_value,
+    put_arguments,
+)
+from retention_agent.stores.s3.bucket import Bucket, Reply
+from retention_agent.stores.s3.conditional_write import ConditionalWrite, use_multipart
+from retention_agent.stores.s3.errors import DENIED, MISSING
+from retention_agent.stores.s3.probe import COMPLETE, DELETE, PUT, supports_conditions
 from retention_agent.stores.s3.storage import S3Storage
+from retention_agent.stores.s3.uploads import Upload
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,7 +54,7 @@ def open_prefix_or_object(place: Place, has_suffix: bool) -> S3Dataset:
     parent = replace(bucket, prefix=bucket.prefix.removesuffix(f"{name}/"))
     if parent.call("head_object", name, tolerate=(*MISSING, *DENIED)):
         return S3Dataset(parent, only=name)
-    return S3Dataset(replace(parent, vacant=name), only=name) if has_suffix else S3Dataset(bucket)
+    return S3Dataset(replace(parent, empty_source=name), only=name) if has_suffix else S3Dataset(bucket)
 
 
 @dataclass(frozen=True)
@@ -46,22 +65,24 @@ class ObjectVersions:
     only: str | None
 
     def all(self) -> list[Version]:
-        listed = versions.below(self.bucket, self.only or "")
+        listed = versions.list_under(self.bucket, self.only or "")
         old = (found for found in listed if "Size" in found and not found["IsLatest"])
         named = (Version(found["Key"].removeprefix(self.bucket.prefix), found["VersionId"]) for found in old)
         return [version for version in named if self.only in (None, version.key)]
 
     def size(self, key: str) -> int:
-        return sum(found.get("Size", 0) for found in versions.of(self.bucket, key) if not found["IsLatest"])
+        return sum(
+            found.get("Size", 0) for found in versions.list_for_key(self.bucket, key) if not found["IsLatest"]
+        )
 
     def fetch(self, version: Version, scratch: Path) -> AbstractContextManager[Path]:
-        return reading.download(self.bucket, version.key, scratch, VersionId=version.id)
+        return downloads.download(self.bucket, version.key, scratch, VersionId=version.id)
 
     def remove(self, version: Version) -> None:
-        versions.remove_one(self.bucket, version.key, version.id)
+        versions.remove_version(self.bucket, version.key, version.id)
 
     def purge(self, key: str) -> None:
-        versions.purge(self.bucket, key)
+        versions.remove_old(self.bucket, key)
 
 
 class S3Dataset(S3Storage):
@@ -80,9 +101,9 @@ class S3Dataset(S3Storage):
         return super().keys(prefix, after)
 
     def list(self) -> pa.Table:
-        from retention_agent.datasets.s3.scanning import scan
+        from retention_agent.datasets.s3.listing import list_objects
 
-        return scan(self.bucket, self.only)
+        return list_objects(self.bucket, self.only)
 
     def stage(
         self,
@@ -94,23 +115,78 @@ class S3Dataset(S3Storage):
         remote: bool = False,
         mark: str | None = None,
     ) -> Staged:
-        with ExitStack() as failing, explained(str(path.parent)):
-            failing.callback(swapping.remove_staging, path)
-            staged = swapping.stage(self.bucket, key, path, run, like, remote, mark)
-            failing.pop_all()
-        return staged
+        with on_failure(_remove_staging, path), translate_os_errors(str(path.parent)):
+            replaces = like if isinstance(like, Entry) else None
+            stamp = WriteStamp(path.stat().st_size, mark=mark)
+            in_parts = use_multipart(self.bucket, stamp.size, wanted=remote)
+            if isinstance(like, Entry):
+                head = _check_preconditions(
+                    ConditionalWrite(self.bucket, key, like.token), COMPLETE if in_parts else PUT
+                )
+                like = attributes.read_attributes(self.bucket, key, head)
+            like = {"mtime_ns": str(int(time.time()) * 10**9)} | like
+            handle = {"write": stamp.write, "like": json.dumps(like)} | ({"mark": mark} if mark else {})
+            if in_parts:
+                upload = Upload.start(self.bucket, key, put_arguments(like, stamp), run_prefix(run))
+                upload.send(path, stamp.size)
+                handle |= {"upload": upload.id, "scratch": upload.receipt}
+            elif remote:
+                handle["scratch"] = uploads.scratch_key(run_prefix(run))
+                uploads.put_object(self.bucket, handle["scratch"], path)
+            else:
+                handle["path"] = str(path)
+            if "path" not in handle:
+                _remove_staging(path)
+            return Staged(key, stamp.size, replaces, handle)
 
     def commit(self, staged: Staged) -> Entry:
-        return swapping.swap(self.bucket, staged)
+        key, handle = staged.key, staged.handle
+        write = ConditionalWrite(self.bucket, key, staged.replaces.token if staged.replaces else None)
+        stamp, like = (
+            WriteStamp(staged.size, handle["write"], mark=handle.get("mark")),
+            json.loads(handle["like"]),
+        )
+        with ExitStack() as stack:
+            if "upload" not in handle and "scratch" in handle:
+                path = stack.enter_context(
+                    downloads.download(self.bucket, handle["scratch"], Path(gettempdir()))
+                )
+            elif "path" in handle:
+                path = Path(handle["path"])
+            head = _check_preconditions(write, COMPLETE if "upload" in handle else PUT)
+            # Tags and ACLs change without changing the ETag.
+            if head and attributes.read_attributes(self.bucket, key, head) != like:
+                raise ChangedError(CHANGED_BY_OWNER)
+            _remove_checksum(self.bucket, key)
+            if "upload" in handle:
+                etag = write.complete(Upload(self.bucket, key, handle["upload"], handle["scratch"]), stamp)
+            else:
+                etag = write.put(path, like, stamp)
+        self.discard(staged)
+        return Entry(key, staged.size, int(like["mtime_ns"]), etag)
 
     def resolve(self, staged: Staged) -> bool | None:
-        return swapping.settle(self.bucket, staged)
+        # Aborting first keeps a completion that is still on its way from landing after we have looked.
+        if "scratch" in staged.handle:
+            uploads.release(self.bucket, staged.handle["scratch"])
+        self.discard(staged)
+        head = self.bucket.head(staged.key)
+        if WriteStamp(staged.size, staged.handle["write"]).is_on(head):
+            return True
+        before = staged.replaces.token if staged.replaces else ""
+        return False if etag_of(head) == before else None
 
     def delete(self, entry: Entry, run: str) -> None:
-        swapping.delete(self.bucket, entry)
+        write = ConditionalWrite(self.bucket, entry.key, entry.token)
+        _check_preconditions(write, DELETE)
+        _remove_checksum(self.bucket, entry.key)
+        write.delete()
 
     def discard(self, staged: Staged) -> None:
-        swapping.discard(self.bucket, staged)
+        if "scratch" in staged.handle:
+            uploads.try_release(self.bucket, staged.handle["scratch"])
+        else:
+            _remove_staging(Path(staged.handle["path"]))
 
     def has_files(self) -> bool:
         if self.only:
@@ -122,19 +198,42 @@ class S3Dataset(S3Storage):
         def names_in(folder: str) -> Sequence[str]:
             # Credentials are often confined to the source's own prefix.
             reply = self.bucket.call("list_objects_v2", Prefix=f"{folder[1:]}/", tolerate=DENIED)
-            return listing.ListPage(reply["Xml"]).paths() if reply else []
+            paths = listing.ListPage(reply["Xml"]).paths() if reply else []
+            return [path.removeprefix(f"{folder[1:]}/") for path in paths]
 
         root = PurePosixPath("/", self.bucket.prefix)
         return find_table(map(str, [root, *root.parents]), names_in)
 
     def describe(self, key: str) -> dict[str, str]:
-        return attributes.describe(self.bucket, key, self._head(key))
+        return attributes.read_attributes(self.bucket, key, self._head(key))
 
     def mark(self, key: str) -> str | None:
         return metadata_value(self._head(key), MARK)
 
     def set_mark(self, key: str, mark: str) -> None:
-        """An object's metadata changes only with a new copy of it."""
+        """Do nothing, since an object's metadata changes only with a new copy of it."""
 
     def old_versions(self) -> ObjectVersions | None:
         return ObjectVersions(self.bucket, self.only) if self.bucket.versioning else None
+
+
+def _remove_staging(path: Path) -> None:
+    if path.parent.name.startswith(HIDDEN):
+        shutil.rmtree(path.parent, ignore_errors=True)
+
+
+def _check_preconditions(write: ConditionalWrite, operation: str) -> Reply:
+    """Return the object's HEAD, or raise if it has changed, is locked, or can't be written safely."""
+    if head := write.recheck():
+        attributes.require_no_hold(write.bucket, write.key, head)
+        # Without conditions, an owner's write is safe only if it is unlikely, or kept as a version.
+        if not supports_conditions(write.bucket, operation) and write.bucket.versioning != "Enabled":
+            because = f"this server ignores conditions on {operation} and the bucket keeps no versions"
+            require_idle(entry_of(write.key, head).mtime_ns, because)
+    return head
+
+
+def _remove_checksum(bucket: Bucket, key: str) -> None:
+    # Looking first spares a versioned bucket a delete marker for each swap.
+    if bucket.call("head_object", checksum_key(key), tolerate=("400", *MISSING)):
+        bucket.call("delete_object", checksum_key(key))

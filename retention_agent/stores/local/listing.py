@@ -1,4 +1,4 @@
-"""Walking a folder, and what a file's status means."""
+"""Walks a folder, and turns a file's status into an entry or a problem."""
 
 import errno
 import os
@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from retention_agent.stores.base import Entry
 from retention_agent.stores.layout import HIDDEN
-from retention_agent.stores.local.failures import PROBLEMS
-from retention_agent.stores.local.syscalls import Name
+from retention_agent.stores.local.errors import PROBLEMS
+from retention_agent.stores.local.syscalls import PathAt
 from retention_agent.stores.problems import FileProblem
 
-INT64 = 2**63 - 1
-LAST_S = INT64 // 10**9 - 1
+INT64_MAX = 2**63 - 1
+MAX_MTIME_S = INT64_MAX // 10**9 - 1
 _UNLISTED: dict[int | None, FileProblem] = {
     errno.EACCES: FileProblem.UNLISTED_DENIED,
     errno.ENAMETOOLONG: FileProblem.UNLISTED_TOO_LONG,
@@ -20,10 +20,10 @@ _UNLISTED: dict[int | None, FileProblem] = {
 
 
 def entry_of(key: str, status: os.stat_result) -> Entry:
-    """No program can set ctime back, so it shows a change that kept the size and mtime."""
-    token = f"{status.st_ino & INT64}-{status.st_ctime_ns}"
+    """A file's entry. Its token has the ctime, which shows even a change that kept the size and mtime."""
+    token = f"{status.st_ino & INT64_MAX}-{status.st_ctime_ns}"
     seconds, rest = divmod(status.st_mtime_ns, 10**9)
-    return Entry(key, status.st_size, max(-LAST_S, min(seconds, LAST_S)) * 10**9 + rest, token)
+    return Entry(key, status.st_size, max(-MAX_MTIME_S, min(seconds, MAX_MTIME_S)) * 10**9 + rest, token)
 
 
 def problem_of(mode: int, links: int) -> FileProblem | None:
@@ -37,12 +37,12 @@ def problem_of(mode: int, links: int) -> FileProblem | None:
 def walk(
     root: int, problems: dict[str, FileProblem], *, deep: bool = True, after: str = ""
 ) -> Iterator[tuple[str, int, list[str], list[str]]]:
-    """Each folder's key prefix, descriptor, files and temporary names. Fills in `problems`."""
+    """Yield each folder's key prefix, descriptor, files and temporary names. Fills in `problems`."""
     pending = [""]
     while pending:
         prefix = pending.pop()
         try:
-            with Name(root, prefix[:-1] or ".").open(os.O_DIRECTORY) as folder:
+            with PathAt(root, prefix[:-1] or ".").open(os.O_DIRECTORY) as folder:
                 files: list[str] = []
                 folders: list[str] = []
                 with os.scandir(folder) as listing:

@@ -1,5 +1,6 @@
 """The `Storage` protocol for a folder: reading files, and staging new ones in private folders."""
 
+import fcntl
 import os
 import posixpath
 import secrets
@@ -7,15 +8,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from retention_agent.stores.base import Entry, MissingError, StoreError
-from retention_agent.stores.layout import CHUNK, key_parts, run_prefix
-from retention_agent.stores.local import creating, listing
-from retention_agent.stores.local.syscalls import Name
-from retention_agent.stores.local.tree import PRIVATE, DirectoryTree
+from retention_agent.stores.base import Entry, MissingError, Storage, StoreError
+from retention_agent.stores.layout import CHUNK_BYTES, HIDDEN, key_parts, run_prefix
+from retention_agent.stores.local import listing
+from retention_agent.stores.local.syscalls import PathAt
+from retention_agent.stores.local.tree import PRIVATE_MASK, DirectoryTree
 from retention_agent.stores.problems import FileProblem
 
 CONTENT = "content"
 """The name of the staged file in its staging folder."""
+UNFINISHED = f"{HIDDEN}new."
+"""Starts the name of one of the agent's own files while it is being written."""
 
 
 def make_staging_dir(folder: int, run: str) -> str:
@@ -25,16 +28,16 @@ def make_staging_dir(folder: int, run: str) -> str:
     return name
 
 
-def remove_staging_dir(home: Name, folder: int, first: str = CONTENT) -> None:
+def remove_staging_dir(staging_name: PathAt, folder: int, first: str = CONTENT) -> None:
     """Remove the staging folder `home`, which is open as `folder`, beginning with the file `first`."""
     for name in sorted(os.listdir(folder), key=lambda name: name != first):
-        Name(folder, name).unlink()
+        PathAt(folder, name).unlink()
     # NFS keeps a file that is still open under another name. The next sweep gets the folder.
     with suppress(OSError):
-        os.rmdir(home.name, dir_fd=home.folder)
+        os.rmdir(staging_name.name, dir_fd=staging_name.folder)
 
 
-class LocalStorage:
+class LocalStorage(Storage):
     def __init__(self, tree: DirectoryTree) -> None:
         self.tree = tree
         self.url = str(tree.root)
@@ -62,13 +65,10 @@ class LocalStorage:
             return listing.entry_of(key, status) if status else None
         return None
 
-    def read(self, key: str) -> bytes:
-        return b"".join(self.chunks(key))
-
     def chunks(self, key: str, start: int = 0, length: int | None = None) -> Iterator[bytes]:
         with self.tree.name(key) as name, name.open() as file:
             end = os.fstat(file).st_size if length is None else start + length
-            while start < end and (chunk := os.pread(file, min(CHUNK, end - start), start)):
+            while start < end and (chunk := os.pread(file, min(CHUNK_BYTES, end - start), start)):
                 start += len(chunk)
                 yield chunk
 
@@ -79,7 +79,7 @@ class LocalStorage:
         yield self.tree.root / key
 
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
-        with self.tree.folder([], PRIVATE):
+        with self.tree.folder([], PRIVATE_MASK):
             parts = key_parts(key)[:-1]
         # Missing folders are made only by the swap, so that one that fails leaves none behind.
         while parts and not os.path.lexists(self.tree.root.joinpath(*parts)):
@@ -95,9 +95,20 @@ class LocalStorage:
                     for name in hidden:
                         if name.startswith(run_prefix(run)):
                             self._clear(posixpath.join(top, prefix + name))
-                        elif name.startswith(creating.UNFINISHED):
-                            creating.remove_if_abandoned(Name(folder, name))
+                        elif name.startswith(UNFINISHED):
+                            _remove_if_abandoned(PathAt(folder, name))
 
     def _clear(self, key: str) -> None:
-        with suppress(MissingError), self.tree.name(key) as home, home.open(os.O_DIRECTORY) as folder:
-            remove_staging_dir(home, folder)
+        with (
+            suppress(MissingError),
+            self.tree.name(key) as staging_name,
+            staging_name.open(os.O_DIRECTORY) as folder,
+        ):
+            remove_staging_dir(staging_name, folder)
+
+
+def _remove_if_abandoned(unfinished: PathAt) -> None:
+    """Remove an unfinished file unless its writer, which locks it, is still alive."""
+    with suppress(BlockingIOError, FileNotFoundError), unfinished.open(os.O_RDWR) as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        unfinished.unlink()

@@ -18,14 +18,14 @@ NOREPLACE, EXCHANGE = 1, 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Name(NamedTuple):
+class PathAt(NamedTuple):
     """A name in a folder that is held open, so that no link put into the path can divert it."""
 
     folder: int
     name: str
 
-    def beside(self, name: str) -> "Name":
-        return Name(self.folder, name)
+    def sibling(self, name: str) -> "PathAt":
+        return PathAt(self.folder, name)
 
     def status(self) -> os.stat_result | None:
         try:
@@ -36,15 +36,15 @@ class Name(NamedTuple):
     def unlink(self) -> None:
         os.unlink(self.name, dir_fd=self.folder)
 
-    def rename(self, to: "Name") -> None:
+    def rename(self, to: "PathAt") -> None:
         os.rename(self.name, to.name, src_dir_fd=self.folder, dst_dir_fd=to.folder)
 
-    def link(self, to: "Name") -> None:
+    def link(self, to: "PathAt") -> None:
         os.link(self.name, to.name, src_dir_fd=self.folder, dst_dir_fd=to.folder, follow_symlinks=False)
 
     @contextmanager
     def open(self, flags: int = os.O_RDONLY) -> Iterator[int]:
-        """Only a regular file, or with O_DIRECTORY a folder. O_NONBLOCK gets past a fifo."""
+        """Open a regular file, or with O_DIRECTORY a folder. O_NONBLOCK keeps a fifo from blocking."""
         file = os.open(self.name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=self.folder)
         try:
             if not flags & os.O_DIRECTORY and not stat.S_ISREG(os.fstat(file).st_mode):
@@ -54,8 +54,8 @@ class Name(NamedTuple):
             os.close(file)
 
 
-def renameat2(source: Name, target: Name, flag: int) -> bool:
-    """False where the filesystem can't do it."""
+def renameat2(source: PathAt, target: PathAt, flag: int) -> bool:
+    """Rename with `NOREPLACE` or `EXCHANGE`. Returns False where the filesystem can't do it."""
     if not hasattr(_libc, "renameat2"):
         return False
     old, new = os.fsencode(source.name), os.fsencode(target.name)
@@ -67,14 +67,14 @@ def renameat2(source: Name, target: Name, flag: int) -> bool:
     raise OSError(code, os.strerror(code))
 
 
-def rename_unless_taken(source: Name, target: Name) -> None:
+def rename_no_replace(source: PathAt, target: PathAt) -> None:
     if not renameat2(source, target, NOREPLACE):
         source.link(target)
         source.unlink()
 
 
 def take_lease(file: int) -> bool | None:
-    """Make writers wait in `open` until the file is closed. False: it has one. None: no leases here."""
+    """Make writers wait in `open` until the file is closed. False if it has one, None if unsupported."""
     if not LINUX:
         return None
     try:
@@ -88,7 +88,7 @@ def take_lease(file: int) -> bool | None:
     return True
 
 
-def writer_waits(file: int) -> bool:
+def writer_is_waiting(file: int) -> bool:
     return fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_RDLCK
 
 

@@ -1,4 +1,4 @@
-"""The way from a store's root to a key: no link is followed, and a vanished root is never remade."""
+"""Opens paths below a store's root. No link is followed, and a vanished root is never made again."""
 
 import os
 import re
@@ -10,31 +10,26 @@ from pathlib import Path
 
 from retention_agent.stores.base import StoreError
 from retention_agent.stores.layout import key_parts
-from retention_agent.stores.local.failures import explained
-from retention_agent.stores.local.syscalls import Name
+from retention_agent.stores.local.errors import translate_os_errors
+from retention_agent.stores.local.syscalls import PathAt
 
 FSTAB = Path("/etc/fstab")
 MOUNTS = Path("/proc/self/mounts")
-PRIVATE = 0o2770
+PRIVATE_MASK = 0o2770
 """The most that a folder of the agent's own takes over from its parent's mode."""
-SHARED = 0o7777
+FULL_MASK = 0o7777
 
 
 @dataclass
 class DirectoryTree:
     place: Path
     below: str = ""
-    expected: bool = False
+    must_exist: bool = False
     """Whether a missing place is a failure. A tier that nobody has seen yet is merely empty."""
 
     @property
     def root(self) -> Path:
         return self.place / self.below
-
-    def names_a_file(self, has_suffix: bool) -> bool:
-        if os.path.lexists(self.place):
-            return os.path.isfile(self.place)
-        return has_suffix and os.path.isdir(self.place.parent)
 
     def check(self, *, create: bool) -> None:
         self.require_mounted()
@@ -42,19 +37,19 @@ class DirectoryTree:
             try:
                 with suppress(FileExistsError):
                     self.place.mkdir(0o750)
-                with _opened(self.place.parent) as parent:
+                with _open_folder(self.place.parent) as parent:
                     os.fsync(parent)
             except OSError as error:
                 raise StoreError(
                     f"{self.place}: can't make the folder ({error.strerror}); "
                     f"check that {self.place.parent} exists, is mounted and is writable"
                 ) from error
-        self.expected = True
-        with self._place():
+        self.must_exist = True
+        with self._open_place():
             pass
 
     def require_mounted(self) -> None:
-        """An empty mount point looks like any folder, but it lies on the wrong disk."""
+        """Raise `StoreError` if the place lies under a mount point of fstab that is not mounted."""
         real = Path(os.path.realpath(self.place))
         for point in _mount_points(FSTAB):
             # `ismount` misses a bind mount within one filesystem.
@@ -66,20 +61,20 @@ class DirectoryTree:
                 raise StoreError(f"{self.place}: {point} is in {FSTAB} but is not mounted; mount it")
 
     @contextmanager
-    def _place(self) -> Iterator[int]:
+    def _open_place(self) -> Iterator[int]:
         with ExitStack() as stack:
-            if not self.expected:
+            if not self.must_exist:
                 self.require_mounted()
             try:
-                folder = stack.enter_context(_opened(self.place))
+                folder = stack.enter_context(_open_folder(self.place))
             except OSError as error:
-                if isinstance(error, FileNotFoundError) and not self.expected:
+                if isinstance(error, FileNotFoundError) and not self.must_exist:
                     raise
                 raise StoreError(
                     f"{self.place}: can't open the folder ({error.strerror}); "
                     "check the path, its permissions and that its disk is mounted"
                 ) from error
-            self.expected = True
+            self.must_exist = True
             yield folder
 
     @contextmanager
@@ -87,24 +82,24 @@ class DirectoryTree:
         """Open a folder below the root. `make` is the most that missing folders inherit of a mode."""
         if make is not None:
             self.check(create=False)
-        with explained(str(self.root)), ExitStack() as stack:
-            folder = stack.enter_context(self._place())
+        with translate_os_errors(str(self.root)), ExitStack() as stack:
+            folder = stack.enter_context(self._open_place())
             for part in [*key_parts(self.below), *parts] if self.below else parts:
-                child = Name(folder, part)
+                child = PathAt(folder, part)
                 if make is not None and child.status() is None:
                     _make_folder(child, make)
                 folder = stack.enter_context(child.open(os.O_DIRECTORY))
             yield folder
 
     @contextmanager
-    def name(self, key: str, make: int | None = None) -> Iterator[Name]:
+    def name(self, key: str, make: int | None = None) -> Iterator[PathAt]:
         *parts, name = key_parts(key)
         with self.folder(parts, make) as folder:
-            yield Name(folder, name)
+            yield PathAt(folder, name)
 
 
-def inherit(file: int, folder: int, mask: int) -> None:
-    """Follow the folder, so that a command run by root leaves nothing that the service can't use."""
+def inherit_permissions(file: int, folder: int, mask: int) -> None:
+    """Give a file its folder's owner and mode, so that root leaves nothing that the service can't use."""
     parent = os.fstat(folder)
     # Filesystems without owners refuse both; the file then stays as private as it was made.
     with suppress(PermissionError):
@@ -116,16 +111,16 @@ def inherit(file: int, folder: int, mask: int) -> None:
         os.fchmod(file, (parent.st_mode | 0o700) & mask)
 
 
-def _make_folder(child: Name, mask: int) -> None:
+def _make_folder(child: PathAt, mask: int) -> None:
     with suppress(FileExistsError):
         os.mkdir(child.name, 0o700, dir_fd=child.folder)
         with child.open(os.O_DIRECTORY) as made:
-            inherit(made, child.folder, mask)
+            inherit_permissions(made, child.folder, mask)
     os.fsync(child.folder)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[int]:
+def _open_folder(path: Path) -> Iterator[int]:
     folder = os.open(path, os.O_DIRECTORY)
     try:
         yield folder

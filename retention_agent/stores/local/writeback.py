@@ -1,4 +1,4 @@
-"""Sending a large file to the disk while it is still being written, so that its last sync has little left."""
+"""Syncs a large file while it is still being written, so that its last sync has little left to do."""
 
 import os
 import threading
@@ -12,7 +12,10 @@ _EVERY_S = 0.1
 
 @contextmanager
 def writing_back(paths: Sequence[Path]) -> Iterator[None]:
-    """The paths need not exist yet. A failure is raised at the end, since the kernel reports it only once."""
+    """Sync the paths, which need not exist yet, on a thread while the block runs.
+
+    A failure is raised at the end, since the kernel reports it only once.
+    """
     if not paths:
         yield
         return

@@ -12,7 +12,7 @@ from retention_agent.stores.s3.bucket import Reply
 MARK = "retention-agent"
 """Release 1 wrote its stamps under this name."""
 STAMP = "retention-agent-write"
-METADATA = "meta:"
+METADATA_PREFIX = "meta:"
 HEADERS = (
     *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType"),
     *("WebsiteRedirectLocation", "StorageClass", "ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled"),
@@ -27,17 +27,17 @@ _METADATA_BYTES = 2048
 
 
 @dataclass(frozen=True)
-class Stamp:
+class WriteStamp:
     """User metadata that tells our write from any other, and keeps the time of the owner's."""
 
     size: int
     write: str = field(default_factory=lambda: secrets.token_hex(8))
     mtime_ns: str = ""
     mark: str | None = None
-    """To be written beside it."""
+    """The agent's mark, to be written beside the stamp."""
 
     @classmethod
-    def on(cls, head: Reply) -> Stamp | None:
+    def on(cls, head: Reply) -> WriteStamp | None:
         match (metadata_value(head, STAMP) or metadata_value(head, MARK) or "").split(":"):
             # The size shows a stamp that an owner's tool copied onto other content.
             case [size, write, mtime] if size == str(head["ContentLength"]):
@@ -45,7 +45,7 @@ class Stamp:
         return None
 
     def is_on(self, head: Reply) -> bool:
-        found = Stamp.on(head)
+        found = WriteStamp.on(head)
         return found is not None and found.write == self.write
 
 
@@ -53,22 +53,31 @@ def metadata_value(head: Reply, name: str) -> str | None:
     return next((value for key, value in head.get("Metadata", {}).items() if key.lower() == name), None)
 
 
+def etag_of(reply: Reply) -> str:
+    """The ETag without its quotes, or "" if the reply has none."""
+    return str(reply.get("ETag", "")).strip('"')
+
+
 def entry_of(key: str, head: Reply) -> Entry:
-    stamp = Stamp.on(head)
+    stamp = WriteStamp.on(head)
     mtime_ns = (
         int(stamp.mtime_ns) if stamp and stamp.mtime_ns else int(head["LastModified"].timestamp()) * 10**9
     )
-    return Entry(key, head["ContentLength"], mtime_ns, head["ETag"].strip('"'))
+    return Entry(key, head["ContentLength"], mtime_ns, etag_of(head))
 
 
-def arguments_for(like: dict[str, str], stamp: Stamp) -> dict[str, Any]:
-    """What makes a new object as described. A description of a local file gives only its time."""
+def put_arguments(attributes: dict[str, str], stamp: WriteStamp) -> dict[str, Any]:
+    """The request arguments that give a new object these attributes. Of a local file's, only the time."""
     known = (*HEADERS, *GRANTS.values(), "Expires", "Tagging")
-    arguments: dict[str, Any] = {name: like[name] for name in known if name in like}
+    arguments: dict[str, Any] = {name: attributes[name] for name in known if name in attributes}
     if "BucketKeyEnabled" in arguments:
         arguments["BucketKeyEnabled"] = True
-    metadata = {name[len(METADATA) :]: like[name] for name in like if name.startswith(METADATA)}
-    own = {STAMP: f"{stamp.size}:{stamp.write}:{like.get('mtime_ns', '')}", MARK: stamp.mark}
+    metadata = {
+        name[len(METADATA_PREFIX) :]: attributes[name]
+        for name in attributes
+        if name.startswith(METADATA_PREFIX)
+    }
+    own = {STAMP: f"{stamp.size}:{stamp.write}:{attributes.get('mtime_ns', '')}", MARK: stamp.mark}
     for name, value in own.items():
         if value and _fits(metadata | {name: value}):
             metadata[name] = value

@@ -1,4 +1,4 @@
-"""A prefix in a bucket, and the one way in which requests reach it."""
+"""A prefix in a bucket, and the client through which every request goes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from retention_agent.stores.base import StoreError
 from retention_agent.stores.layout import HIDDEN
-from retention_agent.stores.s3.failures import DENIED, MISSING, UNSUPPORTED, Failure
+from retention_agent.stores.s3.errors import DENIED, MISSING, UNSUPPORTED, RequestFailure
 
 if TYPE_CHECKING:
     from retention_agent.policy.model import Place
@@ -32,7 +32,7 @@ class Bucket:
     endpoint_url: str | None
     profile: str | None
     region: str | None
-    vacant: str | None = None
+    empty_source: str | None = None
     """The name of a source that holds nothing now, so that it may have been an object or a prefix."""
 
     @classmethod
@@ -46,43 +46,43 @@ class Bucket:
         return f"s3://{self.name}/{self.prefix}".rstrip("/")
 
     def path(self, key: str) -> str:
-        if self.vacant and key != self.vacant and not key.startswith(HIDDEN):
-            return f"{self.prefix}{self.vacant}/{key}"
+        if self.empty_source and key != self.empty_source and not key.startswith(HIDDEN):
+            return f"{self.prefix}{self.empty_source}/{key}"
         return self.prefix + key
 
-    def attempt(self, operation: str, key: str | None = None, **arguments: Any) -> Reply | Failure:
+    def try_call(self, operation: str, key: str | None = None, **arguments: Any) -> Reply | RequestFailure:
         if key is not None:
             arguments["Key"] = self.path(key)
         try:
             return getattr(self._client(), operation)(Bucket=self.name, **arguments)
         except (BotoCoreError, ClientError, ElementTree.ParseError) as error:
-            return Failure.of(operation, error)
+            return RequestFailure.of(operation, error)
 
     def call(
         self, operation: str, key: str | None = None, *, tolerate: tuple[str, ...] = (), **arguments: Any
     ) -> Reply:
         """The reply, which is empty if the request failed with a tolerated code."""
-        reply = self.attempt(operation, key, **arguments)
-        if not isinstance(reply, Failure):
+        reply = self.try_call(operation, key, **arguments)
+        if not isinstance(reply, RequestFailure):
             return reply
         if reply.code in tolerate:
             return {}
-        raise reply.error(self.url, of_a_key=key is not None)
+        raise reply.error(self.url, for_key=key is not None)
 
     def check(self) -> None:
         self.call("list_objects_v2", Prefix=self.prefix + HIDDEN, MaxKeys=1)
 
     def head(self, key: str) -> Reply:
-        """Empty if there is no such object."""
-        reply = self.attempt("head_object", key)
-        if not isinstance(reply, Failure):
+        """An object's HEAD reply, which is empty if there is no such object."""
+        reply = self.try_call("head_object", key)
+        if not isinstance(reply, RequestFailure):
             return reply
-        # The answer to a HEAD has no body, so a lost bucket or a bad secret looks like one key's trouble.
+        # The answer to a HEAD has no body, so a lost bucket or a bad secret looks like an error of one key.
         if reply.code in MISSING + DENIED:
             self.check()
         if reply.code in MISSING:
             return {}
-        raise reply.error(self.url, of_a_key=True)
+        raise reply.error(self.url, for_key=True)
 
     @cached_property
     def versioning(self) -> str | None:
@@ -93,8 +93,8 @@ class Bucket:
     def may_hold_locks(self) -> bool:
         if not self.versioning:
             return False
-        reply = self.attempt("get_object_lock_configuration")
-        if isinstance(reply, Failure):
+        reply = self.try_call("get_object_lock_configuration")
+        if isinstance(reply, RequestFailure):
             return reply.code not in ("ObjectLockConfigurationNotFoundError", *UNSUPPORTED)
         return reply.get("ObjectLockConfiguration", {}).get("ObjectLockEnabled") == "Enabled"
 
@@ -108,13 +108,13 @@ class Bucket:
 
 @lru_cache(maxsize=32)
 def _session(profile: str | None, pid: int) -> boto3.Session:
-    """Loading the description of S3 is most of a client's cost, and a session does it once."""
+    """A cached session. It loads the description of S3 once, which is most of a client's cost."""
     return boto3.Session(profile_name=profile)
 
 
 @lru_cache(maxsize=32)
 def _connect(endpoint_url: str | None, profile: str | None, region: str | None, pid: int) -> Any:
-    """Threads share a client. Processes don't, because a forked child would share its sockets."""
+    """A client that threads share. Processes don't, because a forked child would share its sockets."""
     config = Config(
         connect_timeout=10,
         max_pool_connections=32,
@@ -130,13 +130,13 @@ def _connect(endpoint_url: str | None, profile: str | None, region: str | None, 
 
 
 def _drop_expect(request: Any, **_: Any) -> None:
-    """After an empty body it stalls the next request, and before a small one it wastes a round trip."""
+    """Drop `Expect` for a small body, where it wastes a round trip or, if empty, stalls the next request."""
     if int(request.headers.get("Content-Length", 0)) < 1 << 20:
         del request.headers["Expect"]
 
 
 def _keep_xml(response_dict: Reply, customized_response_dict: Reply, **_: Any) -> None:
-    """botocore takes many times longer to parse a listing than the server takes to make it."""
+    """Return a listing's XML as `Xml`. botocore parses it many times slower than the server makes it."""
     if response_dict["status_code"] == 200:
         page = ElementTree.fromstring(response_dict["body"])
         if not page.tag.endswith("ListBucketResult"):

@@ -1,7 +1,5 @@
 """Paged listings, read straight from their XML."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +8,6 @@ from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
 from retention_agent.stores.base import StoreError
-from retention_agent.stores.layout import HIDDEN
 from retention_agent.stores.s3.bucket import Bucket
 
 
@@ -36,12 +33,12 @@ class ListPage:
 
 
 def first_page(bucket: Bucket, prefix: str, **arguments: Any) -> ListPage:
-    """The prefix counts from the top of the bucket."""
+    """The first page of a listing. The prefix counts from the top of the bucket."""
     return ListPage(bucket.call("list_objects_v2", Prefix=prefix, EncodingType="url", **arguments)["Xml"])
 
 
 def pages(bucket: Bucket, prefix: str, **arguments: Any) -> Iterator[ListPage]:
-    """The next page is on its way while the caller reads this one."""
+    """Every page of a listing. The next is fetched while the caller reads this one."""
     page = first_page(bucket, prefix, **arguments)
     with ThreadPoolExecutor(1) as pool:
         while page.text("IsTruncated") == "true":
@@ -49,20 +46,7 @@ def pages(bucket: Bucket, prefix: str, **arguments: Any) -> Iterator[ListPage]:
                 raise StoreError(
                     f"{bucket.url}: the server cut a listing short; it must support ListObjectsV2"
                 )
-            coming = pool.submit(first_page, bucket, prefix, ContinuationToken=token, **arguments)
+            next_page = pool.submit(first_page, bucket, prefix, ContinuationToken=token, **arguments)
             yield page
-            page = coming.result()
+            page = next_page.result()
     yield page
-
-
-def keys(bucket: Bucket, prefix: str, after: str) -> list[str]:
-    start = {"StartAfter": bucket.prefix + after} if after else {}
-    paths = (path for page in pages(bucket, bucket.prefix + prefix, **start) for path in page.paths())
-    found = (path[len(bucket.prefix) :] for path in paths if not path.endswith("/"))
-    return sorted(key for key in found if key > after and f"/{HIDDEN}" not in f"/{key}")
-
-
-def folders(bucket: Bucket) -> list[str]:
-    listed = pages(bucket, bucket.prefix, Delimiter="/")
-    paths = {path for page in listed for path in page.paths("Prefix", of="CommonPrefixes")}
-    return sorted(path[len(bucket.prefix) : -1] for path in paths)

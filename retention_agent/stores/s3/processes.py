@@ -12,7 +12,7 @@ def this_process() -> str:
 
 
 def is_dead(process: str) -> bool:
-    """False where that can't be told."""
+    """Whether the process is known to have ended. For one on another machine, always False."""
     machine, _, pid = process.partition("-")
     if machine != _machine() or not pid.isdecimal():
         return False

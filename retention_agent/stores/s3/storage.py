@@ -6,42 +6,42 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from retention_agent.stores.base import Entry, MissingError
-from retention_agent.stores.layout import run_prefix
-from retention_agent.stores.local.failures import explained
-from retention_agent.stores.s3 import attributes, listing, reading, uploads
+from retention_agent.stores.base import Entry, MissingError, Storage
+from retention_agent.stores.layout import HIDDEN, run_prefix
+from retention_agent.stores.local.errors import translate_os_errors
+from retention_agent.stores.s3 import attributes, downloads, listing, uploads
 from retention_agent.stores.s3.bucket import Bucket, Reply
 
 
-class S3Storage:
+class S3Storage(Storage):
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
         self.url = bucket.url
         self._scratch_folders: set[Path] = set()
 
     def check(self, *, create: bool = False) -> None:
-        """A prefix needs no making, and buckets are the owner's to make."""
+        """Check that the bucket answers. A prefix needs no creating, and the agent creates no bucket."""
         self.bucket.check()
 
     def keys(self, prefix: str, after: str = "") -> list[str]:
-        return listing.keys(self.bucket, f"{prefix.rstrip('/')}/" if prefix else "", after)
+        root, folder = self.bucket.prefix, f"{prefix.rstrip('/')}/" if prefix else ""
+        pages = listing.pages(self.bucket, root + folder, **({"StartAfter": root + after} if after else {}))
+        keys = (path[len(root) :] for page in pages for path in page.paths() if not path.endswith("/"))
+        return sorted(key for key in keys if key > after and f"/{HIDDEN}" not in f"/{key}")
 
     def stat(self, key: str) -> Entry | None:
         head = self.bucket.head(key)
         return attributes.entry_of(key, head) if head else None
 
-    def read(self, key: str) -> bytes:
-        return b"".join(self.chunks(key))
-
     def chunks(self, key: str, start: int = 0, length: int | None = None) -> Iterator[bytes]:
-        return reading.chunks(self.bucket, key, start, length)
+        return downloads.chunks(self.bucket, key, start, length)
 
     def fetch(self, key: str, scratch: Path) -> AbstractContextManager[Path]:
-        return reading.download(self.bucket, key, scratch)
+        return downloads.download(self.bucket, key, scratch)
 
     def staging_path(self, key: str, run: str, scratch: Path) -> Path:
         self._scratch_folders.add(scratch)
-        with explained(str(scratch)):
+        with translate_os_errors(str(scratch)):
             scratch.mkdir(0o700, parents=True, exist_ok=True)
             return Path(tempfile.mkdtemp(prefix=run_prefix(run), dir=scratch), "content")
 

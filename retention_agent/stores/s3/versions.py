@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from retention_agent.errors import FileError
 from retention_agent.stores.s3.bucket import Bucket, Reply
-from retention_agent.stores.s3.failures import MISSING
+from retention_agent.stores.s3.errors import MISSING
 
 
-def below(bucket: Bucket, prefix: str) -> Iterator[Reply]:
+def list_under(bucket: Bucket, prefix: str) -> Iterator[Reply]:
     """Versions, newest first for each key, and delete markers, which have no `Size`."""
     position: Reply = {}
     while True:
@@ -21,24 +21,28 @@ def below(bucket: Bucket, prefix: str) -> Iterator[Reply]:
         }
 
 
-def of(bucket: Bucket, key: str) -> list[Reply]:
-    listed = below(bucket, key) if bucket.versioning else ()
+def list_for_key(bucket: Bucket, key: str) -> list[Reply]:
+    listed = list_under(bucket, key) if bucket.versioning else ()
     return [version for version in listed if version["Key"] == bucket.path(key)]
 
 
-def purge(bucket: Bucket, key: str) -> None:
-    """A delete marker on top goes last, when there is nothing left for it to hide."""
-    _delete(bucket, key, [found for found in of(bucket, key) if not (found["IsLatest"] and "Size" in found)])
+def remove_old(bucket: Bucket, key: str) -> None:
+    """Remove all but a key's live version. A delete marker on top goes last, when it hides nothing."""
+    _delete(
+        bucket,
+        key,
+        [found for found in list_for_key(bucket, key) if not (found["IsLatest"] and "Size" in found)],
+    )
 
 
-def remove(bucket: Bucket, key: str) -> None:
+def remove_all(bucket: Bucket, key: str) -> None:
     if bucket.versioning:
-        _delete(bucket, key, of(bucket, key))
+        _delete(bucket, key, list_for_key(bucket, key))
     else:
         bucket.call("delete_object", key, tolerate=MISSING)
 
 
-def remove_one(bucket: Bucket, key: str, version: str) -> None:
+def remove_version(bucket: Bucket, key: str, version: str) -> None:
     try:
         bucket.call("delete_object", key, VersionId=version, tolerate=MISSING)
     except FileError as error:
@@ -46,9 +50,9 @@ def remove_one(bucket: Bucket, key: str, version: str) -> None:
 
 
 def remove_scratch(bucket: Bucket, key: str) -> None:
-    """A bucket's default retention holds scratch objects too. Then they can only be hidden."""
+    """Remove a scratch object, or hide it with a delete marker where default retention forbids that."""
     try:
-        remove(bucket, key)
+        remove_all(bucket, key)
     except FileError:
         with suppress(FileError):
             if bucket.head(key):
@@ -59,4 +63,4 @@ def _delete(bucket: Bucket, key: str, versions: list[Reply]) -> None:
     # One at a time, because `delete_objects` hides failures in a 200. The latest goes last, so
     # that no older version shows in between.
     for version in sorted(versions, key=lambda version: version["IsLatest"]):
-        remove_one(bucket, key, version["VersionId"])
+        remove_version(bucket, key, version["VersionId"])

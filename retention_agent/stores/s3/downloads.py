@@ -1,4 +1,4 @@
-"""Reads objects, through broken connections and out of Glacier."""
+"""Reads objects, and resumes after a broken connection."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -8,14 +8,12 @@ from tempfile import TemporaryDirectory
 from botocore.exceptions import BotoCoreError
 from urllib3.exceptions import HTTPError
 
-from retention_agent.stores.base import ColdError
-from retention_agent.stores.layout import CHUNK
-from retention_agent.stores.local.failures import explained
+from retention_agent.stores.layout import CHUNK_BYTES
+from retention_agent.stores.local.errors import translate_os_errors
 from retention_agent.stores.s3.bucket import Bucket
-from retention_agent.stores.s3.failures import Failure
+from retention_agent.stores.s3.errors import RequestFailure
 
 ATTEMPTS = 3
-THAWED_DAYS = 7
 
 
 def chunks(
@@ -33,20 +31,20 @@ def chunks(
         arguments["IfMatch"] = reply["ETag"]
         try:
             with closing(reply["Body"]) as body:
-                for chunk in body.iter_chunks(CHUNK):
+                for chunk in body.iter_chunks(CHUNK_BYTES):
                     start += len(chunk)
                     failures = 0
                     yield chunk
             return
         except (BotoCoreError, HTTPError) as error:
             if (failures := failures + 1) == ATTEMPTS:
-                raise Failure.of("get_object", error).error(bucket.url, of_a_key=False) from None
+                raise RequestFailure.of("get_object", error).error(bucket.url, for_key=False) from None
 
 
 @contextmanager
 def download(bucket: Bucket, key: str, scratch: Path, **arguments: str) -> Iterator[Path]:
     with ExitStack() as stack:
-        with explained(str(scratch)):
+        with translate_os_errors(str(scratch)):
             scratch.mkdir(0o700, parents=True, exist_ok=True)
             # The end of the name keeps the suffix, and fits any filesystem.
             name = key.rpartition("/")[2].replace("\0", "")[-60:]
@@ -54,16 +52,3 @@ def download(bucket: Bucket, key: str, scratch: Path, **arguments: str) -> Itera
             with path.open("wb") as file:
                 file.writelines(chunks(bucket, key, 0, None, **arguments))
         yield path
-
-
-def thaw(bucket: Bucket, key: str) -> bool:
-    """Reading is the test, because some servers keep a class only as a label."""
-    try:
-        b"".join(chunks(bucket, key, 0, 1))
-    except ColdError:
-        # Intelligent-Tiering moves the object back for good, and refuses a number of days.
-        tiering = bucket.head(key).get("StorageClass") == "INTELLIGENT_TIERING"
-        request = {} if tiering else {"Days": THAWED_DAYS}
-        bucket.call("restore_object", key, RestoreRequest=request, tolerate=("RestoreAlreadyInProgress",))
-        return False
-    return True

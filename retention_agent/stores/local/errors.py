@@ -1,10 +1,9 @@
-"""The operating system's errors, sorted into those of one file and those of the whole store."""
+"""Translates the operating system's errors into those of one file and those of the whole store."""
 
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from retention_agent.errors import RetentionError
 from retention_agent.stores.base import ExistsError, MissingError, StoreError
 from retention_agent.stores.problems import FileProblem, FileProblemError
 
@@ -27,20 +26,17 @@ ADVICE: dict[int | None, str] = {
 }
 
 
-def explain(error: OSError, url: str) -> RetentionError:
-    if error.errno == errno.ENOENT:
-        return MissingError("no such file")
-    if error.errno == errno.EEXIST:
-        return ExistsError("a file of that name exists")
-    if error.errno in PROBLEMS:
-        return FileProblemError(PROBLEMS[error.errno])
-    advice = ADVICE.get(error.errno, "check the disk and its mount")
-    return StoreError(f"{url}: {error.strerror or error}; {advice}, then run again")
-
-
 @contextmanager
-def explained(url: str) -> Iterator[None]:
+def translate_os_errors(url: str) -> Iterator[None]:
+    """Raise an `OSError` of the block as a `FileError`, or as a `StoreError` that names `url`."""
     try:
         yield
+    except FileNotFoundError as error:
+        raise MissingError("no such file") from error
+    except FileExistsError as error:
+        raise ExistsError("a file of that name exists") from error
     except OSError as error:
-        raise explain(error, url) from error
+        if error.errno in PROBLEMS:
+            raise FileProblemError(PROBLEMS[error.errno]) from error
+        advice = ADVICE.get(error.errno, "check the disk and its mount")
+        raise StoreError(f"{url}: {error.strerror or error}; {advice}, then run again") from error

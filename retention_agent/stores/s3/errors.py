@@ -1,4 +1,4 @@
-"""Failed requests, in words of our own: the server's and botocore's messages can quote secrets."""
+"""Translates failed requests into the agent's errors. The server's and botocore's text can quote secrets."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from botocore import exceptions
 
 from retention_agent.errors import FileError, RetentionError
 from retention_agent.stores.base import ChangedError, ColdError, MissingError, StoreError
-from retention_agent.stores.layout import CHANGED
+from retention_agent.stores.layout import CHANGED_BY_OWNER
 
 MISSING = ("NoSuchKey", "404", "NoSuchVersion")
 UNSUPPORTED = ("NotImplemented", "501", "MethodNotAllowed", "405")
 DENIED = ("AccessDenied", "403")
 CONFLICT = ("PreconditionFailed", "412", "ConditionalRequestConflict", "409")
-OF_ONE_OBJECT = (
+OBJECT_ERRORS = (
     *("400", "InvalidArgument", "InvalidRequest", "InvalidTag", "KeyTooLongError", "MetadataTooLarge"),
     *("AccessControlListNotSupported", "NoSuchUpload", "ParamValidationError", "ObjectLocked"),
 )
@@ -36,14 +36,14 @@ ADVICE = {
 
 
 @dataclass(frozen=True)
-class Failure:
+class RequestFailure:
     operation: str
     code: str
     definite: bool
     """The server refused the only attempt. Otherwise a write may have happened, or may yet."""
 
     @classmethod
-    def of(cls, operation: str, error: Exception) -> Failure:
+    def of(cls, operation: str, error: Exception) -> RequestFailure:
         if not isinstance(error, exceptions.ClientError):
             unsent = (exceptions.ParamValidationError, exceptions.NoCredentialsError)
             return cls(operation, type(error).__name__, isinstance(error, unsent))
@@ -52,17 +52,17 @@ class Failure:
         code = re.sub(r"[^\w.]", "", str(error.response.get("Error", {}).get("Code") or status))[:60]
         return cls(operation, code, (300 <= status < 500 or status == 501) and not reply.get("RetryAttempts"))
 
-    def error(self, url: str, *, of_a_key: bool) -> RetentionError:
-        if of_a_key:
+    def error(self, url: str, *, for_key: bool) -> RetentionError:
+        if for_key:
             if self.code in MISSING:
                 return MissingError("no such object")
             if self.code in CONFLICT:
-                return ChangedError(CHANGED)
+                return ChangedError(CHANGED_BY_OWNER)
             if self.code == "InvalidObjectState":
                 return ColdError("in cold storage; it must thaw before it can be read")
             if self.code in DENIED:
                 return FileError(f"S3 denied {self.operation}; grant it to the agent's credentials")
-            if self.code in OF_ONE_OBJECT or self.code.startswith("KMS."):
+            if self.code in OBJECT_ERRORS or self.code.startswith("KMS."):
                 return FileError(f"S3 refused {self.operation} for this object ({self.code})")
         advice = ADVICE.get(self.code, "check the server, `endpoint_url` and `region`, then run again")
         return StoreError(f"{url}: {self.operation} failed ({self.code}); {advice}")

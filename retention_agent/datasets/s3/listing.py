@@ -1,4 +1,4 @@
-"""A prefix's objects as columns."""
+"""Lists the objects under a prefix as an Arrow table."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,15 +10,13 @@ from retention_agent.stores.s3.bucket import Bucket
 from retention_agent.stores.s3.listing import ListPage, first_page, pages
 
 
-def scan(bucket: Bucket, only: str | None) -> pa.Table:
-
+def list_objects(bucket: Bucket, only: str | None) -> pa.Table:
     # An object sorts before everything else that starts with its name.
     listed = [first_page(bucket, bucket.prefix + only, MaxKeys=2)] if only else pages(bucket, bucket.prefix)
     return pa.Table.from_batches([_batch(page, bucket.prefix, only) for page in listed], listing_schema())
 
 
 def _batch(page: ListPage, prefix: str, only: str | None) -> pa.RecordBatch:
-
     size, time, etag, kind = (
         pa.array(page.column(tag), pa.string()) for tag in ("Size", "LastModified", "ETag", "StorageClass")
     )
