@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from retention_agent.catalog.paths import AGENT_PATH, HIDDEN_PATH
 from retention_agent.datasets.base import Dataset
-from retention_agent.datasets.tables import LOG_KEYS
+from retention_agent.datasets.tables import LOG_FILES
 from retention_agent.formats.registry import SUFFIXES
 from retention_agent.ledger.places import canonical
 from retention_agent.policy.globs import is_included
@@ -25,7 +25,7 @@ def list_source(source: Dataset, policy: Policy, own: tuple[Path, ...] = ()) -> 
     keys = listing["key"]
     # Plain searches find the few keys that can be hidden or markers faster than a pattern does.
     special = pc.or_(pc.match_substring(keys, "_"), pc.match_substring(keys, "/."))
-    special = pc.or_(special, pc.or_(pc.starts_with(keys, "."), pc.match_substring(keys, ".metadata.json")))
+    special = pc.or_(special, pc.or_(pc.starts_with(keys, "."), pc.match_substring(keys, "metadata/")))
     selected = (
         pc.invert(pc.match_substring_regex(keys, HIDDEN_PATH))
         if pc.any(special).as_py()
@@ -68,7 +68,9 @@ def _problems(
     summaries = {"_metadata": FileProblem.METADATA_SUMMARY}
     if policy.forgotten_columns == "drop":
         summaries["_common_metadata"] = FileProblem.COMMON_METADATA_SUMMARY
-    markers = {pattern: table for table, pattern in LOG_KEYS.items()} | summaries
+    markers = {
+        f"{re.escape(log)}/(?:{names})": table for table, (log, names) in LOG_FILES.items()
+    } | summaries
     any_marker = f"(^|/)({'|'.join(markers)})$"
     found = special_keys.filter(pc.match_substring_regex(special_keys, any_marker)).to_pylist()
     for pattern, reason in markers.items():
