@@ -66,9 +66,8 @@ def _with_steps(take: Take, steps: dict[str, BitMap]) -> Take:
     narrowed = replace(take, steps={label: rows for label, rows in steps.items() if rows})
     if len(narrowed.rows) == len(take.rows):
         return narrowed
-    return replace(
-        narrowed, freed=take.freed * len(narrowed.rows) // len(take.rows), shared=take.part is not None
-    )
+    freed = take.freed * len(narrowed.rows) // len(take.rows)
+    return replace(narrowed, freed=freed, shared=take.part is not None)
 
 
 def trim_part(file: Lineage, take: Take, path: Path, out: Path, *, deleted: bool) -> None:

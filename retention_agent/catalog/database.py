@@ -61,9 +61,8 @@ class CatalogFile:
 
     def __init__(self, path: Path, policy: Policy, scratch: Path) -> None:
         self.path, self._policy, self._scratch = path, policy, scratch
-        self._settings_digest = short_digest(
-            _VERSION, json.dumps(policy.source.csv.model_dump()), policy.source.time
-        )
+        csv_settings = json.dumps(policy.source.csv.model_dump())
+        self._settings_digest = short_digest(_VERSION, csv_settings, policy.source.time)
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:

@@ -95,9 +95,8 @@ def index_files(listing: pa.Table, state: LedgerState, inspect: Inspect) -> Inde
     unknown = pc.and_(pc.is_null(listing["record"]), pc.is_null(listing["problem"]))
     wanted = pc.and_(pc.and_not(pc.and_(wanted, listing["selected"]), expected), unknown)
     taken = {f.path for f in expected_files if f.id in found and not is_emptied(f)}
-    unmatched = (
-        [entry for entry in checked if entry.key not in taken] if any(map(is_appendable, lost)) else []
-    )
+    any_appendable = any(map(is_appendable, lost))
+    unmatched = [entry for entry in checked if any_appendable and entry.key not in taken]
     known = known_contents(lost)
     open_all([(entry, known) for entry in (*entries(listing.filter(wanted)), *unmatched)])
     return index

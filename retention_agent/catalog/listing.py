@@ -26,12 +26,8 @@ def list_source(source: Dataset, policy: Policy, own: tuple[Path, ...] = ()) -> 
     # Plain searches find the few keys that can be hidden or markers faster than a pattern does.
     special = pc.or_(pc.match_substring(keys, "_"), pc.match_substring(keys, "/."))
     special = pc.or_(special, pc.or_(pc.starts_with(keys, "."), pc.match_substring(keys, "metadata/")))
-    selected = (
-        pc.invert(pc.match_substring_regex(keys, HIDDEN_PATH))
-        if pc.any(special).as_py()
-        else pc.invert(special)
-    )
-    selected = pc.and_not(selected, _in_an_archive(source, keys))
+    hidden = pc.match_substring_regex(keys, HIDDEN_PATH) if pc.any(special).as_py() else special
+    selected = pc.and_not(pc.invert(hidden), _in_an_archive(source, keys))
     for path in own:
         relative = os.path.relpath(path, policy.source.path)
         if not policy.source.is_s3 and not relative.startswith(".."):

@@ -115,10 +115,8 @@ def write_digests(hot: Path, layout: Layout, file: Lineage, seed: str, complete:
     if len(positions) == len(file.ids):
         covered, batches = file.ids, file_format.read(hot, layout, names)
     else:
-        covered, batches = (
-            BitMap(file.ids[at] for at in positions),
-            file_format.read_sample(hot, layout, positions),
-        )
+        covered = BitMap(file.ids[at] for at in positions)
+        batches = file_format.read_sample(hot, layout, positions)
     hasher, columns, signed = Hasher(number), tuple(map(name_digest, names)), bool(file.blanks)
     with out.open("wb") as stream:
         # A file with a column that can't be read is thinned all the same, and is known by its checksum alone.

@@ -57,11 +57,8 @@ def _read_hot(context: TaskContext, file: SourceFile, wanted: Wanted) -> Iterato
         entry, content = context.source.stat(file.path), file.lineage.content
         if entry and entry.token == file.entry.token:
             return
-        if (
-            not entry
-            or not content
-            or content_of(context.source.chunks(file.path, 0, content.size)) != content
-        ):
+        actual = entry and content and content_of(context.source.chunks(file.path, 0, content.size))
+        if actual is None or actual != content:
             raise ChangedError("changed while it was being read; try again")
 
     for position, batch in enumerate(read_rows(context, file, wanted)):
@@ -85,21 +82,20 @@ def _read_archived(
 
 def _mend(batches: Iterator[Batch], cells: Iterator[Batch], rows: BitMap) -> Iterator[Batch]:
     """Put archived cells back into batches. Both come in order of id; `rows` are the ids that they share."""
-    pending = next(cells, None)
-    if pending is None:
+    head = next(cells, None)
+    if head is None:
         yield from batches
         return
-    schema = pending[1].schema
+    schema = head[1].schema
     for ids, table in batches:
         found_ids, found = [ids[:0]], [schema.empty_table()]
-        while pending and len(pending[0]) and pending[0][0] <= ids[-1]:
-            end = int(np.searchsorted(pending[0], ids[-1], "right"))
-            shared = rowset.isin(pending[0][:end], rows)
-            found_ids.append(pending[0][:end][shared])
-            found.append(pending[1].slice(0, end).filter(shared))
-            pending = (
-                (pending[0][end:], pending[1].slice(end)) if end < len(pending[0]) else next(cells, None)
-            )
+        while head and len(head[0]) and head[0][0] <= ids[-1]:
+            cell_ids, values = head
+            end = int(np.searchsorted(cell_ids, ids[-1], "right"))
+            shared = rowset.isin(cell_ids[:end], rows)
+            found_ids.append(cell_ids[:end][shared])
+            found.append(values.slice(0, end).filter(shared))
+            head = (cell_ids[end:], values.slice(end)) if end < len(cell_ids) else next(cells, None)
         yield ids, _fill(table, np.searchsorted(ids, np.concatenate(found_ids)), pa.concat_tables(found))
 
 

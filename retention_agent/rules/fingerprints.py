@@ -77,9 +77,8 @@ def _text_expression(name: str, column: pa.ChunkedArray, alias: str) -> tuple[pa
     if pa.types.is_timestamp(dtype) and dtype.tz:
         # Formatting a time in a zone, even in UTC, takes longer than all the rest of a row.
         return column.cast(pa.timestamp(dtype.unit)), f"{text} || '+00'"
-    return column, text if pa.types.is_primitive(
-        dtype
-    ) else f"replace({text}, '{_SEPARATOR}', '{_SEPARATOR}+')"
+    escaped = f"replace({text}, '{_SEPARATOR}', '{_SEPARATOR}+')"
+    return column, text if pa.types.is_primitive(dtype) else escaped
 
 
 def _digests(numbers: Mapping[str, int], keyed: bool, batch: Batch) -> pa.Table:

@@ -107,9 +107,8 @@ class Pool:
         self._stack = ExitStack()
 
     def _threads(self) -> _Workers:
-        return _Workers(
-            self._stack.enter_context(ThreadPoolExecutor(self.size)), self.size, lambda task: task
-        )
+        executor = self._stack.enter_context(ThreadPoolExecutor(self.size))
+        return _Workers(executor, self.size, lambda task: task)
 
     def _processes(self) -> _Workers:
         # Unlike the standard library's, loky's workers don't run the caller's script again.

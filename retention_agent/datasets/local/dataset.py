@@ -75,17 +75,16 @@ class LocalDataset(LocalStorage):
                 staging.write_record(SwapRecord(posixpath.basename(key), old, new), first=True)
                 os.fsync(file)
             os.fsync(staging.path.folder)
+        # "aside" is the name under which manifests store the staging folder.
         handle = {"aside": staging_key, "inode": str(new.inode), "mtime_ns": str(new.mtime_ns)}
         return Staged(key, new.size, replaces, handle)
 
     def commit(self, staged: Staged) -> Entry:
+        staging_key = staged.handle["aside"]
         if staged.replaces is None:
-            with (
-                self._open_staging(staged.handle["aside"]) as staging,
-                self.tree.name(staged.key, FULL_MASK) as visible,
-            ):
+            with self._open_staging(staging_key) as staging, self.tree.name(staged.key, FULL_MASK) as visible:
                 return swap.create(staging, visible, staged.key)
-        with self._locate(staged.key) as visible, self._open_staging(staged.handle["aside"]) as staging:
+        with self._locate(staged.key) as visible, self._open_staging(staging_key) as staging:
             return swap.replace(staging, visible, staged.replaces)
 
     def resolve(self, staged: Staged) -> bool | None:

@@ -14,6 +14,7 @@ import os
 import secrets
 import stat
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 
@@ -128,9 +129,8 @@ class StagingDir:
         if record is None or record.new is None:
             return None
         visible = self.path.sibling(record.name).status()
-        return not self._holds(record.new.inode) or (
-            visible is not None and visible.st_ino == record.new.inode
-        )
+        inode = record.new.inode
+        return inode not in self._held_inodes() or (visible is not None and visible.st_ino == inode)
 
     def drop_displaced(self) -> None:
         """Remove the original, then the folder: if we die, a writer can get it, and needs the record."""
@@ -141,9 +141,8 @@ class StagingDir:
         """Remove the folder. The record goes first, since without it nothing is left to recover."""
         remove_staging_dir(self.path, self.folder, first=RECORD)
 
-    def _holds(self, inode: int) -> bool:
-        displaced = (PathAt(self.folder, name).status() for name in (CONTENT, SPARE))
-        return any(status and status.st_ino == inode for status in displaced)
+    def _held_inodes(self) -> Iterator[int]:
+        return (status.st_ino for name in (CONTENT, SPARE) if (status := PathAt(self.folder, name).status()))
 
     def _recover_file(self, displaced: PathAt, record: SwapRecord) -> bool:
         """If a displaced file differs from the record, append its new tail, swap it back or keep both.
@@ -154,9 +153,7 @@ class StagingDir:
         status, visible_status = displaced.status(), visible.status()
         if status is None or (visible_status and visible_status.st_ino == status.st_ino):
             return False
-        state = next(
-            (state for state in (record.old, record.new) if state and state.inode == status.st_ino), None
-        )
+        state = {side.inode: side for side in (record.new, record.old) if side}.get(status.st_ino)
         with ExitStack() as stack:
             if (
                 state
@@ -189,7 +186,7 @@ class StagingDir:
             while done < end:
                 chunk = os.pread(file, APPEND_BYTES, done)
                 if done + len(chunk) < end:
-                    # Other writers append between the pieces, so each must end with a line.
+                    # Other writers append between the chunks, so each must end with a line.
                     chunk = chunk[: chunk.rfind(b"\n") + 1] or chunk
                 if record.appending_at is None or not _contains(target, chunk, record.appending_at):
                     self.write_record(replace(record, appending_at=os.fstat(target).st_size))
@@ -213,7 +210,7 @@ class StagingDir:
             displaced.rename(copy)
             log.warning("%r was written in two places at once; merge %r into it", visible.name, copy.name)
         os.fsync(self.path.folder)
-        if not any(PathAt(self.folder, name).status() for name in (CONTENT, SPARE)):
+        if next(self._held_inodes(), None) is None:
             PathAt(self.folder, RECORD).unlink()
 
 

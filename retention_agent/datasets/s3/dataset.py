@@ -71,9 +71,8 @@ class ObjectVersions:
         return [version for version in named if self.only in (None, version.key)]
 
     def size(self, key: str) -> int:
-        return sum(
-            found.get("Size", 0) for found in versions.list_for_key(self.bucket, key) if not found["IsLatest"]
-        )
+        listed = versions.list_for_key(self.bucket, key)
+        return sum(version.get("Size", 0) for version in listed if not version["IsLatest"])
 
     def fetch(self, version: Version, scratch: Path) -> AbstractContextManager[Path]:
         return downloads.download(self.bucket, version.key, scratch, VersionId=version.id)
@@ -120,9 +119,8 @@ class S3Dataset(S3Storage):
             stamp = WriteStamp(path.stat().st_size, mark=mark)
             in_parts = use_multipart(self.bucket, stamp.size, wanted=remote)
             if isinstance(like, Entry):
-                head = _check_preconditions(
-                    ConditionalWrite(self.bucket, key, like.token), COMPLETE if in_parts else PUT
-                )
+                write = ConditionalWrite(self.bucket, key, like.token)
+                head = _check_preconditions(write, COMPLETE if in_parts else PUT)
                 like = attributes.read_attributes(self.bucket, key, head)
             like = {"mtime_ns": str(int(time.time()) * 10**9)} | like
             handle = {"write": stamp.write, "like": json.dumps(like)} | ({"mark": mark} if mark else {})
@@ -142,15 +140,12 @@ class S3Dataset(S3Storage):
     def commit(self, staged: Staged) -> Entry:
         key, handle = staged.key, staged.handle
         write = ConditionalWrite(self.bucket, key, staged.replaces.token if staged.replaces else None)
-        stamp, like = (
-            WriteStamp(staged.size, handle["write"], mark=handle.get("mark")),
-            json.loads(handle["like"]),
-        )
+        stamp = WriteStamp(staged.size, handle["write"], mark=handle.get("mark"))
+        like = json.loads(handle["like"])
         with ExitStack() as stack:
             if "upload" not in handle and "scratch" in handle:
-                path = stack.enter_context(
-                    downloads.download(self.bucket, handle["scratch"], Path(gettempdir()))
-                )
+                download = downloads.download(self.bucket, handle["scratch"], Path(gettempdir()))
+                path = stack.enter_context(download)
             elif "path" in handle:
                 path = Path(handle["path"])
             head = _check_preconditions(write, COMPLETE if "upload" in handle else PUT)

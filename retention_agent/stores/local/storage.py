@@ -28,13 +28,13 @@ def make_staging_dir(folder: int, run: str) -> str:
     return name
 
 
-def remove_staging_dir(staging_name: PathAt, folder: int, first: str = CONTENT) -> None:
-    """Remove the staging folder `home`, which is open as `folder`, beginning with the file `first`."""
+def remove_staging_dir(path: PathAt, folder: int, first: str = CONTENT) -> None:
+    """Remove the staging folder `path`, which is open as `folder`, beginning with the file `first`."""
     for name in sorted(os.listdir(folder), key=lambda name: name != first):
         PathAt(folder, name).unlink()
     # NFS keeps a file that is still open under another name. The next sweep gets the folder.
     with suppress(OSError):
-        os.rmdir(staging_name.name, dir_fd=staging_name.folder)
+        os.rmdir(path.name, dir_fd=path.folder)
 
 
 class LocalStorage(Storage):
@@ -99,12 +99,8 @@ class LocalStorage(Storage):
                             _remove_if_abandoned(PathAt(folder, name))
 
     def _clear(self, key: str) -> None:
-        with (
-            suppress(MissingError),
-            self.tree.name(key) as staging_name,
-            staging_name.open(os.O_DIRECTORY) as folder,
-        ):
-            remove_staging_dir(staging_name, folder)
+        with suppress(MissingError), self.tree.name(key) as path, path.open(os.O_DIRECTORY) as folder:
+            remove_staging_dir(path, folder)
 
 
 def _remove_if_abandoned(unfinished: PathAt) -> None:

@@ -32,9 +32,7 @@ def supports_conditions(bucket: Bucket, operation: str) -> bool:
 def _probe(bucket: Bucket, operation: str) -> bool:
     uploads.sweep(bucket)
     key = uploads.scratch_key()
-    conditions = (
-        [{"IfMatch": STALE_ETAG}] if operation == DELETE else [{"IfMatch": STALE_ETAG}, {"IfNoneMatch": "*"}]
-    )
+    conditions = [{"IfMatch": STALE_ETAG}] + ([] if operation == DELETE else [{"IfNoneMatch": "*"}])
     try:
         uploads.put_object(bucket, key, b"probe")
         return all(_refuses(bucket, operation, key, condition) for condition in conditions)
