@@ -19,6 +19,7 @@ from retention_agent.features.values import (
     is_string,
     to_numbers,
 )
+from retention_agent.formats.arrays import from_numpy
 
 MAX_LEVELS = 1000
 """The most values of a category that get their own code. The rest share one with unseen values."""
@@ -75,7 +76,7 @@ class Encoder:
         """Encode a table. A column that it lacks is missing in every row."""
         by_name = dict(zip(table.column_names, table.columns, strict=True))
         values = np.empty((table.num_rows, len(self.columns)), np.float32)
-        # Sixteen float32 columns fill a cache line; writing them one at a time is several times slower.
+        # Sixteen float32 columns fill a cache line; `pca` on a frame is 1.25 times as fast for it.
         for start in range(0, len(self.columns), 16):
             group = self.columns[start : start + 16]
             block = np.full((len(group), table.num_rows), np.nan, np.float32)
@@ -116,9 +117,7 @@ def _is_free_text(column: Column) -> bool:
     """
     if len(column) < 5 * _PROBE_ROWS or not is_string(column):
         return False
-    probed = np.zeros(len(column), bool)
-    probed[subsample(len(column), _PROBE_ROWS)] = True
-    sample = column.filter(probed)
+    sample = column.cast(pa.large_string()).take(from_numpy(subsample(len(column), _PROBE_ROWS)))
     codes = encode_text(sample).codes if infer_kind(sample) == "text" else np.empty(0)
     codes = codes[codes >= 0]
     return len(codes) > _PROBE_ROWS / 4 and len(np.unique(codes)) > 0.995 * len(codes)

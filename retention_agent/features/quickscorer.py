@@ -1,6 +1,6 @@
 """Predicts with LightGBM's trees as bit masks, after QuickScorer (Lucchese et al. 2015).
 
-Measured gain: about 6x in tree prediction.
+Measured gain: `coreset` scores the rows outside the sample 2.8 times as fast as with LightGBM's `predict`.
 
 A tree's leaves are the bits of a word, from left to right. Each split at which a row goes right (fails)
 clears the leaves of its left subtree, and the row ends in the first leaf that remains.

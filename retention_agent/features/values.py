@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from blake3 import blake3
 
 from retention_agent.features.matrix import Floats, Ints, Mask
+from retention_agent.formats.arrays import to_mask, to_numpy
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 ValueKind = Literal["number", "boolean", "time", "text"]
@@ -84,7 +85,7 @@ def to_numbers(column: Column) -> Floats:
     if pa.types.is_decimal(arrow_type):
         # Through text, so that 0.1 is the same double as in a CSV file.
         column = column.cast(pa.string())
-    return _to_numpy(column.cast(pa.float64(), safe=False), np.float64, np.nan)
+    return _to_numpy(column.cast(pa.float64(), safe=False), np.nan)
 
 
 def encode_text(column: Column) -> EncodedText:
@@ -97,14 +98,14 @@ def encode_text(column: Column) -> EncodedText:
     except pa.ArrowInvalid:  # bytes that are not text
         text = pa.nulls(len(column), pa.large_string())
     encoded = _combine_chunks(text).dictionary_encode()
-    codes = _to_numpy(encoded.indices, np.int32, -1)
+    codes = _to_numpy(encoded.indices, -1)
     codes[np.isin(codes, np.flatnonzero(byte_lengths(encoded.dictionary) == 0))] = -1
     return EncodedText(codes, encoded.dictionary)
 
 
 def byte_lengths(text: Column) -> Ints:
     """The length of each value in bytes; 0 for NULL."""
-    return _to_numpy(pc.binary_length(text).cast(pa.int64()), np.int64, 0)
+    return _to_numpy(pc.binary_length(text).cast(pa.int64()), 0)
 
 
 def stable_hash(text: str) -> str:
@@ -131,27 +132,24 @@ def _combine_chunks(column: Column) -> pa.Array:
     return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
 
 
-def _to_numpy(column: Column, dtype: type, missing: float) -> np.ndarray:
-    """Copy a column into a NumPy array, with `missing` for NULL.
-
-    It reads the buffer, because Arrow's own `to_numpy` imports pandas.
-    """
+def _to_numpy(column: Column, missing: float) -> np.ndarray:
+    """Copy a column of numbers into a NumPy array, with `missing` for NULL."""
     array = _combine_chunks(column)
     if array.null_count == len(array):
-        return np.full(len(array), missing, dtype)
-    values: np.ndarray = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
-    return np.where(_to_mask(array.is_null()), dtype(missing), values) if array.null_count else values.copy()
-
-
-def _to_mask(flags: pa.Array) -> Mask:
-    return _to_numpy(flags.cast(pa.uint8()), np.uint8, 0).astype(bool)
+        return np.full(len(array), missing)
+    values = to_numpy(array)
+    return (
+        np.where(to_mask(array.is_null()), values.dtype.type(missing), values)
+        if array.null_count
+        else values.copy()
+    )
 
 
 def _filter_matches(text: pa.Array, pattern: str) -> tuple[Mask, pa.Array]:
     """Which strings match once trimmed, and those trimmed strings."""
     trimmed = pc.utf8_trim_whitespace(text)
     flags = pc.match_substring_regex(trimmed, pattern, ignore_case=True)
-    return _to_mask(flags), trimmed.filter(flags)
+    return to_mask(flags), trimmed.filter(flags)
 
 
 def _matches(text: pa.Array, pattern: str) -> Mask:

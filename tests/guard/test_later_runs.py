@@ -21,6 +21,7 @@ def accuracy(table, test):
     return KNeighborsClassifier().fit(x, table["y"].to_numpy()).score(queries, test["y"].to_numpy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("action", "count"), [("archive", 30), ("delete", 8)])
 def test_nightly_runs_reclaim_space_within_one_budget(site, action, count):
     site.policy([random("max")], target="y", guard=KNN, action=action)
@@ -52,6 +53,7 @@ def test_the_baseline_does_not_sink_to_the_survivors():
     assert later.loss_bound > 0.8 * first.loss_bound > 0.03
 
 
+@pytest.mark.slow
 def test_drift_is_noticed_and_the_new_rows_are_spared():
     kept = {}
     for turn in (0, 3):

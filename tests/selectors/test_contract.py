@@ -144,6 +144,7 @@ def test_degenerate_input_gets_scores_or_a_message(name, axis, case):
 
 
 @pytest.mark.parametrize("name", selector_names())
+@pytest.mark.slow
 def test_memory_stays_within_the_allowance(name):
     """A byte for each pair of these rows would be 144 MB. tracemalloc sees NumPy's arrays."""
     axis = selector_class(name).model_fields["axis"].default

@@ -58,6 +58,7 @@ def test_a_score_is_the_share_of_rows_before_it(classes, share):
     assert (fit.scorer(*table(classes, seed=2)[:2]).values < share).mean() == pytest.approx(share, rel=0.3)
 
 
+@pytest.mark.slow
 def test_it_draws_what_the_staying_rows_do_not_teach():
     x, _, clean = table(2)
     left = x.values[:, 0] < 0

@@ -124,3 +124,8 @@ def test_scale_false_uses_the_features_as_given():
 def test_options_that_cannot_work_are_refused_at_once(name, options, message):
     with pytest.raises(UsageError, match=message):
         make_selector(name, **options)
+
+
+def test_a_long_polars_frame_with_free_text_is_read():
+    frame = pl.DataFrame({"a": np.arange(100_000) % 7 / 2, "note": [f"note {i}" for i in range(100_000)]})
+    assert len(make_selector("random", fraction=0.9).fit_resample(frame)[0]) == 10_000

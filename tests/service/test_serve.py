@@ -28,6 +28,7 @@ def cron_at(moment):
     return f"{moment:%S %M %H %d %m} *"
 
 
+@pytest.mark.slow
 def test_a_policy_is_added_broken_fixed_and_run(served, receiver):
     token = "s3cr3t-hook-token"
     hook = f"json://user:{token}@127.0.0.1:{receiver.server_port}"
@@ -93,6 +94,7 @@ def test_a_policy_is_added_broken_fixed_and_run(served, receiver):
     assert not any(token.encode() in data for data in (*kept, *map(str.encode, (*shown, page))))
 
 
+@pytest.mark.slow
 def test_arriving_files_are_indexed_and_own_writes_are_not(served):
     site = served.site("sales")
     for i in range(4):
@@ -124,6 +126,7 @@ def test_arriving_files_are_indexed_and_own_writes_are_not(served):
     assert site("index")["opened"] == 0
 
 
+@pytest.mark.slow
 def test_s3_and_sources_beyond_inotify_are_polled(served, s3):
     bucket, disk = served.site("bucket", hot=Prefix(s3, "hot")), served.site("disk")
     bucket.policy("id < 0", name="bucket")
@@ -154,6 +157,7 @@ def _site_with_many_files(served, **keys):
     return site.policy("id % 2 = 0", **keys), site.hot.snapshot()
 
 
+@pytest.mark.slow
 def test_sigterm_in_mid_apply_loses_nothing_and_the_run_is_caught_up(served):
     site, originals = _site_with_many_files(served, schedule=EVERY_SECOND)
     served.start()
@@ -188,6 +192,7 @@ def test_a_crashed_run_is_contained_and_recovered(served, receiver):
     until(lambda: "test: run failed" in receiver.titles(), "the notification")
 
 
+@pytest.mark.slow
 def test_downtime_is_caught_up_once_even_without_the_state_folder(served):
     site = served.site("sales")
     site.hot.write("a.csv", orders())

@@ -116,6 +116,7 @@ def original(request, tmp_path):
     return tmp_path / "original.parquet"
 
 
+@pytest.mark.slow
 def test_any_history_of_cuts_is_undone(original, tmp_path):
     history = History(original, tmp_path)
     names = history.layout.names

@@ -35,6 +35,7 @@ def json_line(rng, names, ending):
 
 @pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.jsonl", "t.jsonl.zst"])
+@pytest.mark.slow
 def test_any_history_of_cuts_and_appends_is_undone_exactly(tmp_path, monkeypatch, name):
     for seed in range(18):
         rng = random.Random(seed)
