@@ -1,6 +1,5 @@
 """Writes commands.md, policy.md and policy.schema.json from the code: python docs/generate.py"""
 
-import ast
 import dataclasses
 import inspect
 import itertools
@@ -19,12 +18,13 @@ from pydantic.fields import FieldInfo
 
 from retention_agent import errors
 from retention_agent.cli.main import cli
-from retention_agent.commands import comparison, demo, events, explanation, init, query, stored_data, validate
-from retention_agent.commands.schema import policy_schema
+from retention_agent.commands import events, stored_data, validate
+from retention_agent.commands.schema import attribute_docstrings, policy_schema
 from retention_agent.ledger import results
 from retention_agent.planner.validation import step_class
 from retention_agent.policy import model
-from retention_agent.report import history, status
+from retention_agent.report import results as reports
+from retention_agent.report import status
 from retention_agent.rules.steps import RULES
 from retention_agent.selectors.base import Selector
 from retention_agent.selectors.registry import BUILT_IN
@@ -32,9 +32,9 @@ from retention_agent.selectors.registry import BUILT_IN
 DOCS = Path(__file__).parent
 Lines = Iterator[str]
 _RESULTS: dict[str, tuple[type, ...]] = {
-    "demo": (demo.Demo,),
-    "init": (init.Starter,),
-    "compare": (comparison.Comparison,),
+    "demo": (reports.Demo,),
+    "init": (reports.Starter,),
+    "compare": (reports.Comparison,),
     "validate": (validate.Validation,),
     "index": (results.IndexResult,),
     **dict.fromkeys(("plan", "apply", "run"), (results.RunResult,)),
@@ -45,9 +45,9 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "dismiss": (results.DismissResult,),
     "adopt": (results.AdoptResult,),
     "status": (status.PolicyStatus, status.Statuses, status.FileStatus),
-    "report": (history.Report,),
-    "explain": (explanation.Explanation,),
-    "query": (query.QueryResult,),
+    "report": (status.Report,),
+    "explain": (reports.Explanation,),
+    "query": (reports.QueryResult,),
 }
 _SECTIONS: dict[str, type[BaseModel]] = {
     "source": model.Source,
@@ -79,36 +79,27 @@ def _link(name: str) -> str:
     return f"[{name}](#{re.sub('[^a-z0-9_]', '', name.lower())})"
 
 
-def _type(kind: Any, met: list[type]) -> str:
-    """In words. Dataclasses are added to `met`."""
+def _type_name(kind: Any, classes: list[type]) -> str:
+    """A type in words. The dataclasses that it mentions are appended to `classes`."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        met += [kind] if kind not in met else []
+        classes += [kind] if kind not in classes else []
         return _link(kind.__name__)
     if origin is typing.Literal:
         return ", ".join(f"`{value}`" for value in arguments)
     if origin in (typing.Union, types.UnionType):
-        return " or ".join(_type(argument, met) for argument in arguments)
+        return " or ".join(_type_name(argument, classes) for argument in arguments)
     if origin is tuple:
-        return f"list of {_type(arguments[0], met)}"
+        return f"list of {_type_name(arguments[0], classes)}"
     return "object" if origin is dict else _TYPES[kind]
 
 
-def _field_notes(kind: type) -> dict[str, str]:
-    body = typing.cast(ast.ClassDef, ast.parse(inspect.getsource(kind)).body[0]).body
-    return {
-        ast.unparse(field.target): ast.literal_eval(note.value)
-        for field, note in itertools.pairwise(body)
-        if isinstance(field, ast.AnnAssign) and isinstance(note, ast.Expr)
-    }
-
-
-def _json() -> Lines:
-    met = list(dict.fromkeys(itertools.chain(*_RESULTS.values())))
-    for kind in met:
-        notes, hints = _field_notes(kind), typing.get_type_hints(kind)
+def _result_classes() -> Lines:
+    classes = list(dict.fromkeys(itertools.chain(*_RESULTS.values())))
+    for kind in classes:
+        notes, hints = attribute_docstrings(kind), typing.get_type_hints(kind)
         yield from (f"### {kind.__name__}", "")
-        rows = [(f"`{name}`", _type(hint, met), notes.get(name, "")) for name, hint in hints.items()]
+        rows = [(f"`{name}`", _type_name(hint, classes), notes.get(name, "")) for name, hint in hints.items()]
         yield from _table(("Field", "Type", "Notes"), rows)
 
 
@@ -136,16 +127,16 @@ def _commands() -> Lines:
 def _exit_codes() -> Lines:
     meanings = {
         0: "Done, or nothing to do.",
-        4: "Done in part: some files could not be handled, or parts are still thawing.",
+        4: "Done in part: some files could not be handled, or are still being retrieved from Glacier.",
         130: "Interrupted. Nothing is lost.",
     } | {error.exit_code: str(error.__doc__) for error in _FAILURES}
     yield from _table(("Code", "Meaning"), sorted(meanings.items()))
 
 
-def _written(schema: dict[str, Any]) -> list[str]:
+def _accepted_values(schema: dict[str, Any]) -> list[str]:
     """What a key takes, from its JSON Schema."""
     if "anyOf" in schema:
-        return [word for option in schema["anyOf"] for word in _written(option)]
+        return [word for option in schema["anyOf"] for word in _accepted_values(option)]
     if "$ref" in schema:
         return ["mapping"]
     if "title" in schema:
@@ -167,12 +158,12 @@ def _default(field: FieldInfo) -> str:
     return "`{}`".format(json.dumps(value).replace('"', ""))
 
 
-def _keys(section: type[BaseModel], schema: dict[str, Any], leave: tuple[str, ...] = ()) -> Lines:
+def _keys(section: type[BaseModel], schema: dict[str, Any], omit: tuple[str, ...] = ()) -> Lines:
     properties = schema["$defs"].get(section.__name__, schema)["properties"]
     rows = [
-        (f"`{key}`", ", ".join(_written(properties[key])), _default(field), field.description)
+        (f"`{key}`", ", ".join(_accepted_values(properties[key])), _default(field), field.description)
         for key, field in section.model_fields.items()
-        if key not in leave
+        if key not in omit
     ]
     yield from _table(("Key", "Takes", "Default", "Meaning"), rows)
 
@@ -192,16 +183,16 @@ def _steps(names: typing.Iterable[str], schema: dict[str, Any]) -> Lines:
             undecided = plain.fraction is None and not plain.has_rule()
             needs = ["`target`"] * plain.needs_target() + ["`fraction`"] * undecided
             yield from (f"Needs {' and '.join(needs)}.", "") if needs else ()
-        yield from _keys(step, schema, leave=("selector", "fraction"))
+        yield from _keys(step, schema, omit=("selector", "fraction"))
 
 
 def pages() -> dict[str, str]:
-    """By file name. The prose around the generated parts is in docs/templates."""
+    """Each generated file's text, by name. The prose around the generated parts is in docs/templates."""
     schema = policy_schema()
     parts = {
         "commands": _commands(),
         "exit_codes": _exit_codes(),
-        "json": _json(),
+        "json": _result_classes(),
         "files": [", ".join(f"`{name}`" for name in stored_data.FILES.names)],
         "events": [", ".join(f"`{name}`" for name in events.EVENTS.names)],
         "keys": _sections(schema),

@@ -1,55 +1,35 @@
 """What the command line does, as functions.
 
-Each takes a policy or the path of one. `state` is the state folder, and `progress` hears of long work.
+Each takes a policy or its path. `state` is the state folder, and `progress` is called during long work.
+Each imports its implementation when it is called, so that quick commands start quickly.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from retention_agent.errors import RetentionError
 from retention_agent.ledger.plan import Plan
-from retention_agent.ledger.state_folder import known_policies, state_root
-from retention_agent.planner.validation import load_outline, load_policy
-from retention_agent.policy.mistakes import PolicyError, PolicyKeyError
-from retention_agent.policy.model import Policy
 from retention_agent.policy.units import parse_duration
 from retention_agent.runtime.progress import Progress, silent
-from retention_agent.workspace import Workspace
+from retention_agent.workspace import Folder, PolicyLike, open_workspace
 
 if TYPE_CHECKING:
-    from retention_agent.commands.comparison import Comparison
-    from retention_agent.commands.explanation import Explanation
-    from retention_agent.commands.init import Starter
-    from retention_agent.commands.query import QueryResult
-    from retention_agent.ledger.results import (
-        AdoptResult,
-        DismissResult,
-        EraseResult,
-        IndexResult,
-        RepairResult,
-        RestoreResult,
-        RunResult,
-        VerifyResult,
-    )
-    from retention_agent.report.history import Report
-    from retention_agent.report.status import FileStatus, PolicyStatus, Statuses
+    from retention_agent.ledger import results
+    from retention_agent.report.results import Comparison, Explanation, QueryResult, Starter
+    from retention_agent.report.status import FileStatus, PolicyStatus, Report, Statuses
 
-Folder = Path | str | None
-PolicyLike = Policy | Path | str
 DEFAULT_HOLD = timedelta(days=30)
 
 
-def open_workspace(policy: PolicyLike, state: Folder = None, progress: Progress = silent) -> Workspace:
-    return Workspace(policy if isinstance(policy, Policy) else load_policy(policy), state, progress)
+def _patterns(file: str | Sequence[str]) -> tuple[str, ...]:
+    return (file,) if isinstance(file, str) else tuple(file)
 
 
-def index(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> IndexResult:
-    """Bring the catalog up to date."""
+def index(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> results.IndexResult:
+    """Update the index of the source's files."""
     from retention_agent.catalog.indexing import summarise
 
     with open_workspace(policy, state, progress) as workspace:
@@ -58,7 +38,7 @@ def index(policy: PolicyLike, *, state: Folder = None, progress: Progress = sile
 
 
 def plan(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> Plan:
-    """Decide and save what to forget. `Plan.result` has the figures."""
+    """Work out and save what to archive or delete. `Plan.result` has the figures."""
     from retention_agent.commands.run import plan_and_save
 
     with open_workspace(policy, state, progress) as workspace:
@@ -71,7 +51,7 @@ def apply(
     *,
     state: Folder = None,
     progress: Progress = silent,
-) -> RunResult:
+) -> results.RunResult:
     """Carry out a plan, given itself or its id. Default: the latest that was saved."""
     from retention_agent.commands.run import apply_saved_plan
 
@@ -81,7 +61,7 @@ def apply(
         return apply_saved_plan(workspace, plan)
 
 
-def run(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> RunResult:
+def run(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> results.RunResult:
     """Plan and apply under one lock."""
     from retention_agent.commands.run import plan_and_apply
 
@@ -106,8 +86,8 @@ def restore(
     dry_run: bool = False,
     state: Folder = None,
     progress: Progress = silent,
-) -> RestoreResult:
-    """Put forgotten data back, or write the complete originals under `to`.
+) -> results.RestoreResult:
+    """Put archived data back, or write the complete originals under `to`.
 
     `hold` is a duration or `forever`, 30 days by default.
     """
@@ -119,17 +99,15 @@ def restore(
         until = datetime(9999, 12, 31, tzinfo=UTC)
     else:
         until = datetime.now(UTC) + (DEFAULT_HOLD if hold is None else parse_duration(hold))
-    request = RestoreRequest(
-        run, (file,) if isinstance(file, str) else tuple(file), until, hold is not None, dry_run, where
-    )
+    request = RestoreRequest(run, _patterns(file), until, hold is not None, dry_run, where)
     with open_workspace(policy, state, progress) as workspace:
         workspace.ledger.require_place()
         if to is not None:
             return restore_to(
                 workspace.context, workspace.pool, workspace.catalog, workspace.ledger, request, Path(to)
             )
-        with nullcontext(workspace.ledger.read()) if dry_run else workspace.locked("bear") as recorded:
-            return restore_in_place(workspace.transaction(recorded, "restore"), workspace.catalog, request)
+        with workspace.transaction("restore", "bear", dry_run) as transaction:
+            return restore_in_place(transaction, workspace.catalog, request)
 
 
 def erase(
@@ -139,50 +117,45 @@ def erase(
     dry_run: bool = False,
     state: Folder = None,
     progress: Progress = silent,
-) -> EraseResult:
+) -> results.EraseResult:
     """Remove the rows that meet a SQL condition for good, wherever they are. Always look at `remaining`."""
-    from retention_agent.engine.erase import erase as remove
+    from retention_agent.engine.erase import erase
 
     with (
         open_workspace(policy, state, progress) as workspace,
-        nullcontext(workspace.ledger.read()) if dry_run else workspace.locked() as recorded,
+        workspace.transaction("erase", dry_run=dry_run) as transaction,
     ):
-        return remove(workspace.transaction(recorded, "erase"), workspace.catalog, where, dry_run)
+        return erase(transaction, workspace.catalog, where, dry_run)
 
 
 def repair(
     policy: PolicyLike, *, dry_run: bool = False, state: Folder = None, progress: Progress = silent
-) -> RepairResult:
-    """Mend the ledger after damage, and say what is lost."""
-    from retention_agent.engine.repair import repair as mend
+) -> results.RepairResult:
+    """Repair the ledger after damage, and say what is lost."""
+    from retention_agent.engine.repair import repair
 
     with open_workspace(policy, state, progress) as workspace:
         workspace.ledger.require_place()
-        with (
-            nullcontext(workspace.ledger.read(repairing=True))
-            if dry_run
-            else workspace.locked("repair") as recorded
-        ):
-            return mend(workspace.transaction(recorded, "repair"), workspace.catalog, dry_run)
+        with workspace.transaction("repair", "repair", dry_run) as transaction:
+            return repair(transaction, workspace.catalog, dry_run)
 
 
 def dismiss(
     policy: PolicyLike, *, file: str | Sequence[str], state: Folder = None, progress: Progress = silent
-) -> DismissResult:
-    """Acknowledge that these detached files are gone."""
-    from retention_agent.engine.dismiss import dismiss as acknowledge
+) -> results.DismissResult:
+    """Confirm that these files, which have archived data, were deleted on purpose."""
+    from retention_agent.engine.dismiss import dismiss
 
     with open_workspace(policy, state, progress) as workspace:
         workspace.ledger.require_place()
-        with workspace.locked() as recorded:
-            patterns = (file,) if isinstance(file, str) else file
-            return acknowledge(workspace.transaction(recorded, "dismiss"), workspace.catalog, patterns)
+        with workspace.transaction("dismiss") as transaction:
+            return dismiss(transaction, workspace.catalog, _patterns(file))
 
 
 def adopt(
     policy: PolicyLike, *, discarded: str | None = None, state: Folder = None, progress: Progress = silent
-) -> AdoptResult:
-    """Tie the ledger to a source or first tier that has moved, or give up the archive of the policy named."""
+) -> results.AdoptResult:
+    """Update the ledger after the source or the archive has moved, or give up the archive of `discarded`."""
     from retention_agent.engine import adopt as adoption
 
     with open_workspace(policy, state, progress) as workspace:
@@ -190,20 +163,20 @@ def adopt(
         return adoption.discard(*opened, discarded) if discarded else adoption.adopt(*opened)
 
 
-def verify(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> VerifyResult:
+def verify(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> results.VerifyResult:
     """Check that everything archived can be restored."""
-    from retention_agent.engine.verify import verify as check
+    from retention_agent.engine.verify import verify
 
     with open_workspace(policy, state, progress) as workspace:
         workspace.ledger.require_place()
-        return check(workspace.context, workspace.pool, workspace.catalog, workspace.ledger)
+        return verify(workspace.context, workspace.pool, workspace.catalog, workspace.ledger)
 
 
 def report(
     policy: PolicyLike, *, run: str | None = None, html: Folder = None, state: Folder = None
 ) -> Report:
     """A run's results and the policy's history. `html` names a file to write them to as a page."""
-    from retention_agent.commands.history import build_report
+    from retention_agent.commands.status import build_report
 
     with open_workspace(policy, state) as workspace:
         built = build_report(workspace.ledger, run)
@@ -215,60 +188,24 @@ def report(
 
 
 def status(policy: PolicyLike, *, state: Folder = None) -> PolicyStatus:
-    """Where a policy stands. It answers while a run is writing."""
+    """A policy's totals, last run and known damage. It answers while a run is writing."""
     from retention_agent.commands.status import policy_status
 
-    with Workspace(policy if isinstance(policy, Policy) else load_outline(policy), state) as workspace:
-        return policy_status(workspace.ledger, workspace.context.tiers)
+    return policy_status(policy, state)
 
 
 def statuses(*, state: Folder = None) -> Statuses:
     """The status of every policy that has been used with the state folder."""
-    from retention_agent.report.status import Statuses
+    from retention_agent.commands.status import all_statuses
 
-    found, errors = [], []
-    for file in known_policies(state_root(state)):
-        try:
-            found.append(status(file, state=state))
-        except RetentionError as error:
-            errors.append(f"{file}: {_without_file(error)}")
-    return Statuses(tuple(found), tuple(errors))
-
-
-def _without_file(error: RetentionError) -> str:
-    """An error's message, without the name of the policy file if it starts with that."""
-    if isinstance(error, PolicyError):
-        return "\n".join([error.mistakes[0].without_file, *map(str, error.mistakes[1:])])
-    return error.mistake.without_file if isinstance(error, PolicyKeyError) else str(error)
+    return all_statuses(state)
 
 
 def file_status(path: Path | str, policy: PolicyLike | None = None, *, state: Folder = None) -> FileStatus:
-    """Whether a file was thinned, by this policy or by any that the state folder knows."""
-    from retention_agent.commands.file_status import key_in_source, status_of_file
-    from retention_agent.report.status import FileStatus
+    """What was removed from a file, by this policy or by any that the state folder knows."""
+    from retention_agent.commands.file_status import file_status
 
-    answers = []
-    for candidate in [policy] if policy else known_policies(state_root(state)):
-        try:
-            workspace = open_workspace(candidate, state)
-        except RetentionError:
-            if policy:
-                raise
-            continue
-        with workspace:
-            key = key_in_source(workspace.context, str(path))
-            if key is None and policy and workspace.context.source.stat(str(path).lstrip("/")):
-                key = str(path).lstrip("/")
-            answers += (
-                [] if key is None else [status_of_file(workspace.catalog, workspace.ledger, key, str(path))]
-            )
-    whose = "this policy" if policy else "any policy that this state folder knows; name the policy to be sure"
-    unknown = FileStatus(str(path), thinned=None, note=f"it is not in the source of {whose}")
-    return max(answers, key=lambda answer: len(answer.takes), default=unknown)
-
-
-def _place(source: Path | str, s3: dict[str, str | None]) -> dict[str, str]:
-    return {"path": str(source)} | {key: value for key, value in s3.items() if value}
+    return file_status(str(path), policy, state)
 
 
 def init(
@@ -277,7 +214,7 @@ def init(
     """A commented policy for a dataset. `s3` may have `endpoint_url`, `profile` and `region`."""
     from retention_agent.commands.init import write_starter
 
-    return write_starter(_place(source, s3), target, progress)
+    return write_starter({"path": source, **s3}, target, progress)
 
 
 def compare(
@@ -292,21 +229,19 @@ def compare(
     **s3: str | None,
 ) -> Comparison:
     """Try selectors on at most `sample` rows of a dataset, changing nothing. `s3` is as for `init`."""
-    from retention_agent.commands.compare import compare as try_out
+    from retention_agent.commands.compare import compare
 
-    return try_out(
-        _place(source, s3), {"target": target, "ignore": ignore}, selectors, keep, sample, progress
-    )
+    return compare({"path": source, **s3}, target, ignore, selectors, keep, sample, progress)
 
 
 def explain(
     policy: PolicyLike, *, file: str | Sequence[str] = (), state: Folder = None, progress: Progress = silent
 ) -> Explanation:
-    """Why rows, columns and files were kept or forgotten."""
-    from retention_agent.commands.explain import explain as tell
+    """Why rows, columns and files were kept, archived or deleted."""
+    from retention_agent.commands.explain import explain
 
     with open_workspace(policy, state, progress) as workspace:
-        return tell(workspace, (file,) if isinstance(file, str) else file)
+        return explain(workspace, _patterns(file))
 
 
 def query(
@@ -319,7 +254,7 @@ def query(
     state: Folder = None,
     progress: Progress = silent,
 ) -> QueryResult:
-    """Read-only SQL over hot and archived data. With `csv`, the rows go there. Always look at `gaps`."""
+    """Read-only SQL over the source and the archive. With `csv`, the rows go there. Always check `gaps`."""
     from retention_agent.commands.query import run_query
 
     with open_workspace(policy, state, progress) as workspace:

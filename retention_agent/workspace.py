@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shutil
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -16,6 +17,7 @@ from retention_agent.ledger.manifest import Operation
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.state_folder import StateFolder
 from retention_agent.ledger.tiers import Tiers
+from retention_agent.planner.validation import load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.runtime.pool import Pool
 from retention_agent.runtime.progress import Progress, silent
@@ -25,11 +27,14 @@ if TYPE_CHECKING:
     from retention_agent.engine.recovery import OnDamage
     from retention_agent.engine.transaction import Transaction
 
+Folder = Path | str | None
+PolicyLike = Policy | Path | str
+
 
 class Workspace:
-    """The catalog and the engine are imported on first use, so that `status` need not load them."""
+    """A policy's source, ledger, catalog and workers. `status` needs no catalog, so it loads lazily."""
 
-    def __init__(self, policy: Policy, state: Path | str | None = None, progress: Progress = silent) -> None:
+    def __init__(self, policy: Policy, state: Folder = None, progress: Progress = silent) -> None:
         self.policy = policy = with_ledger_located(policy, state)
         self.folder = StateFolder(policy, state)
         source = open_source(policy.source)
@@ -58,8 +63,22 @@ class Workspace:
 
         return locked(self.context, self.pool, self.catalog, self.ledger, on_damage)
 
-    def transaction(self, state: LedgerState, operation: Operation, run: str | None = None) -> Transaction:
-        """A transaction that has not begun, by default under a new run id."""
+    def new_transaction(self, state: LedgerState, operation: Operation, run: str) -> Transaction:
         from retention_agent.engine.transaction import Transaction
 
-        return Transaction(self.context, self.pool, self.ledger, state, run or new_run_id(), operation)
+        return Transaction(self.context, self.pool, self.ledger, state, run, operation)
+
+    @contextmanager
+    def transaction(
+        self, operation: Operation, on_damage: OnDamage = "stop", dry_run: bool = False
+    ) -> Iterator[Transaction]:
+        """Hold the policy's lock, and give a transaction that has not begun. A dry run takes no lock."""
+        repairing = on_damage == "repair"
+        with (
+            nullcontext(self.ledger.read(repairing=repairing)) if dry_run else self.locked(on_damage) as state
+        ):
+            yield self.new_transaction(state, operation, new_run_id())
+
+
+def open_workspace(policy: PolicyLike, state: Folder = None, progress: Progress = silent) -> Workspace:
+    return Workspace(policy if isinstance(policy, Policy) else load_policy(policy), state, progress)

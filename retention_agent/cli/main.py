@@ -6,19 +6,20 @@ from pathlib import Path
 
 import click
 
-from retention_agent.cli import insight, looks, runs, serve, upkeep
-from retention_agent.cli.shell import state_option
+from retention_agent.cli import archiving, authoring, inspection, maintenance, serve
+from retention_agent.cli.common import state_option
 from retention_agent.runtime.process_tuning import keep_pandas_from_arrow, tune_process
 
 _OWN_PROCESS = object()
+"""Marks a call from `main`, where process-wide settings affect no host program."""
 
 
-class _InOrder(click.Group):
+class _UnsortedGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
-@click.group(cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_UnsortedGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="retention-agent")
 @state_option
 @click.pass_context
@@ -34,26 +35,26 @@ def cli(context: click.Context, state: Path | None) -> None:
 
 
 for _command in (
-    looks.demo,
-    insight.init,
-    insight.compare,
-    looks.validate,
-    runs.index,
-    runs.plan,
-    runs.apply,
-    runs.run,
-    runs.restore,
-    runs.verify,
-    upkeep.erase,
-    upkeep.repair,
-    upkeep.dismiss,
-    upkeep.adopt,
-    looks.status,
-    looks.report,
-    insight.explain,
-    insight.query,
+    authoring.demo,
+    authoring.init,
+    authoring.compare,
+    authoring.validate,
+    archiving.index,
+    archiving.plan,
+    archiving.apply,
+    archiving.run,
+    archiving.restore,
+    archiving.verify,
+    maintenance.erase,
+    maintenance.repair,
+    maintenance.dismiss,
+    maintenance.adopt,
+    inspection.status,
+    inspection.report,
+    inspection.explain,
+    inspection.query,
     serve.serve,
-    insight.schema,
+    authoring.schema,
 ):
     cli.add_command(_command)
 

@@ -7,24 +7,21 @@ from pathlib import Path
 
 import click
 
-from retention_agent.cli.shell import PATH, state_option
+from retention_agent.cli.common import PATH, parsed_by, print_error, state_option
 from retention_agent.errors import RetentionError
 
 
-def _parse_address(context: click.Context, parameter: click.Parameter, value: str) -> tuple[str, int]:
+def _parse_address(value: str) -> tuple[str, int]:
     host, colon, port = value.rpartition(":")
     if not (colon and port.isascii() and port.isdecimal() and int(port) < 2**16):
-        raise click.BadParameter("write HOST:PORT, as in 127.0.0.1:9847")
+        raise ValueError("write HOST:PORT, as in 127.0.0.1:9847")
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-def _parse_poll_interval(context: click.Context, parameter: click.Parameter, value: str) -> timedelta:
+def _parse_poll_interval(value: str) -> timedelta:
     from retention_agent.policy.units import parse_duration
 
-    try:
-        return max(parse_duration(value), timedelta(seconds=1))
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+    return max(parse_duration(value), timedelta(seconds=1))
 
 
 @click.command(context_settings={"show_default": True, "auto_envvar_prefix": "RETENTION_AGENT"})
@@ -33,7 +30,7 @@ def _parse_poll_interval(context: click.Context, parameter: click.Parameter, val
     "--listen",
     metavar="HOST:PORT",
     default="127.0.0.1:9847",
-    callback=_parse_address,
+    callback=parsed_by(_parse_address),
     help="The address of the HTTP server.",
 )
 @click.option("--jobs", type=click.IntRange(1), default=2, help="How many policies may work at once.")
@@ -42,7 +39,7 @@ def _parse_poll_interval(context: click.Context, parameter: click.Parameter, val
     "--poll",
     metavar="DURATION",
     default="15min",
-    callback=_parse_poll_interval,
+    callback=parsed_by(_parse_poll_interval),
     help="How often sources that can't be watched are indexed.",
 )
 @click.option("--notify", metavar="URL", multiple=True, help="An apprise URL to notify of problems.")
@@ -79,7 +76,7 @@ def serve(
         configure_logging(urls)
         service = Service(settings, Notifier(urls))
     except RetentionError as error:
-        click.echo(f"Error: {error}", err=True)
+        print_error(error, as_json=False)
         sys.exit(error.exit_code)
     service.serve()
     # A thread may be stuck on a dead mount or a slow receiver, and the workers end with this process.

@@ -1,1 +1,1 @@
-"""What the commands do with a workspace. Those that change data hand it to the engine."""
+"""Computes each command's result, which `report` renders. Changes to data are left to the engine."""

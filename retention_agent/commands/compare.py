@@ -1,7 +1,7 @@
-"""Selectors side by side, on the guard's own test rows and model."""
+"""Measures selectors side by side, with the guard's own test rows and model."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,15 +9,15 @@ import pyarrow as pa
 from ruamel.yaml import YAML, YAMLError
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.commands.comparison import Comparison, Trial
 from retention_agent.commands.preview import (
-    bytes_of,
-    draft_policy,
-    draw_rows,
+    SourceKeys,
     preview_source,
-    trial_workspace,
+    sample_rows,
+    temporary_policy,
+    temporary_workspace,
+    total_size,
 )
-from retention_agent.commands.size_estimates import recompression, written_size
+from retention_agent.commands.size_estimates import recompressed_shares, written_size
 from retention_agent.errors import RetentionError, UsageError
 from retention_agent.formats.base import Layout
 from retention_agent.guard.budget import LossBudget
@@ -36,13 +36,13 @@ from retention_agent.planner.sample.build import build_sample, step_indices
 from retention_agent.planner.sample.read import SampledRows
 from retention_agent.policy.mistakes import PolicyKeyError
 from retention_agent.policy.model import Policy, auto_step
+from retention_agent.report.results import Comparison, Trial
 from retention_agent.runtime.pool import Pool
 from retention_agent.runtime.progress import Progress
-from retention_agent.selectors.base import Selector
 from retention_agent.selectors.registry import selector_class
 
-Entry = dict[str, object]
-_DEFAULTS: tuple[Entry, ...] = (
+StepKeys = dict[str, object]
+_DEFAULT_STEPS: tuple[StepKeys, ...] = (
     {"selector": "coreset", "fraction": 0.75},
     {"selector": "coreset", "fraction": 0.95},
     {"selector": "evolutionary"},
@@ -54,8 +54,8 @@ _DEFAULTS: tuple[Entry, ...] = (
 _FILES_OPENED = 200
 
 
-def _entry(written: str) -> Entry:
-    """A name, or a step as a policy writes it."""
+def _parse_step(written: str) -> StepKeys:
+    """Parse a selector's name or a step in YAML, and give it a `fraction` if it needs one."""
     try:
         entry = YAML(typ="safe", pure=True).load(written)
     except YAMLError:
@@ -69,8 +69,8 @@ def _entry(written: str) -> Entry:
     return entry
 
 
-def _entries(selectors: Sequence[str], keeps: Sequence[float]) -> list[Entry]:
-    entries = list(map(_entry, selectors) if selectors else _DEFAULTS)
+def _steps_to_try(selectors: Sequence[str], keeps: Sequence[float]) -> list[StepKeys]:
+    entries = list(map(_parse_step, selectors) if selectors else _DEFAULT_STEPS)
     sized = [entry | {"fraction": round(1 - keep, 6)} for entry in entries for keep in keeps]
     return list({repr(entry): entry for entry in sized or entries}.values())
 
@@ -81,7 +81,7 @@ def _without_location(error: RetentionError) -> str:
 
 
 @dataclass
-class _Trials:
+class _TrialRunner:
     """Runs trials that share one evaluator, so that the model of all the data is fitted once."""
 
     context: TaskContext
@@ -90,39 +90,39 @@ class _Trials:
     evaluator: Evaluator
     rows: int
     bytes: int
-    like: Layout
+    layout: Layout
 
     def __post_init__(self) -> None:
         sample = self.evaluator.data.sample
         self.table = sample.table.drop_columns(list(sample.partitions))
-        self.written = written_size(self.table, self.like)
+        self.written = written_size(self.table, self.layout)
 
-    def run(self, entry: Entry, policy: Policy) -> Trial:
+    def run(self, entry: StepKeys, policy: Policy) -> Trial:
         started, name, state = time.monotonic(), policy.forget[0].selector, GuardState(policy.seed)
         shared, model = self.evaluator, self.evaluator.models[0]
         try:
-            pipeline = SelectorPipeline.of(self._data(policy), shared.splits, state)
+            pipeline = SelectorPipeline.of(self._sample_for(policy), shared.splits, state)
             own, steps = Evaluator(pipeline, shared.splits), pipeline.steps_at_max()
             fractions = search_max(LossBudget(own, state), steps).chosen.fractions if steps else {}
             subset, selection = own.subset_after(fractions), pipeline.select(fractions)
         except RetentionError as error:
             return Trial(name, entry, reason=_without_location(error))
         seconds = round(time.monotonic() - started, 2)
-        left = self.table.filter(selection.taken_by == KEPT)
+        kept = self.table.filter(selection.taken_by == KEPT)
         for column in selection.columns:
-            left = left.set_column(left.schema.get_field_index(column), column, pa.nulls(len(left)))
+            kept = kept.set_column(kept.schema.get_field_index(column), column, pa.nulls(len(kept)))
         return Trial(
             name,
             entry,
-            rows=round(self.rows * len(left) / len(self.table)),
-            columns=left.num_columns - len(selection.columns),
-            bytes=round(self.bytes * min(1, written_size(left, self.like) / self.written)),
+            rows=round(self.rows * len(kept) / len(self.table)),
+            columns=kept.num_columns - len(selection.columns),
+            bytes=round(self.bytes * min(1, written_size(kept, self.layout) / self.written)),
             score=shared.score(shared.predict(model, subset)),
             random=shared.score(shared.predict(model, own.random_like(subset))),
             seconds=seconds,
         )
 
-    def _data(self, policy: Policy) -> EncodedSample:
+    def _sample_for(self, policy: Policy) -> EncodedSample:
         data = replace(self.evaluator.data, policy=policy)
         if not policy.forget[0].removes_duplicate_rows:
             return data
@@ -135,7 +135,7 @@ class _Trials:
         return replace(data, sample=replace(data.sample, taken_by=taken_by))
 
 
-def _without_repeats(splits: Splits) -> Splits:
+def _first_cv_round(splits: Splits) -> Splits:
     """Keeps one round of the cross-validation that the guard repeats on small tables."""
     if splits.test_labels is None:
         return splits
@@ -153,7 +153,7 @@ def _evaluator(policy: Policy, sampled: SampledRows) -> tuple[Evaluator, list[st
         data = EncodedSample.of(policy, build_sample(policy, sampled))
     except UsageError as error:
         raise UsageError(_without_location(error)) from None
-    splits = _without_repeats(make_splits(data, state))
+    splits = _first_cv_round(make_splits(data, state))
     if not data.feature_names:
         raise UsageError(f"`{policy.target}` can't be predicted: no other column can be an input")
     if splits.test_labels is None:
@@ -162,64 +162,62 @@ def _evaluator(policy: Policy, sampled: SampledRows) -> tuple[Evaluator, list[st
     evaluator = Evaluator(SelectorPipeline.of(data, splits, state), splits)
     if LossBudget(evaluator, state).useless_models:
         notes.append(
-            f"The model predicts {policy.target!r} no better than a constant, so the scores say little."
+            f"The model predicts {policy.target!r} no better than a constant guess, so the scores say little."
         )
     if splits.certifiable:
-        notes.append(f"Scores are on {len(evaluator.test_rows):,} rows that no selector was fitted on.")
+        notes.append(
+            f"Scores are on {len(evaluator.test_rows):,} test rows that had no influence on what is kept."
+        )
     else:
-        notes.append("Scores are cross-validated. With so few rows, small differences are chance.")
+        notes.append(
+            "The table is small, so each row took a turn as a test row. Small differences are chance."
+        )
     return evaluator, notes
 
 
 def compare(
-    place: Mapping[str, str],
-    keys: Mapping[str, object],
+    source: SourceKeys,
+    target: str,
+    ignore: Sequence[str],
     selectors: Sequence[str],
     keeps: Sequence[float],
-    most_rows: int,
+    max_rows: int,
     progress: Progress,
 ) -> Comparison:
-    """`keys` are those of a policy, such as `target` and `ignore`."""
-    entries = _entries(selectors, keeps)
-    with trial_workspace(place, progress, **keys) as workspace:
-        policies = [
-            draft_policy(workspace.context.local_scratch, place, **keys, forget=[entry]) for entry in entries
-        ]
-        seen = preview_source(workspace.context, workspace.pool, _FILES_OPENED)
-        gathered, files = (
-            draw_rows(workspace.context, workspace.pool, seen, most_rows),
-            [draft.file for draft in seen.drafts],
-        )
+    """Try each selector at each share in `keeps`, on a sample of the source."""
+    entries, keys = _steps_to_try(selectors, keeps), {"target": target, "ignore": ignore}
+    with temporary_workspace(source, progress, **keys) as workspace:
+        context, pool = workspace.context, workspace.pool
+        policies = [temporary_policy(context.local_scratch, source, **keys, forget=[e]) for e in entries]
+        preview = preview_source(context, pool, _FILES_OPENED)
+        sampled, files = sample_rows(context, pool, preview, max_rows), [d.file for d in preview.drafts]
         progress("Fitting a model to all the data", 0, 0)
         # The guard looks for columns that give the target away only when a step learns.
-        any_step: Selector = selector_class("random")(selector="random", fraction=0)
-        evaluator, notes = _evaluator(workspace.policy.model_copy(update={"forget": (any_step,)}), gathered)
-        total = bytes_of(seen.readable)
+        any_step = selector_class("random")(selector="random", fraction=0)
+        evaluator, notes = _evaluator(workspace.policy.model_copy(update={"forget": (any_step,)}), sampled)
+        total = total_size(preview.readable)
         rows = round(sum(file.rows for file in files) * total / sum(file.entry.size for file in files))
-        like = max(files, key=lambda file: file.entry.size).layout
-        assert like is not None
-        bench, trials = (
-            _Trials(workspace.context, workspace.pool, gathered, evaluator, rows, total, like),
-            list[Trial](),
-        )
+        layout = max(files, key=lambda file: file.entry.size).layout
+        assert layout is not None
+        runner, trials = _TrialRunner(context, pool, sampled, evaluator, rows, total, layout), list[Trial]()
         for entry, policy in zip(entries, policies, strict=True):
-            progress("Trying selectors", len(trials), len(entries))
-            trials.append(bench.run(entry, policy))
-        shares = recompression(workspace.context, files)
+            progress("Trying methods", len(trials), len(entries))
+            trials.append(runner.run(entry, policy))
+        shares = recompressed_shares(context, files)
     model = evaluator.models[0]
     return Comparison(
-        source=place["path"],
-        target=str(keys["target"]),
+        source=str(source["path"]),
+        target=target,
         task="regression" if evaluator.y.regression else "classification",
         metric=evaluator.metric,
         model=model,
         rows=rows,
-        columns=bench.table.num_columns,
+        columns=runner.table.num_columns,
         bytes=total,
         score=evaluator.score(evaluator.predict(model, evaluator.everything)),
-        sampled_rows=len(bench.table),
+        sampled_rows=len(runner.table),
         selectors=tuple(trials),
         recompression={method: round(total * share) for method, share in shares.items()},
         notes=tuple(notes),
-        skipped=listed(seen.skips),
+        skipped=listed(preview.skips),
     )

@@ -3,31 +3,27 @@
 import json
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from retention_agent.commands.history import build_report
 from retention_agent.commands.run import apply_saved_plan, plan_and_save
+from retention_agent.commands.status import build_report
 from retention_agent.engine.export import restore_to
 from retention_agent.engine.restore_selection import RestoreRequest
 from retention_agent.errors import UsageError
 from retention_agent.ledger.content import content_of
-from retention_agent.ledger.results import RestoreResult, RunResult
-from retention_agent.planner.validation import load_policy
 from retention_agent.report.html import write_html
-from retention_agent.report.layout import Screen, heading, text, verbatim
-from retention_agent.report.terminal import render
+from retention_agent.report.results import Demo
 from retention_agent.runtime.progress import Progress
-from retention_agent.workspace import Workspace
+from retention_agent.workspace import open_workspace
 
 _MONTHS = 4
 _ROWS_A_MONTH = 7_500
-_WRITTEN = ("policy.yaml", "report.html", "sensors", "archive", "restored")
-_RECORD = ".demo.json"
+_OUTPUT_NAMES = ("policy.yaml", "report.html", "sensors", "archive", "restored")
+_CHECKSUM_FILE = ".demo.json"
 """Lists the files that the demo made, with their checksums."""
 _POLICY = """\
 # Made by `retention-agent demo`. The data is made up: no real machine is behind it.
@@ -37,28 +33,14 @@ source:
   path: sensors
   min_age: 0s        # by default, files younger than an hour are left alone
 target: fault        # the column that a model predicts
-forget: auto         # as much as a loss of one point of accuracy allows
-tiers:
+forget: auto         # archive as much as costs at most one point of accuracy
+tiers:               # where the archive is kept
   - path: archive
 """
 
 
-@dataclass(frozen=True)
-class Demo:
-    folder: str
-    data: str
-    result: RunResult
-    restore: RestoreResult
-    restored_exactly: bool
-    html: str
-
-    @property
-    def exit_code(self) -> int:
-        return self.result.exit_code or int(not self.restored_exactly)
-
-
 def _readings(month: int) -> pa.Table:
-    """Pumps mostly run well, so most readings say nothing new; faults lie near a curved boundary."""
+    """A month of made-up pump readings. Most say nothing new; faults lie beyond a curved boundary."""
     random, count = np.random.default_rng(month), _ROWS_A_MONTH
     model = random.integers(0, 4, count)
     load = random.beta(4, 3, count)
@@ -82,9 +64,9 @@ def _readings(month: int) -> pa.Table:
     )
 
 
-def _files(folder: Path) -> dict[str, str]:
+def _checksums(folder: Path) -> dict[str, str]:
     """By path, the checksum of each file under the names that the demo writes to. A link has none."""
-    tops = [folder / name for name in _WRITTEN]
+    tops = [folder / name for name in _OUTPUT_NAMES]
     paths = [*tops, *(path for top in tops if not top.is_symlink() for path in top.rglob("*"))]
     return {
         path.relative_to(folder).as_posix(): content_of(path).digest if _is_regular(path) else ""
@@ -108,17 +90,17 @@ def _is_from_restore(folder: Path, name: str, originals: dict[str, pa.Table]) ->
     return False
 
 
-def _clear(folder: Path, originals: dict[str, pa.Table]) -> None:
+def _delete_earlier_demo(folder: Path, originals: dict[str, pa.Table]) -> None:
     """Delete an earlier demo's files. Raises `UsageError`, deleting none, if any other is among them."""
     try:
-        made = dict(json.loads((folder / _RECORD).read_bytes()))
+        recorded = dict(json.loads((folder / _CHECKSUM_FILE).read_bytes()))
     except (OSError, ValueError, TypeError):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise UsageError(f"{folder} is not empty; name a new folder for the demo") from None
         return
-    files = _files(folder)
+    files = _checksums(folder)
     for name, checksum in sorted(files.items()):
-        if checksum != made.get(name) and not _is_from_restore(folder, name, originals):
+        if checksum != recorded.get(name) and not _is_from_restore(folder, name, originals):
             raise UsageError(
                 f"{folder / name} was added or changed after the last demo, so nothing there is deleted; "
                 "name a new folder for the demo"
@@ -129,13 +111,13 @@ def _clear(folder: Path, originals: dict[str, pa.Table]) -> None:
 
 def run_demo(folder: Path, progress: Progress) -> Demo:
     originals = {f"month={month:02}/readings.parquet": _readings(month) for month in range(1, _MONTHS + 1)}
-    _clear(folder, originals)
+    _delete_earlier_demo(folder, originals)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix="retention-agent-demo-") as scratch:
             return _run(folder, originals, Path(scratch), progress)
     finally:
-        (folder / _RECORD).write_text(json.dumps(_files(folder), indent=1))
+        (folder / _CHECKSUM_FILE).write_text(json.dumps(_checksums(folder), indent=1))
 
 
 def _run(folder: Path, originals: dict[str, pa.Table], scratch: Path, progress: Progress) -> Demo:
@@ -144,37 +126,14 @@ def _run(folder: Path, originals: dict[str, pa.Table], scratch: Path, progress: 
     for name, table in originals.items():
         (folder / "sensors" / name).parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(table, folder / "sensors" / name)
-    page, loaded = folder / "report.html", load_policy(policy)
-    with Workspace(loaded, state, progress) as workspace:
+    page = folder / "report.html"
+    with open_workspace(policy, state, progress) as workspace:
         result = apply_saved_plan(workspace, plan_and_save(workspace))
         write_html(build_report(workspace.ledger), page)
-    # The proof needs only the policy, the source and the tier.
-    with Workspace(loaded, scratch / "empty", progress) as workspace:
-        restore = restore_to(
-            workspace.context,
-            workspace.pool,
-            workspace.catalog,
-            workspace.ledger,
-            RestoreRequest(),
-            folder / "restored",
-        )
+    # An empty state folder shows that the policy, the source and the archive are enough to restore.
+    with open_workspace(policy, scratch / "empty", progress) as workspace:
+        opened = workspace.context, workspace.pool, workspace.catalog, workspace.ledger
+        restore = restore_to(*opened, RestoreRequest(), folder / "restored")
     copies = {name: pq.ParquetFile(folder / "restored" / name).read() for name in originals}
     exact = all(copies[name].equals(table, check_metadata=True) for name, table in originals.items())
     return Demo(str(folder), "made up", result, restore, exact, str(page))
-
-
-@render.register
-def _show(demo: Demo) -> Screen:
-    rows = f"{_MONTHS * _ROWS_A_MONTH:,} made-up sensor readings"
-    yield text(f"Wrote {rows} and a policy to {demo.folder}, then planned and applied it.")
-    yield ""
-    yield from render(demo.result)
-    yield from heading("Restore")
-    if demo.restored_exactly:
-        yield text(f"  The files rebuilt in {demo.folder}/restored equal the originals exactly.", "green")
-    else:
-        yield text(f"  The files rebuilt in {demo.folder}/restored differ from the originals.", "bold red")
-    yield from heading("Next")
-    yield text(f"  Open {demo.html} in a browser, or try:")
-    for command in ("report", "verify", "restore"):
-        yield verbatim(f"  retention-agent {command} {demo.folder}/policy.yaml")

@@ -33,20 +33,18 @@ EVENTS = pa.schema(
 _KINDS = {"rows": "rows", "cells": "columns", "file": "file"}
 
 
-def _happenings(state: LedgerState, commit: Manifest) -> Iterator[tuple[str, Lineage, Take, Part | None]]:
-    """`state` is as it was before the commit."""
-    swapped = state.swapped(commit)
-    for change in swapped:
-        earlier, left = state.files.get(change.file.id), {take.id: take for take in state.after(change).takes}
+def _actions(state: LedgerState, commit: Manifest) -> Iterator[tuple[str, Lineage, Take, Part | None]]:
+    """Each action that a manifest records, with its file, take and part. `state` is the one before it."""
+    for change in state.swapped(commit):
+        earlier, remaining = (
+            state.files.get(change.file.id),
+            {take.id: take for take in state.after(change).takes},
+        )
         for take in earlier.takes if earlier and commit.operation == "restore" else ():
-            rows = take.rows - left[take.id].rows if take.id in left else take.rows
-            if rows or take.id not in left:
-                yield (
-                    "restored",
-                    change.file,
-                    replace(take, steps={s: r & rows for s, r in take.steps.items()}),
-                    take.part,
-                )
+            rows = take.rows - remaining[take.id].rows if take.id in remaining else take.rows
+            if rows or take.id not in remaining:
+                restored = replace(take, steps={step: ids & rows for step, ids in take.steps.items()})
+                yield "restored", change.file, restored, take.part
         for take in change.added:
             yield "archived" if take.part else "deleted", change.file, take, take.part
     for change in commit.changes if (commit.operation, commit.phase) == ("erase", "commit") else ():
@@ -62,9 +60,9 @@ def _happenings(state: LedgerState, commit: Manifest) -> Iterator[tuple[str, Lin
 def events(journal: Journal) -> Iterator[dict[str, object]]:
     state = LedgerState()
     for manifest in journal.manifests():
-        # A later command may record what a killed run did. The deed is still that run's.
+        # A later command may record what a killed run did. The event still belongs to that run.
         begin = state.unfinished or manifest
-        for action, file, take, part in _happenings(state, manifest):
+        for action, file, take, part in _actions(state, manifest):
             counts = {step: len(rows) for step, rows in take.steps.items()}
             for step, count in counts.items():
                 yield {

@@ -1,4 +1,4 @@
-"""Why rows, columns and files were kept or forgotten."""
+"""Why rows, columns and files were kept, archived or deleted."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,7 @@ from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.row_sources import RowSource
 from retention_agent.catalog.sql import sandbox
-from retention_agent.commands.explanation import Example, Explanation, ForgottenRows, KeptRows
-from retention_agent.commands.step_descriptions import Reason, reason, written_steps
+from retention_agent.commands.step_descriptions import StepDescription, describe_step, parse_steps
 from retention_agent.commands.stored_data import StoredData, ledger_gaps
 from retention_agent.errors import FileError, UsageError
 from retention_agent.formats import rowset
@@ -28,6 +27,7 @@ from retention_agent.planner.eligibility import reason_to_skip
 from retention_agent.planner.validation import named_columns, protection
 from retention_agent.policy.globs import matcher
 from retention_agent.policy.model import Policy
+from retention_agent.report.results import Example, Explanation, ForgottenRows, KeptRows
 from retention_agent.rules.scanning import PROTECT, Conditions, scan
 from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import StoreError
@@ -39,32 +39,36 @@ _FILES_NAMED = 100
 
 
 @dataclass(frozen=True)
-class _Portion:
-    """Some of one file."""
+class _FileRows:
+    """Some rows, or some columns of those rows, of one file."""
 
     path: str
     rows: BitMap
-    shard: RowSource | None
+    source: RowSource | None
     """Where examples can be read. None for what is deleted."""
     columns: tuple[str, ...] = ()
     whole: bool = False
     run: str = ""
 
 
-def _examples(context: TaskContext, portions: list[_Portion], unread: list[Skip]) -> tuple[Example, ...]:
+_Removals = Iterator[tuple[StepDescription, str, _FileRows]]
+"""The step that removes some data, the `fate` of that data, and the data."""
+
+
+def _examples(context: TaskContext, subsets: list[_FileRows], unread: list[Skip]) -> tuple[Example, ...]:
     found: list[Example] = []
-    for portion in [portion for portion in portions if portion.shard and portion.rows][:_FILES_TRIED]:
-        assert portion.shard
-        ids, wanted = portion.rows[: _EXAMPLES - len(found)], set(map(str.lower, portion.columns)) or None
+    for subset in [subset for subset in subsets if subset.source and subset.rows][:_FILES_TRIED]:
+        assert subset.source
+        ids, wanted = subset.rows[: _EXAMPLES - len(found)], set(map(str.lower, subset.columns)) or None
         try:
-            for present, table in portion.shard.read(context, wanted) if ids else ():
+            for present, table in subset.source.read(context, wanted) if ids else ():
                 chosen = rowset.isin(present, ids)
                 values = _as_text(table.filter(chosen))
-                found += map(partial(Example, portion.path), present[chosen].tolist(), values)
+                found += map(partial(Example, subset.path), present[chosen].tolist(), values)
                 if present[-1] >= ids.max():
                     break
         except (FileError, StoreError, OSError) as error:
-            unread.append(Skip(portion.path, f"no examples could be read: {error}"))
+            unread.append(Skip(subset.path, f"no examples could be read: {error}"))
     return tuple(found)
 
 
@@ -77,63 +81,53 @@ def _as_text(table: pa.Table) -> list[dict[str, str | None]]:
     return [dict(zip(table.column_names, row, strict=True)) for row in rows]
 
 
-def _waiting_plan(policy: Policy, folder: StateFolder, holdings: StoredData) -> Plan | None:
+def _pending_plan(policy: Policy, folder: StateFolder, stored: StoredData) -> Plan | None:
     """The latest plan, if `apply` would still take it."""
     with suppress(UsageError):
         plan = folder.load_plan()
-        if not plan.why_stale(policy, holdings.state):
+        if not plan.why_stale(policy, stored.state):
             return plan
     return None
 
 
-def _taken(
-    context: TaskContext, journal: Journal, holdings: StoredData
-) -> Iterator[tuple[Reason, str, _Portion]]:
+def _removed(context: TaskContext, journal: Journal, stored: StoredData) -> _Removals:
     texts = {m.run: m.policy for m in journal.manifests() if m.policy}
-    steps = {text: written_steps(text, context.local_scratch) for text in set(texts.values())}
-    for file in holdings.lineages.values():
+    steps = {text: parse_steps(text, context.local_scratch) for text in set(texts.values())}
+    for file in stored.lineages.values():
         for take in file.takes:
-            shard = holdings.shard(file, take) if take.part else None
+            source = stored.row_source(file, take) if take.part else None
             for label, rows in take.steps.items():
                 alive = rows - file.deleted if take.kind == "cells" else rows
-                portion = _Portion(file.path, alive, shard, take.columns, take.kind == "file", take.run)
-                yield (
-                    reason(label, steps.get(texts.get(take.run, ""), [])),
-                    "archived" if shard else "deleted",
-                    portion,
-                )
+                subset = _FileRows(file.path, alive, source, take.columns, take.kind == "file", take.run)
+                step = describe_step(label, steps.get(texts.get(take.run, ""), []))
+                yield step, "archived" if source else "deleted", subset
 
 
-def _planned(
-    context: TaskContext, holdings: StoredData, plan: Plan
-) -> Iterator[tuple[Reason, str, _Portion]]:
-    steps, fate = written_steps(context.policy.text, context.local_scratch), f"to {context.policy.action}"
+def _planned(context: TaskContext, stored: StoredData, plan: Plan) -> _Removals:
+    steps, fate = parse_steps(context.policy.text, context.local_scratch), f"to {context.policy.action}"
     for item in plan.files:
-        hot = holdings.hot.get(item.file.id)
+        hot = stored.hot.get(item.file.id)
         same = hot is not None and hot.entry.token == item.entry.token
-        shard = holdings.shard(hot.lineage) if hot and same else None
-        portion = partial(_Portion, item.file.path, shard=shard, run=plan.id)
+        source = stored.row_source(hot.lineage) if hot and same else None
+        subset = partial(_FileRows, item.file.path, source=source, run=plan.id)
         if item.whole:
-            yield (
-                reason(item.whole, steps),
-                fate,
-                portion((hot.lineage if hot else item.file).ids, whole=True),
-            )
+            ids = (hot.lineage if hot else item.file).ids
+            yield describe_step(item.whole, steps), fate, subset(ids, whole=True)
         for label, rows in item.rows.items():
-            yield reason(label, steps), fate, portion(rows)
+            yield describe_step(label, steps), fate, subset(rows)
         for label in dict.fromkeys(item.columns.values()):
             columns = tuple(name for name, step in item.columns.items() if step == label)
-            yield reason(label, steps), fate, portion(item.cells, columns=columns)
+            yield describe_step(label, steps), fate, subset(item.cells, columns=columns)
 
 
-def _staying(
+def _kept_by_reason(
     context: TaskContext,
     pool: Pool,
-    holdings: StoredData,
+    stored: StoredData,
     files: list[SourceFile],
     plan: Plan | None,
     skips: list[Skip],
-) -> dict[str, list[_Portion]]:
+) -> dict[str, list[_FileRows]]:
     """The hot rows that no plan is about to take, by the reason that they stay."""
     policy, now = context.policy, datetime.now(UTC)
     items = {item.file.id: item for item in (plan.files if plan else ())}
@@ -145,12 +139,12 @@ def _staying(
                 skips.append(Skip(file.path, str(found)))
             else:
                 protected[file.path] = found[PROTECT]
-    unjudged = (
-        "No rule has taken them. Rules are evaluated afresh in every run."
+    default_reason = (
+        "No rule has removed them. Every run checks the rules again."
         if all(step.is_rule for step in policy.forget)
-        else "They have not been judged: they are new or restored, or no run could go ahead with them."
+        else "They have not been assessed: they are new or restored, or no run could go ahead with them."
     )
-    portions = defaultdict(list)
+    subsets = defaultdict(list)
     for file in files:
         item, skip = items.get(file.lineage.id), reason_to_skip(policy, file, now)
         skips += [replace(skip, failed=False)] if skip else []
@@ -159,66 +153,66 @@ def _staying(
         judged = file.lineage.judged | (item.judged if item else BitMap())
         for why, rows in (
             (f"`protect.rows` keeps them: {policy.protect.rows}", protected[file.path]),
-            ("The selectors judged them and kept them. A row is judged only once.", judged),
-            ("Their files are left alone, for the reasons below." if skip else unjudged, rest),
+            ("They were assessed and found worth keeping. A row is assessed only once.", judged),
+            ("Their files are left alone, for the reasons below." if skip else default_reason, rest),
         ):
             if rows := rows & rest:
-                as_it_is = replace(holdings.shard(file.lineage), mended=False)
-                portions[why].append(_Portion(file.path, rows, as_it_is))
+                unrestored = replace(stored.row_source(file.lineage), mended=False)
+                subsets[why].append(_FileRows(file.path, rows, unrestored))
                 rest = rest - rows
-    return portions
+    return subsets
 
 
-def _forgotten(
-    why: Reason, fate: str, portions: list[_Portion], examples: tuple[Example, ...]
+def _summarise_removed(
+    why: StepDescription, fate: str, subsets: list[_FileRows], examples: tuple[Example, ...]
 ) -> ForgottenRows:
-    paths = sorted({portion.path for portion in portions})
+    paths = sorted({subset.path for subset in subsets})
     return ForgottenRows(
         step=why.step,
         why=why.why,
         options=dict(why.options),
         fate=fate,
-        rows=sum(len(portion.rows) for portion in portions if not portion.columns),
-        columns=tuple(dict.fromkeys(name for portion in portions for name in portion.columns)),
-        whole_files=sum(portion.whole for portion in portions),
+        rows=sum(len(subset.rows) for subset in subsets if not subset.columns),
+        columns=tuple(dict.fromkeys(name for subset in subsets for name in subset.columns)),
+        whole_files=sum(subset.whole for subset in subsets),
         files=len(paths),
         paths=tuple(paths[:_FILES_NAMED]),
-        runs=tuple(sorted({portion.run for portion in portions})),
+        runs=tuple(sorted({subset.run for subset in subsets})),
         examples=examples,
     )
 
 
 def explain(workspace: Workspace, patterns: Sequence[str]) -> Explanation:
-    policy, holdings = workspace.policy, StoredData(workspace)
-    paths = set(filter(matcher(tuple(patterns) or ("**",)), (f.path for f in holdings.lineages.values())))
+    policy, stored = workspace.policy, StoredData(workspace)
+    paths = set(filter(matcher(tuple(patterns) or ("**",)), (f.path for f in stored.lineages.values())))
     if patterns and not paths:
         raise UsageError(f"no file matches {', '.join(patterns)}; patterns are relative to the source")
-    plan = _waiting_plan(workspace.policy, workspace.folder, holdings)
+    plan = _pending_plan(workspace.policy, workspace.folder, stored)
     skips = [] if plan else ledger_gaps(policy)
-    groups: dict[tuple[Reason, str], list[_Portion]] = defaultdict(list)
-    for why, fate, portion in (
-        *_taken(workspace.context, workspace.ledger.journal, holdings),
-        *(_planned(workspace.context, holdings, plan) if plan else ()),
+    groups: dict[tuple[StepDescription, str], list[_FileRows]] = defaultdict(list)
+    for why, fate, subset in (
+        *_removed(workspace.context, workspace.ledger.journal, stored),
+        *(_planned(workspace.context, stored, plan) if plan else ()),
     ):
-        if portion.path in paths:
-            groups[why, fate].append(portion)
-    files = [file for file in holdings.inventory.files if file.path in paths and file.selected]
-    staying = _staying(workspace.context, workspace.pool, holdings, files, plan, skips)
+        if subset.path in paths:
+            groups[why, fate].append(subset)
+    files = [file for file in stored.inventory.files if file.path in paths and file.selected]
+    kept_by_reason = _kept_by_reason(workspace.context, workspace.pool, stored, files, plan, skips)
     examples = partial(_examples, workspace.context, unread=skips)
-    forgotten = [_forgotten(why, fate, some, examples(some)) for (why, fate), some in groups.items()]
+    forgotten = [_summarise_removed(*key, subsets, examples(subsets)) for key, subsets in groups.items()]
     kept = [
-        KeptRows(why, sum(len(p.rows) for p in some), len(some), examples(some))
-        for why, some in staying.items()
+        KeptRows(why, sum(len(p.rows) for p in subsets), len(subsets), examples(subsets))
+        for why, subsets in kept_by_reason.items()
     ]
-    gone = {name.lower() for story in forgotten for name in story.columns}
-    fixed = {name: key for key, name in named_columns(policy) if name.lower() not in gone}
+    removed_columns = {name.lower() for group in forgotten for name in group.columns}
+    named = {name: key for key, name in named_columns(policy) if name.lower() not in removed_columns}
     result = plan.result if plan else workspace.folder.last_result()
     return Explanation(
         policy=policy.name,
         plan=plan.id if plan and plan.result.status == "planned" else None,
         refusal=result.reason if result and result.status == "refused" else None,
-        forgotten=tuple(sorted(forgotten, key=lambda story: (story.runs[0], story.step))),
+        forgotten=tuple(sorted(forgotten, key=lambda group: (group.runs[0], group.step))),
         kept=tuple(kept),
-        columns_kept={name: key.rstrip(".0123456789") for name, key in fixed.items() if "ignore" not in key},
+        columns_kept={name: key.rstrip(".0123456789") for name, key in named.items() if "ignore" not in key},
         skipped=listed(list(dict.fromkeys(skips))),
     )

@@ -5,43 +5,37 @@ import math
 import os
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from retention_agent.commands.preview import Preview, bytes_of, preview_source, trial_workspace
+from retention_agent.commands.preview import (
+    Preview,
+    SourceKeys,
+    preview_source,
+    temporary_workspace,
+    total_size,
+)
 from retention_agent.commands.profile import LOG_DAYS, DatasetProfile, profile_dataset
 from retention_agent.formats.registry import SUFFIXES
 from retention_agent.ledger.content import short_digest
 from retention_agent.planner.summary import DEFAULT_MAX_FRACTION
 from retention_agent.policy.model import Source, auto_step
-from retention_agent.report.layout import Screen, by_reason, verbatim
-from retention_agent.report.terminal import render
-from retention_agent.report.wording import plural, printable, size, some
+from retention_agent.report.layout import group_by_reason
+from retention_agent.report.results import Starter
+from retention_agent.report.wording import abridged, plural, printable, size
 from retention_agent.runtime.progress import Progress
 
 Lines = Iterator[str]
 _FILES_OPENED = 16
 _WIDTH = 79
 _LONGEST_NAME = 60
-_PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[A-Za-z_/][A-Za-z0-9_./=-]*")
-
-
-@dataclass(frozen=True)
-class Starter:
-    name: str
-    target: str | None
-    suggested_targets: tuple[str, ...]
-    policy: str
-    """The YAML."""
-
-    exit_code = 0
+_UNQUOTED_YAML = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[A-Za-z_/][A-Za-z0-9_./=-]*")
 
 
 def _yaml(value: str | Sequence[str]) -> str:
     if not isinstance(value, str):
         return f"[{', '.join(map(_yaml, value))}]"
-    return value if _PLAIN.fullmatch(value) else printable(json.dumps(value, ensure_ascii=False))
+    return value if _UNQUOTED_YAML.fullmatch(value) else printable(json.dumps(value, ensure_ascii=False))
 
 
 def _comment(words: str, indent: str = "") -> Lines:
@@ -49,8 +43,8 @@ def _comment(words: str, indent: str = "") -> Lines:
     yield from textwrap.wrap(printable(words), _WIDTH, initial_indent=mark, subsequent_indent=mark)
 
 
-def _tier(source: Source, name: str) -> str:
-    """Beside the source, where that is possible."""
+def _archive_path(source: Source, name: str) -> str:
+    """A path beside the source where that is possible, or else in the home folder."""
     if source.is_s3:
         bucket, _, prefix = source.path.removeprefix("s3://").strip("/").partition("/")
         if prefix:
@@ -60,42 +54,44 @@ def _tier(source: Source, name: str) -> str:
     return str(Path.home() / f"{name}-archive")
 
 
-def _source(source: Source, traits: DatasetProfile) -> Lines:
+def _source_lines(source: Source, profile: DatasetProfile) -> Lines:
     yield "source:"
     for key in ("path", "endpoint_url", "profile", "region"):
         if value := getattr(source, key):
             yield f"  {key}: {_yaml(value)}"
-    if traits.young:
+    if profile.young:
         yield from _comment("These files are new. Make this 1h or more if programs still write here.", "  ")
     else:
         yield from _comment("Younger files are left alone.", "  ")
-    yield f"  min_age: {'0s' if traits.young else '1h'}"
-    if traits.time:
+    yield f"  min_age: {'0s' if profile.young else '1h'}"
+    if profile.time:
         yield from _comment(
             "To age files by their data, as with `min_age: 90d`, and not by their mtime:", "  "
         )
-        yield f"  # time: {_yaml(traits.time)}"
-    for name, doubt in traits.doubts[:5]:
+        yield f"  # time: {_yaml(profile.time)}"
+    for name, doubt in profile.doubts[:5]:
         yield from _comment(f"Read as text for now. {name}: {doubt.message}", "  ")
-    if traits.doubts:
+    if profile.doubts:
         keys = {"date_order": "date_order: dmy", "decimal": 'decimal: ","'}
-        needed = {doubt.csv_key for _, doubt in traits.doubts}
+        needed = {doubt.csv_key for _, doubt in profile.doubts}
         settings = [setting for key, setting in keys.items() if key in needed]
         yield from [f"  # csv: {{{', '.join(settings)}}}"] if settings else []
 
 
-def _learning(traits: DatasetProfile) -> Lines:
-    if traits.target:
-        yield from _comment(f"The column that your models predict ({traits.task}).")
-        yield f"target: {_yaml(traits.target)}"
-    elif traits.columns:
+def _target_lines(profile: DatasetProfile) -> Lines:
+    if profile.target:
+        yield from _comment(f"The column that your models predict ({profile.task}).")
+        yield f"target: {_yaml(profile.target)}"
+    elif profile.columns:
         # A wrong guess would keep the rows that matter for the wrong question, so none is made.
-        others = f" Other candidates: {some(traits.candidates[1:], 4)}." if traits.candidates[1:] else ""
-        yield from _comment(f"If models predict a column, name it, and far more can be forgotten.{others}")
-        yield f"# target: {_yaml((traits.candidates or traits.columns[::-1])[0])}"
-    if traits.identifiers:
+        others = (
+            f" Other candidates: {abridged(profile.candidates[1:], 4)}." if profile.candidates[1:] else ""
+        )
+        yield from _comment(f"If models predict a column, name it, and far more can be archived.{others}")
+        yield f"# target: {_yaml((profile.candidates or profile.columns[::-1])[0])}"
+    if profile.identifiers:
         yield from _comment("Identifiers and free text: no model may use them as input.")
-        yield f"ignore: {_yaml(traits.identifiers)}"
+        yield f"ignore: {_yaml(profile.identifiers)}"
 
 
 def _auto_step(has_target: bool) -> str:
@@ -104,57 +100,59 @@ def _auto_step(has_target: bool) -> str:
     return f"- {{{keys}}}"
 
 
-def _steps(traits: DatasetProfile, tables: bool) -> Lines:
-    ruled = bool(traits.logs) or not tables
-    if not ruled:
-        said = "Exact repeats only. With a target: the" if not traits.target else "The"
-        yield from _comment(f"{said} rows that teach a model nothing, as far as the guard allows.")
+def _step_lines(profile: DatasetProfile, tables: bool) -> Lines:
+    has_age_rule = bool(profile.logs) or not tables
+    if not has_age_rule:
+        start = "Archive the" if profile.target else "Archive exact duplicates only. With a target: the"
+        yield from _comment(f"{start} rows that teach a model nothing, as far as the guard allows.")
         yield "forget: auto"
     else:
-        include = f", include: {_yaml(traits.logs)}" if traits.logs else ""
+        include = f", include: {_yaml(profile.logs)}" if profile.logs else ""
         yield "forget:"
         yield from _comment(
-            f"Whole files. Those this old hold {traits.old_share:.0%} of the bytes now.", "  "
+            f"Archive whole files. Those this old hold {profile.old_share:.0%} of the bytes now.", "  "
         )
         yield f"  - {{selector: files, older_than: {LOG_DAYS}d{include}}}"
-    if ruled and tables:
+    if has_age_rule and tables:
         coreset = _auto_step(has_target=True)
-        if not traits.target:
-            yield from ("  # Rows that repeat another exactly.", f"  {_auto_step(has_target=False)}")
-        yield f"  # {'The' if traits.target else 'With a target: the'} rows that teach a model nothing."
-        yield f"  {coreset}" if traits.target else f"  # {coreset}"
-    if traits.target:
-        yield from ("guard:", "  max_loss: 1%  # of accuracy, or of R2, in total over all runs")
-    share = traits.old_share + (0 if traits.target else traits.repeat_share)
-    if share > 0.8 * DEFAULT_MAX_FRACTION or (traits.target and share > 0.05):
-        yield from _comment(f"A run is refused above this share of the bytes. At least {share:.0%} would go.")
-        limit = 100 if traits.target else min(100, 10 * math.ceil(10 * share + 1))
+        if not profile.target:
+            yield from ("  # Archive exact duplicates of a row.", f"  {_auto_step(has_target=False)}")
+        yield f"  # {'Archive' if profile.target else 'With a target:'} the rows that teach a model nothing."
+        yield f"  {coreset}" if profile.target else f"  # {coreset}"
+    if profile.target:
+        yield from ("guard:", "  max_loss: 1%  # of accuracy (R2 for numbers), in total over all runs")
+    share = profile.old_share + (0 if profile.target else profile.duplicate_share)
+    if share > 0.8 * DEFAULT_MAX_FRACTION or (profile.target and share > 0.05):
+        yield from _comment(f"A run may remove this share of the bytes. At least {share:.0%} would go.")
+        limit = 100 if profile.target else min(100, 10 * math.ceil(10 * share + 1))
         yield f"limits: {{max_fraction: {limit}%}}"
 
 
-def _policy(name: str, source: Source, seen: Preview, traits: DatasetProfile) -> Lines:
-    tables, rows = len(seen.tables), sum(draft.file.rows for draft in seen.drafts)
-    found = f"{plural(len(seen.listing), 'file')}, {size(bytes_of(seen.listing))}"
-    if traits.columns:
-        opened = "" if len(seen.drafts) == tables else f" in the {plural(len(seen.drafts), 'table')} read"
-        found += f", with {plural(rows, 'row')} and {plural(len(traits.columns), 'column')}{opened}"
-    yield from _comment(f"For {found}.")
+def _policy_lines(name: str, source: Source, preview: Preview, profile: DatasetProfile) -> Lines:
+    tables, rows = len(preview.tables), sum(draft.file.rows for draft in preview.drafts)
+    contents = f"{plural(len(preview.listing), 'file')}, {size(total_size(preview.listing))}"
+    if profile.columns:
+        opened = (
+            "" if len(preview.drafts) == tables else f" in the {plural(len(preview.drafts), 'table')} read"
+        )
+        contents += f", with {plural(rows, 'row')} and {plural(len(profile.columns), 'column')}{opened}"
+    yield from _comment(f"For {contents}.")
     yield "# Save this, and `retention-agent plan FILE` shows what it would do."
-    if traits.others and (tables or traits.logs):
-        yield from _comment(f"Left alone as neither tables nor logs: {plural(traits.others, 'file')}.")
-    for skip in by_reason(seen.skips)[:5]:
+    if profile.others and (tables or profile.logs):
+        yield from _comment(f"Left alone as neither tables nor logs: {plural(profile.others, 'file')}.")
+    for skip in group_by_reason(preview.skips)[:5]:
         yield from _comment(f"Will be skipped: {skip.path}: {skip.reason}.")
     yield from ("version: 1", f"name: {_yaml(name)}")
-    yield from _source(source, traits)
-    yield from _learning(traits)
-    yield from _steps(traits, bool(tables))
-    cheaper = "a colder `storage_class`" if source.is_s3 else "another disk, or s3://bucket/prefix"
-    yield from _comment(f"`restore` brings data back from here. To save space or money, use {cheaper}.")
-    yield from ("tiers:", f"  - path: {_yaml(_tier(source, name))}")
+    yield from _source_lines(source, profile)
+    yield from _target_lines(profile)
+    yield from _step_lines(profile, bool(tables))
+    cheaper = "a cheaper `storage_class`" if source.is_s3 else "another disk, or s3://bucket/prefix"
+    yield from _comment(f"The archive, which `restore` reads. To save space or money, use {cheaper}.")
+    yield from ("tiers:", f"  - path: {_yaml(_archive_path(source, name))}")
     yield '# schedule: "0 3 * * 0"  # for `serve`: Sundays at 03:00'
 
 
-def _name(source: Source) -> str:
+def _policy_name(source: Source) -> str:
     """The source's own name, without a table's suffix. A long one ends in a digest, to stay distinct."""
     stem = PurePosixPath(source.path).name
     suffix = next((suffix for suffix in SUFFIXES if stem.lower().endswith(suffix)), "")
@@ -162,18 +160,11 @@ def _name(source: Source) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 7]}-{short_digest(name)[:6]}"
 
 
-def write_starter(place: Mapping[str, str], target: str | None, progress: Progress) -> Starter:
-    with trial_workspace(place, progress, target=target) as workspace:
-        seen, source = (
-            preview_source(workspace.context, workspace.pool, _FILES_OPENED),
-            workspace.policy.source,
-        )
-        traits = profile_dataset(workspace.context, workspace.pool, seen)
-    name = _name(source)
-    policy = "".join(f"{line}\n" for line in _policy(name, source, seen, traits))
-    return Starter(name, traits.target, () if traits.target else traits.candidates[:5], policy)
-
-
-@render.register
-def _show(starter: Starter) -> Screen:
-    yield verbatim(starter.policy.removesuffix("\n"))
+def write_starter(source_keys: SourceKeys, target: str | None, progress: Progress) -> Starter:
+    with temporary_workspace(source_keys, progress, target=target) as workspace:
+        preview = preview_source(workspace.context, workspace.pool, _FILES_OPENED)
+        profile = profile_dataset(workspace.context, workspace.pool, preview)
+    source = workspace.policy.source
+    name = _policy_name(source)
+    policy = "".join(f"{line}\n" for line in _policy_lines(name, source, preview, profile))
+    return Starter(name, profile.target, () if profile.target else profile.candidates[:5], policy)

@@ -1,4 +1,4 @@
-"""A look at some files of a source that has no policy yet. It leaves nothing behind."""
+"""Reads some files of a source that has no policy yet, for `init` and `compare`. It leaves nothing behind."""
 
 import json
 import math
@@ -32,6 +32,8 @@ from retention_agent.runtime.pool import Pool
 from retention_agent.runtime.progress import Progress
 from retention_agent.workspace import Workspace
 
+SourceKeys = Mapping[str, object]
+"""The `source` section of a policy."""
 _MAX_BYTES = 500_000_000
 
 
@@ -53,20 +55,23 @@ class Preview:
         return self.tables.filter(pc.invert(pc.is_in(self.tables["key"], skipped)))
 
 
-def bytes_of(listing: pa.Table) -> int:
+def total_size(listing: pa.Table) -> int:
     return int(pc.sum(listing["size"]).as_py() or 0)
 
 
 def _usage_error(error: PolicyError) -> UsageError:
-    """The user wrote no policy, so its file and lines would mean nothing."""
+    """The mistakes without their file and lines, since the user wrote no policy."""
     keys = ((m.key.split(".", 2)[-1] if m.key.startswith("forget") else m.key, m) for m in error.mistakes)
     return UsageError("\n".join(f"{key}: {m.cause}" if key[:1].isalpha() else m.cause for key, m in keys))
 
 
-def draft_policy(folder: Path, source: Mapping[str, str], **keys: object) -> Policy:
-    path = source["path"] if "://" in source["path"] else os.path.abspath(os.path.expanduser(source["path"]))
+def temporary_policy(folder: Path, source: SourceKeys, **keys: object) -> Policy:
+    """Write a policy with these keys into `folder`, and load it. Keys of `source` may be None."""
+    path = str(source["path"])
+    path = path if "://" in path else os.path.abspath(os.path.expanduser(path))
+    source = {key: value for key, value in source.items() if value} | {"path": path}
     # It is never applied. Its tier only has to lie outside the source, which may hold `folder`.
-    values = {"version": 1, "name": "glance", "source": {**source, "path": path}, "tiers": [os.devnull]}
+    values = {"version": 1, "name": "preview", "source": source, "tiers": [os.devnull]}
     (folder / "policy.yaml").write_text(json.dumps(values | keys, ensure_ascii=False), encoding="utf-8")
     try:
         return load_policy(folder / "policy.yaml")
@@ -75,15 +80,15 @@ def draft_policy(folder: Path, source: Mapping[str, str], **keys: object) -> Pol
 
 
 @contextmanager
-def trial_workspace(source: Mapping[str, str], progress: Progress, **keys: object) -> Iterator[Workspace]:
+def temporary_workspace(source: SourceKeys, progress: Progress, **keys: object) -> Iterator[Workspace]:
     with tempfile.TemporaryDirectory(prefix=".retention-agent-") as name:
-        policy = draft_policy(Path(name), source, **keys, forget=["duplicates"])
+        policy = temporary_policy(Path(name), source, **keys, forget=["duplicates"])
         with Workspace(policy, name, progress) as workspace:
             yield workspace
 
 
-def preview_source(context: TaskContext, pool: Pool, most_files: int) -> Preview:
-    """The files that are opened are a random draw, so that they stand for the others."""
+def preview_source(context: TaskContext, pool: Pool, max_files: int) -> Preview:
+    """List the source, and open a random sample of its tables."""
     listing = list_source(context.source, context.policy)
     listing = listing.filter(listing["selected"]).sort_by("key")
     if not len(listing):
@@ -92,9 +97,9 @@ def preview_source(context: TaskContext, pool: Pool, most_files: int) -> Preview
     blocked = tables.filter(pc.is_valid(tables["problem"]))
     skips = list(map(Skip, blocked["key"].to_pylist(), map(str, problems(blocked))))
     tables = tables.filter(pc.and_(pc.is_null(tables["problem"]), pc.greater(tables["size"], 0)))
-    order = np.random.default_rng(0).permutation(len(tables))[:most_files]
-    fitting = np.searchsorted(tables["size"].to_numpy()[order].cumsum(), _MAX_BYTES) + 1
-    tasks = [(entry, Known()) for entry in entries(tables.take(np.sort(order[:fitting])))]
+    order = np.random.default_rng(0).permutation(len(tables))[:max_files]
+    within_size = np.searchsorted(tables["size"].to_numpy()[order].cumsum(), _MAX_BYTES) + 1
+    tasks = [(entry, Known()) for entry in entries(tables.take(np.sort(order[:within_size])))]
     partitions, drafts = partitions_of(tables["key"].to_pylist()), []
     for (entry, _), record in pool.map("Reading files", partial(inspect_file, context, 0, ""), tasks):
         if isinstance(record, FileError) or record.survey is None:
@@ -107,17 +112,17 @@ def preview_source(context: TaskContext, pool: Pool, most_files: int) -> Preview
     return Preview(listing, drafts, skips)
 
 
-def draw_rows(context: TaskContext, pool: Pool, seen: Preview, most_rows: int) -> SampledRows:
-    """A uniform sample of the opened files that stands for itself, after checking that it has the target."""
-    if not seen.drafts:
-        causes = "".join(f"; {skip.path}: {skip.reason}" for skip in seen.skips[:3])
+def sample_rows(context: TaskContext, pool: Pool, preview: Preview, max_rows: int) -> SampledRows:
+    """A uniform sample of the opened files, treated as the whole source. Checks the policy's columns."""
+    if not preview.drafts:
+        causes = "".join(f"; {skip.path}: {skip.reason}" for skip in preview.skips[:3])
         raise UsageError(f"{context.policy.source.path} has no rows of Parquet, CSV or JSON Lines{causes}")
-    gathered = read_sample(context, pool, seen.drafts, {}, most_rows)
-    skips = [skip for draft in gathered.drafts for skip in draft.skips]
-    seen.skips.extend(skips)
-    if not gathered.segments:
+    sampled = read_sample(context, pool, preview.drafts, {}, max_rows)
+    skips = [skip for draft in sampled.drafts for skip in draft.skips]
+    preview.skips.extend(skips)
+    if not sampled.segments:
         raise UsageError("; ".join(f"{skip.path}: {skip.reason}" for skip in skips[:3]) or "too few rows")
-    names = dict.fromkeys(name for table in gathered.tables for name in table.column_names)
+    names = dict.fromkeys(name for table in sampled.tables for name in table.column_names)
     if mistakes := unknown_columns(context.policy, names):
         raise _usage_error(PolicyError(mistakes))
-    return replace(gathered, share=1.0)
+    return replace(sampled, share=1.0)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.partitions import as_time
-from retention_agent.commands.preview import Preview, bytes_of, draw_rows
+from retention_agent.commands.preview import Preview, sample_rows, total_size
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
 from retention_agent.features.labels import LabelEncoder
@@ -21,8 +21,8 @@ from retention_agent.policy.globs import matcher
 from retention_agent.runtime.pool import Pool
 
 LOG_DAYS = 30
-_LOGS = ("*.log", "*.log.*", "*.log-*", "*.out", "syslog*")
-_LABEL = re.compile(r"(?i)(^|[\W_])(target|label|class|y|outcome|species|churn(ed)?|fraud)$")
+_LOG_PATTERNS = ("*.log", "*.log.*", "*.log-*", "*.out", "syslog*")
+_TARGET_NAME = re.compile(r"(?i)(^|[\W_])(target|label|class|y|outcome|species|churn(ed)?|fraud)$")
 _SAMPLED_ROWS = 50_000
 _MAX_SUGGESTED_CLASSES = 30
 
@@ -32,13 +32,13 @@ class DatasetProfile:
     young: bool = False
     """Most of the bytes are under the default `min_age`."""
     logs: tuple[str, ...] = ()
-    """Patterns that match files which are no tables."""
+    """The log patterns that match some file other than a table."""
     others: int = 0
-    """Files that are neither."""
+    """The number of files that are neither tables nor logs."""
     old_share: float = 0.0
-    """Of the bytes: what an age rule on `logs`, or on all files if there are only others, takes now."""
-    repeat_share: float = 0.0
-    """Of the bytes: about what repeated rows hold."""
+    """The share of bytes that an age rule takes now: on `logs`, or on all files if all are `others`."""
+    duplicate_share: float = 0.0
+    """The estimated share of the bytes in duplicate rows."""
     columns: tuple[str, ...] = ()
     target: str | None = None
     task: str = ""
@@ -50,50 +50,58 @@ class DatasetProfile:
     doubts: tuple[tuple[str, Doubt], ...] = ()
 
 
-def profile_dataset(context: TaskContext, pool: Pool, seen: Preview) -> DatasetProfile:
-    listing, source = seen.listing, context.policy.source
+def profile_dataset(context: TaskContext, pool: Pool, preview: Preview) -> DatasetProfile:
+    listing, source = preview.listing, context.policy.source
     sizes, ages = listing["size"].to_numpy(), time.time() - listing["mtime_ns"].to_numpy() / 1e9
     tabular, keys = listing["tabular"].to_numpy(), listing["key"].to_pylist()
-    plain = [key for key, table in zip(keys, tabular, strict=True) if not table]
-    logs = tuple(pattern for pattern in _LOGS if any(map(matcher((pattern,)), plain)))
+    non_tables = [key for key, table in zip(keys, tabular, strict=True) if not table]
+    logs = tuple(pattern for pattern in _LOG_PATTERNS if any(map(matcher((pattern,)), non_tables)))
     is_log = np.array(list(map(matcher(logs), keys)), bool)
-    ruled = is_log if logs or tabular.any() else ~is_log
+    under_age_rule = is_log if logs or tabular.any() else ~is_log
     aged = tabular if tabular.any() else ~tabular
-    traits = DatasetProfile(
+    profile = DatasetProfile(
         young=2 * sizes[aged & (ages < source.min_age.total_seconds())].sum() >= sizes[aged].sum(),
         logs=logs,
         others=int((~tabular & ~is_log).sum()),
-        old_share=sizes[ruled & (ages > LOG_DAYS * 86_400)].sum() / max(sizes.sum(), 1),
+        old_share=sizes[under_age_rule & (ages > LOG_DAYS * 86_400)].sum() / max(sizes.sum(), 1),
     )
-    return _with_rows(context, pool, seen, traits) if seen.drafts or context.policy.target else traits
+    return (
+        _with_column_profile(context, pool, preview, profile)
+        if preview.drafts or context.policy.target
+        else profile
+    )
 
 
-def _with_rows(context: TaskContext, pool: Pool, seen: Preview, traits: DatasetProfile) -> DatasetProfile:
-    policy, files = context.policy, [draft.file for draft in seen.drafts]
-    gathered = draw_rows(context, pool, seen, _SAMPLED_ROWS)
-    sample = build_sample(policy.model_copy(update={"target": None}), gathered)
+def _with_column_profile(
+    context: TaskContext, pool: Pool, preview: Preview, profile: DatasetProfile
+) -> DatasetProfile:
+    policy, files = context.policy, [draft.file for draft in preview.drafts]
+    sampled = sample_rows(context, pool, preview, _SAMPLED_ROWS)
+    sample = build_sample(policy.model_copy(update={"target": None}), sampled)
     table = sample.table
     target = next((n for n in table.column_names if n.lower() == (policy.target or "").lower()), None)
     if target and table[target].null_count == len(table):
         raise UsageError(f"target: `{target}` has no values that a model could predict")
     inputs = {feature.name: feature for feature in Encoder.fit(table, {target} if target else ()).features}
-    own = [name for name in table.column_names if name not in sample.partitions]
+    stored = [name for name in table.column_names if name not in sample.partitions]
     columns = {column.name: column for file in files if file.layout for column in file.layout.columns}
     doubts = {name: column.doubt for name, column in columns.items() if column.doubt}
-    labels = [n for n in reversed(own) if n in inputs and n not in doubts and inputs[n].kind != "time"]
-    labels = [name for name in labels if _LABEL.search(name) or _has_few_values(table[name])]
+    labels = [n for n in reversed(stored) if n in inputs and n not in doubts and inputs[n].kind != "time"]
+    labels = [name for name in labels if _TARGET_NAME.search(name) or _has_few_values(table[name])]
     dated = [name for name, value in files[0].partitions.items() if as_time(value.as_py()) is not None]
     dated += [name for name, feature in inputs.items() if feature.kind == "time"]
-    repeats = 1 - len(np.unique(content_hashes(table, table.column_names))) / len(table)
+    duplicate_share = 1 - len(np.unique(content_hashes(table, table.column_names))) / len(table)
     return replace(
-        traits,
-        repeat_share=repeats * bytes_of(seen.tables) / bytes_of(seen.listing),
-        columns=tuple(own),
+        profile,
+        duplicate_share=duplicate_share * total_size(preview.tables) / total_size(preview.listing),
+        columns=tuple(stored),
         target=target,
-        task=_task(table[target]) if target else "",
-        candidates=tuple(sorted(labels, key=lambda name: not _LABEL.search(name))),
+        task=_describe_task(table[target]) if target else "",
+        candidates=tuple(sorted(labels, key=lambda name: not _TARGET_NAME.search(name))),
         identifiers=tuple(
-            name for name in own if name not in {*inputs, *doubts, target} and table[name].type != pa.null()
+            name
+            for name in stored
+            if name not in {*inputs, *doubts, target} and table[name].type != pa.null()
         ),
         time=next(iter(dated), None),
         doubts=tuple(doubts.items()),
@@ -106,6 +114,6 @@ def _has_few_values(column: pa.ChunkedArray) -> bool:
     return bool(2 <= pc.count_distinct(column).as_py() <= min(_MAX_SUGGESTED_CLASSES, len(column) / 2))
 
 
-def _task(column: pa.ChunkedArray) -> str:
+def _describe_task(column: pa.ChunkedArray) -> str:
     labels = LabelEncoder.fit(column)
-    return f"classification, {len(labels.names)} classes" if labels.task == "classification" else labels.task
+    return f"one of {len(labels.names)} values" if labels.task == "classification" else "a number"

@@ -22,14 +22,14 @@ from retention_agent.stores.base import ColdError, StoreError
 from retention_agent.workspace import Workspace
 
 VIEWS = ("hot", "forgotten", "everything", "files", "events")
-ORIGINS = {"_file": pa.string(), "_row": pa.int64(), "_run": pa.string(), "_step": pa.string()}
+ORIGIN_COLUMNS = {"_file": pa.string(), "_row": pa.int64(), "_run": pa.string(), "_step": pa.string()}
 """Columns that a view of rows has only when the SQL names them."""
-_RECORDS_A_BATCH = 1000
+_RECORDS_PER_BATCH = 1000
 
 
 @dataclass(frozen=True)
 class ViewStream:
-    """It starts afresh for each scan, so that a view can be joined with itself."""
+    """An Arrow stream that starts afresh for each scan, so that a view can be joined with itself."""
 
     schema: pa.Schema
     tables: Callable[[], Iterator[pa.Table]]
@@ -42,11 +42,11 @@ class ViewStream:
         return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(requested_schema)
 
 
-def _records(schema: pa.Schema, records: Callable[[], Iterator[dict[str, object]]]) -> ViewStream:
+def _record_stream(schema: pa.Schema, records: Callable[[], Iterator[dict[str, object]]]) -> ViewStream:
     def tables() -> Iterator[pa.Table]:
-        rest = records()
-        while some := list(islice(rest, _RECORDS_A_BATCH)):
-            yield pa.Table.from_pylist(some, schema)
+        remaining = records()
+        while batch := list(islice(remaining, _RECORDS_PER_BATCH)):
+            yield pa.Table.from_pylist(batch, schema)
 
     return ViewStream(schema, tables)
 
@@ -57,9 +57,9 @@ class _Reader:
     wanted: Wanted
     origins: tuple[str, ...]
 
-    def tables(self, shard: RowSource) -> Iterator[pa.Table]:
-        take = shard.home if isinstance(shard.home, Take) else None
-        for ids, table in shard.read(self.context, self.wanted):
+    def tables(self, source: RowSource) -> Iterator[pa.Table]:
+        take = source.home if isinstance(source.home, Take) else None
+        for ids, table in source.read(self.context, self.wanted):
             columns = dict(zip(table.column_names, table.columns, strict=True))
             for name in self.origins:
                 if name == "_row":
@@ -68,105 +68,108 @@ class _Reader:
                     which = np.argmax([rowset.isin(ids, rows) for rows in take.steps.values()], axis=0)
                     columns.setdefault(name, pa.array(list(take.steps)).take(which))
                 else:
-                    value = shard.file.path if name == "_file" else take and take.run
+                    value = source.file.path if name == "_file" else take and take.run
                     columns.setdefault(name, pa.repeat(pa.scalar(value, pa.string()), len(ids)))
             yield pa.table(columns) if columns else table
 
-    def peek(self, room: int, shard: RowSource) -> tuple[list[pa.Schema], list[pa.Table] | None]:
-        """A shard's schema, and its rows too if they fit the room, which spares reading them twice."""
+    def peek(self, max_bytes: int, source: RowSource) -> tuple[list[pa.Schema], list[pa.Table] | None]:
+        """A source's schema, and its rows too if they fit `max_bytes`, which spares reading them twice."""
         tables = []
-        for table in self.tables(shard):
+        for table in self.tables(source):
             tables.append(table)
-            if (room := room - table.get_total_buffer_size()) < 0:
+            if (max_bytes := max_bytes - table.get_total_buffer_size()) < 0:
                 return [table.schema], None
         return [table.schema for table in tables[:1]], tables
 
 
 class Views:
-    """`gaps` is complete only once the query has ended."""
+    """Opens the views and collects their `gaps`, which are complete only once the query has ended."""
 
     def __init__(self, workspace: Workspace, wanted: Wanted, origins: Iterable[str], thaw: bool) -> None:
         self._workspace, self._thaw = workspace, thaw
         self._reader = _Reader(workspace.context, wanted, tuple(origins))
         self.gaps: dict[Skip, None] = {}
         self.failure: StoreError | None = None
-        """DuckDB wraps what a stream raises, so the cause is kept here."""
+        """The storage error that ended a stream. It is kept here because DuckDB wraps it."""
 
     @cached_property
-    def _holdings(self) -> StoredData:
+    def _stored(self) -> StoredData:
         return StoredData(self._workspace)
 
     def open(self, name: str) -> ViewStream:
         if name != "hot":
-            self._note(ledger_gaps(self._workspace.policy))
+            self._add_gaps(ledger_gaps(self._workspace.policy))
         if name == "events":
             if unfinished := self._workspace.ledger.read().unfinished:
                 cause = "is under way or was interrupted, so its latest changes may be missing"
-                self._note([Skip(f"run {unfinished.run}", cause, failed=True)])
-            return _records(EVENTS, partial(events, self._workspace.ledger.journal))
-        holdings, shards = self._holdings, []
+                self._add_gaps([Skip(f"run {unfinished.run}", cause, failed=True)])
+            return _record_stream(EVENTS, partial(events, self._workspace.ledger.journal))
+        stored, sources = self._stored, []
         if name == "files":
-            return _records(FILES, holdings.files)
+            return _record_stream(FILES, stored.file_records)
         if name != "hot":
-            shards += holdings.archived_shards()
-            self._note(holdings.archive_gaps())
+            sources += stored.archived_sources()
+            self._add_gaps(stored.archive_gaps())
         if name != "forgotten":
-            shards += [replace(shard, mended=name != "hot") for shard in holdings.hot_shards()]
-            self._note(holdings.hot_gaps())
-        return self._rows(name, sorted(shards, key=lambda shard: shard.file.path))
+            sources += [replace(source, mended=name != "hot") for source in stored.hot_sources()]
+            self._add_gaps(stored.hot_gaps())
+        return self._row_stream(name, sorted(sources, key=lambda source: source.file.path))
 
-    def _note(self, gaps: Iterable[Skip]) -> None:
+    def _add_gaps(self, gaps: Iterable[Skip]) -> None:
         self.gaps |= dict.fromkeys(gaps)
 
-    def _fail(self, shard: RowSource, error: Exception) -> None:
+    def _add_read_failure(self, source: RowSource, error: Exception) -> None:
         cause = str(error)
         if isinstance(error, ColdError):
-            cause = "its parts are in cold storage; `--thaw` asks for them, which is billed and takes hours"
+            cause = (
+                "its archive files are in Glacier; `--thaw` retrieves them, which is billed and takes hours"
+            )
             try:
                 if self._thaw:
-                    self._reader.context.tiers.warm([take.part for take in shard.file.takes if take.part])
+                    self._reader.context.tiers.warm([take.part for take in source.file.takes if take.part])
             except FileError as thawing:
                 cause = str(thawing)
-        self._note([Skip(shard.file.path, cause, failed=True)])
+        self._add_gaps([Skip(source.file.path, cause, failed=True)])
 
-    def _rows(self, name: str, shards: list[RowSource]) -> ViewStream:
+    def _row_stream(self, name: str, sources: list[RowSource]) -> ViewStream:
         workspace, reader, schemas, readable = self._workspace, self._reader, [], []
-        room = workspace.policy.limits.memory // 20 // max(len(shards), 1)
-        for shard, found in workspace.pool.map(f"Opening {name}", partial(reader.peek, room), shards):
-            if isinstance(found, FileError):
-                self._fail(shard, found)
+        max_bytes = workspace.policy.limits.memory // 20 // max(len(sources), 1)
+        for source, peeked in workspace.pool.map(f"Opening {name}", partial(reader.peek, max_bytes), sources):
+            if isinstance(peeked, FileError):
+                self._add_read_failure(source, peeked)
             else:
-                schemas += found[0]
-                readable.append((shard, found[1]))
+                schemas += peeked[0]
+                readable.append((source, peeked[1]))
         schema = self._schema(schemas, name)
 
         def tables() -> Iterator[pa.Table]:
-            for done, (shard, held) in enumerate(readable):
+            for done, (source, cached) in enumerate(readable):
                 workspace.pool.progress(f"Reading {name}", done, len(readable))
                 try:
                     yield from (
-                        conform_to_schema(t, schema) for t in (reader.tables(shard) if held is None else held)
+                        conform_to_schema(t, schema)
+                        for t in (reader.tables(source) if cached is None else cached)
                     )
                 except (FileError, OSError, pa.ArrowException) as error:
-                    self._fail(shard, error)
+                    self._add_read_failure(source, error)
                 except StoreError as error:
                     self.failure = error
                     raise
 
         return ViewStream(schema, tables)
 
-    def _schema(self, found: list[pa.Schema], view: str) -> pa.Schema:
-        """A column that only other views have values of is still there, so that the same SQL fits all."""
-        wanted, schema = self._reader.wanted, unified_schema(found)
-        files = self._holdings.inventory.files
+    def _schema(self, peeked: list[pa.Schema], view: str) -> pa.Schema:
+        """A view's schema, with the columns that only other views have values of, so one SQL fits all."""
+        wanted, schema = self._reader.wanted, unified_schema(peeked)
+        files = self._stored.inventory.files
         known = column_types(
             [replace(file, lineage=file.lineage.bare()) for file in files] if view == "hot" else files
         )
-        for file in self._holdings.lineages.values():
+        for file in self._stored.lineages.values():
             known = dict.fromkeys(file.layout.names if file.layout else (), pa.null()) | known
         known = {name: kind for name, kind in known.items() if wanted is None or name.lower() in wanted}
-        known |= {name: ORIGINS[name] for name in self._reader.origins}
+        known |= {name: ORIGIN_COLUMNS[name] for name in self._reader.origins}
         typed = {field.name.lower() for field in schema if field.type != pa.null()}
-        rest = pa.schema({name: kind for name, kind in known.items() if name.lower() not in typed})
+        remaining = pa.schema({name: kind for name, kind in known.items() if name.lower() not in typed})
         # DuckDB takes no table without columns, as for a bare count.
-        return unified_schema([schema, rest]) or pa.schema({"_": pa.null()})
+        return unified_schema([schema, remaining]) or pa.schema({"_": pa.null()})

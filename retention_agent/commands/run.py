@@ -31,11 +31,13 @@ def _plan(workspace: Workspace, state: LedgerState) -> tuple[Plan, Reconciliatio
 
 
 def _apply(
-    workspace: Workspace, state: LedgerState, plan: Plan, found: Reconciliation | None = None
+    workspace: Workspace, state: LedgerState, plan: Plan, reconciled: Reconciliation | None = None
 ) -> RunResult:
     from retention_agent.engine.apply import apply_plan
 
-    result = apply_plan(workspace.transaction(state, "apply", plan.id), workspace.catalog, plan, found)
+    result = apply_plan(
+        workspace.new_transaction(state, "apply", plan.id), workspace.catalog, plan, reconciled
+    )
     # A run that changes nothing leaves no manifest, so `status` learns of it from the state folder.
     workspace.folder.save_result(result)
     return result

@@ -17,8 +17,8 @@ Schema = dict[str, Any]
 _TEXT = {"type": "string"}
 
 
-class _AsWritten(GenerateJsonSchema):
-    """The models hold parsed values. A policy's author writes `1h`, not `PT1H`, and may leave `2024` bare."""
+class _YamlSchemaGenerator(GenerateJsonSchema):
+    """Describes values as a policy's author writes them: `1h` and not `PT1H`, and `2024` without quotes."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -39,75 +39,77 @@ class _AsWritten(GenerateJsonSchema):
         return found
 
 
-def _attribute_docstrings(kind: type) -> dict[str, str]:
+def attribute_docstrings(kind: type) -> dict[str, str]:
+    """By attribute, the docstring that follows it in the class's source."""
     found = {}
     with suppress(OSError, TypeError):  # a plug-in may come without its source
         statements = ast.iter_child_nodes(ast.parse(dedent(inspect.getsource(kind))).body[0])
         for pair in pairwise(statements):
             match pair:
-                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(words))):
-                    found[name] = inspect.cleandoc(words)
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(
+                    value=ast.Constant(value=str(docstring))
+                ):
+                    found[name] = inspect.cleandoc(docstring)
     return found
 
 
-def _describe(section: type[Section]) -> None:
-    """Give the keys of a section, and of all its kinds, their docstrings as descriptions.
+def _add_descriptions(section: type[Section]) -> None:
+    """Give the keys of a section, and of its subclasses, their docstrings as descriptions.
 
     pydantic can do so as each class is made, but that would add a tenth to the time of a quick command.
     """
     for kind in section.__mro__:
-        for name, words in _attribute_docstrings(kind).items() if issubclass(kind, Section) else ():
+        for name, docstring in attribute_docstrings(kind).items() if issubclass(kind, Section) else ():
             if field := section.model_fields.get(name):
-                field.description = field.description or words
+                field.description = field.description or docstring
     section.model_rebuild(force=True)
-    for narrower in section.__subclasses__():
-        _describe(narrower)
+    for subclass in section.__subclasses__():
+        _add_descriptions(subclass)
 
 
-def _or(schema: Schema, *others: Schema) -> Schema:
-    about = {key: schema[key] for key in ("description", "default") if key in schema}
-    rest = {key: value for key, value in schema.items() if key not in about}
-    return about | {"anyOf": [*(rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]), *others]}
+def _any_of(schema: Schema, *others: Schema) -> Schema:
+    annotations = {key: schema[key] for key in ("description", "default") if key in schema}
+    rest = {key: value for key, value in schema.items() if key not in annotations}
+    return annotations | {"anyOf": [*(rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]), *others]}
 
 
-def _step(name: str, schema: Schema) -> Schema:
+def _adjust_step_schema(name: str, schema: Schema) -> None:
     schema["properties"]["selector"] = {"const": name, "description": schema.get("description", name)}
     for key, field in step_class(name).model_fields.items():
         if isinstance(field.validation_alias, AliasChoices):
-            spellings = list(map(str, field.validation_alias.choices))
-            schema["properties"] |= dict.fromkeys(spellings, schema["properties"][key])
+            aliases = list(map(str, field.validation_alias.choices))
+            schema["properties"] |= dict.fromkeys(aliases, schema["properties"][key])
             schema["required"].remove(key)
-            schema["anyOf"] = [{"required": [spelling]} for spelling in spellings]
-    return schema
+            schema["anyOf"] = [{"required": [alias]} for alias in aliases]
 
 
 def policy_schema() -> Schema:
-    """With the steps of the plug-ins that are installed."""
+    """The JSON Schema of a policy, including the steps of installed plug-ins."""
     steps = {name: step_class(name) for name in step_names()}
-    every: list[type[BaseModel]] = [Policy, *steps.values()]
-    # A section takes in the schemas of those within it, which the first round may have described after it.
-    _describe(Section)
-    _describe(Section)
-    references, top = models_json_schema(
-        [(model, "validation") for model in every], schema_generator=_AsWritten
+    classes: list[type[BaseModel]] = [Policy, *steps.values()]
+    # Twice: a section copies the schemas of those within it, which the first pass may describe after it.
+    _add_descriptions(Section)
+    _add_descriptions(Section)
+    references, definitions = models_json_schema(
+        [(model, "validation") for model in classes], schema_generator=_YamlSchemaGenerator
     )
-    models = top["$defs"]
+    models = definitions["$defs"]
     policy = models.pop("Policy")
-    written = [references[model, "validation"] for model in steps.values()]
-    for name, reference in zip(steps, written, strict=True):
-        _step(name, models[reference["$ref"].rpartition("/")[2]])
-    models["Step"] = {"anyOf": [{"enum": list(steps)}, *written]}
+    step_references = [references[model, "validation"] for model in steps.values()]
+    for name, reference in zip(steps, step_references, strict=True):
+        _adjust_step_schema(name, models[reference["$ref"].rpartition("/")[2]])
+    models["Step"] = {"anyOf": [{"enum": list(steps)}, *step_references]}
     keys, guard = policy["properties"], models["Guard"]["properties"]
-    keys["forget"] = _or(keys["forget"] | {"minItems": 1}, {"const": "auto"})
-    keys["tiers"]["items"] = _or(keys["tiers"]["items"], _TEXT)
-    keys["source"], keys["ledger"] = _or(keys["source"], _TEXT), _or(keys["ledger"], _TEXT)
-    guard["split"] = _or(guard["split"], {"const": "random"})
+    keys["forget"] = _any_of(keys["forget"] | {"minItems": 1}, {"const": "auto"})
+    keys["tiers"]["items"] = _any_of(keys["tiers"]["items"], _TEXT)
+    keys["source"], keys["ledger"] = _any_of(keys["source"], _TEXT), _any_of(keys["ledger"], _TEXT)
+    guard["split"] = _any_of(guard["split"], {"const": "random"})
     # A key with nothing after it counts as left out.
     for key in keys.keys() - policy["required"]:
         if {"type": "null"} not in keys[key].get("anyOf", ()):
-            keys[key] = _or(keys[key], {"type": "null"})
+            keys[key] = _any_of(keys[key], {"type": "null"})
     return {
-        "$schema": _AsWritten.schema_dialect,
+        "$schema": _YamlSchemaGenerator.schema_dialect,
         **policy,
         "title": "retention-agent policy",
         "$defs": models,

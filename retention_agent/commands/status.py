@@ -1,35 +1,58 @@
-"""Where a policy stands, read from the last manifests without taking the lock."""
+"""`status` and `report`: a policy's totals, runs and known damage, read without taking its lock."""
 
 from datetime import UTC, datetime
 
-from retention_agent.commands.history import past_run
+from retention_agent.commands.savings import monthly_saving
+from retention_agent.errors import RetentionError, UsageError
 from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.health import quick_check
 from retention_agent.ledger.manifest import Manifest
-from retention_agent.ledger.results import LEDGER, Problem
-from retention_agent.ledger.tiers import Tiers
+from retention_agent.ledger.results import LEDGER, Problem, Totals
+from retention_agent.ledger.state_folder import known_policies, state_root
+from retention_agent.planner.validation import load_outline
+from retention_agent.policy.mistakes import PolicyError, PolicyKeyError
+from retention_agent.policy.model import Policy
 from retention_agent.policy.schedule import next_scheduled_time
-from retention_agent.report.savings import monthly_saving
-from retention_agent.report.status import LastRun, PolicyStatus
+from retention_agent.report.status import LastRun, PastRun, PolicyStatus, Report, Statuses
+from retention_agent.workspace import Folder, PolicyLike, Workspace
 
 
-def policy_status(ledger: Ledger, tiers: Tiers) -> PolicyStatus:
-    policy, journal, state = ledger.policy, ledger.journal, ledger.read(repairing=True)
+def all_statuses(state_folder: Folder) -> Statuses:
+    statuses, errors = [], []
+    for file in known_policies(state_root(state_folder)):
+        try:
+            statuses.append(policy_status(file, state_folder))
+        except RetentionError as error:
+            errors.append(f"{file}: {_without_file(error)}")
+    return Statuses(tuple(statuses), tuple(errors))
+
+
+def _without_file(error: RetentionError) -> str:
+    """An error's message, without the name of the policy file if it starts with that."""
+    if isinstance(error, PolicyError):
+        return "\n".join([error.mistakes[0].without_file, *map(str, error.mistakes[1:])])
+    return error.mistake.without_file if isinstance(error, PolicyKeyError) else str(error)
+
+
+def policy_status(policy: PolicyLike, state_folder: Folder) -> PolicyStatus:
+    with Workspace(policy if isinstance(policy, Policy) else load_outline(policy), state_folder) as workspace:
+        return _read_status(workspace)
+
+
+def _read_status(workspace: Workspace) -> PolicyStatus:
+    policy, folder, journal = workspace.policy, workspace.folder, workspace.ledger.journal
+    state = workspace.ledger.read(repairing=True)
     newest_first = map(journal.read, range(state.number, 0, -1))
     end = next((m for m in newest_first if isinstance(m, Manifest) and m.phase == "end"), None)
-    totals, problems = (
-        state.totals(),
-        quick_check(journal, tiers, state, ledger.folder.known_problems()),
-    )
-    if state.number < (seen := int(ledger.folder.recall("ledger") or 0)):
-        problems.append(Problem("missing", LEDGER, f"the manifests {state.number + 1} to {seen} are missing"))
-    last = LastRun(end.run, end.time, past_run(end).status) if end else None
-    hot_bytes, idle = totals.hot_bytes, ledger.folder.last_result()
-    if idle and (end is None or (idle.run != end.run and ledger.folder.last_result_time() > end.time)):
-        last, hot_bytes = (
-            LastRun(idle.run, ledger.folder.last_result_time(), idle.status),
-            idle.bytes.after,
-        )
+    totals = state.totals()
+    problems = quick_check(journal, workspace.context.tiers, state, folder.known_problems())
+    if state.number < (seen := int(folder.recall("ledger") or 0)):
+        problems.append(Problem("missing", LEDGER, f"its files {state.number + 1} to {seen} are missing"))
+    last = LastRun(end.run, end.time, _past_run(end).status) if end else None
+    # A run that changed nothing is known to the state folder only.
+    hot_bytes, saved = totals.hot_bytes, folder.last_result()
+    if saved and (end is None or (saved.run != end.run and folder.last_result_time() > end.time)):
+        last, hot_bytes = LastRun(saved.run, folder.last_result_time(), saved.status), saved.bytes.after
     return PolicyStatus(
         policy=policy.name,
         source=policy.source.path,
@@ -49,3 +72,37 @@ def policy_status(ledger: Ledger, tiers: Tiers) -> PolicyStatus:
         problems=tuple(problems),
         saving=monthly_saving(policy, totals),
     )
+
+
+def _past_run(end: Manifest) -> PastRun:
+    totals, result = end.totals or Totals(), end.result
+    status, rows = end.status or "recovered", 0
+    if result:
+        status, rows = result.status, result.rows.before - result.rows.after
+    elif end.restore:
+        status, rows = end.restore.status, -sum(file.rows for file in end.restore.files)
+    reclaimed = result.bytes.reclaimed if result else 0
+    facts = (rows, reclaimed, totals.loss_bound, totals.hot_bytes, totals.archived_bytes)
+    return PastRun(end.run, end.time, end.user, end.operation, status, *facts)
+
+
+def build_report(ledger: Ledger, run: str | None = None) -> Report:
+    """The history, and the result of `run` or else of the latest run or plan that found work."""
+    ledger.read()
+    ends = [manifest for manifest in ledger.journal.manifests() if manifest.phase == "end"]
+    results = {end.run: end.result for end in ends if end.result}
+    # Plans, and runs that changed nothing, are known to the state folder only.
+    unrecorded = [result for result in ledger.folder.recent_results() if result.run not in results]
+    if run is None:
+        newest = ends[-1].run[:15] if ends else ""  # A run's id starts with its time, to the second.
+        known = [*results.values(), *(result for result in unrecorded if result.run[:15] >= newest)]
+        result = next(
+            (r for r in reversed(known) if r.status != "nothing_to_do"), known[-1] if known else None
+        )
+    else:
+        result = results.get(run) or next((result for result in unrecorded if result.run == run), None)
+        if result is None and all(end.run != run for end in ends):
+            raise UsageError(f"there is no run {run}; `report` without --run lists them")
+    totals = (ends[-1].totals if ends else None) or Totals()
+    policy, history = ledger.policy, tuple(map(_past_run, ends))
+    return Report(policy.name, policy.source.path, result, totals, history, monthly_saving(policy, totals))

@@ -12,30 +12,30 @@ from retention_agent.policy.model import Step, auto_step
 
 
 @dataclass(frozen=True)
-class Reason:
+class StepDescription:
     step: str
     why: str
     options: tuple[tuple[str, str], ...] = ()
     """As the policy's author wrote them."""
 
 
-def summary(step: type[Step]) -> str:
+def _first_paragraph(step: type[Step]) -> str:
     return " ".join(inspect.cleandoc(step.__doc__ or "").partition("\n\n")[0].split())
 
 
-def written_steps(text: str, scratch: Path) -> list[object]:
-    """Not validated: an old policy need not be valid today."""
+def parse_steps(text: str, scratch: Path) -> list[object]:
+    """The entries of `forget` in a policy's text. Not validated: an old policy may be invalid now."""
     file = scratch / "policy.yaml"
     file.write_text(text, encoding="utf-8")
     steps = read_document(file).values["forget"]
     return steps if isinstance(steps, list) else [{"forget": steps}]
 
 
-def reason(label: str, steps: list[object]) -> Reason:
+def describe_step(label: str, steps: list[object]) -> StepDescription:
     parsed = StepLabel.parse(label)
     if parsed.number == 0:
-        return Reason(
-            label, "`erase` removed them." if label == ERASE else "A repair took their part in again."
+        return StepDescription(
+            label, "`erase` removed them." if label == ERASE else "`repair` found them in the archive."
         )
     entry = steps[parsed.number - 1] if steps else None
     options = {key: v for key, v in entry.items() if key != "selector"} if isinstance(entry, dict) else {}
@@ -44,11 +44,15 @@ def reason(label: str, steps: list[object]) -> Reason:
     except ValueError:
         why = "A plug-in that is not installed here."
     else:
-        why = f"A rule, so accuracy has no say. {summary(step)}" if step.is_rule else summary(step)
-    meant = auto_step(has_target=not parsed.is_duplicates) if options.get("forget") else options
-    if meant.get("fraction") == "max":
-        why += " The guard chose how much: the most that the loss budget allowed."
+        why = _first_paragraph(step) + (
+            " It is a rule, so the guard does not limit it." if step.is_rule else ""
+        )
+    effective = auto_step(has_target=not parsed.is_duplicates) if options.get("forget") else options
+    if effective.get("fraction") == "max":
+        why += " The guard chose how much: the most that `guard.max_loss` allowed."
     elif "fraction" in options:
-        why += " The share was set by `fraction`, and those that it ranked worst went first."
-    spelt = ((k, v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)) for k, v in options.items())
-    return Reason(label, why, tuple(spelt))
+        why += " The share was set by `fraction`, and those ranked least useful went first."
+    as_text = (
+        (k, v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)) for k, v in options.items()
+    )
+    return StepDescription(label, why, tuple(as_text))

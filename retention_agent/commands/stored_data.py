@@ -1,4 +1,4 @@
-"""What a policy holds now: its files, their shards, and what is missing from them."""
+"""A policy's data as it is now: its files, where their rows can be read, and what is missing."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -40,23 +40,25 @@ FILES = pa.schema(
 
 
 def ledger_gaps(policy: Policy) -> list[Skip]:
-    """An absent disk must not pass for an empty archive."""
+    """A gap if the ledger's folder is absent, so that an unmounted disk can't pass for an empty archive."""
     try:
-        # A store that has been checked insists on its folder from then on, so this is one of its own.
+        # A new journal, because a store that has been checked requires its folder from then on.
         Journal(policy).store.check()
     except StoreError:
-        cause = "the ledger's place is not there: the policy has never run, or its disk is not mounted"
+        cause = "the ledger's folder is not there: the policy has never run, or its disk is not mounted"
         return [Skip(policy.ledger_place.path, cause, failed=True)]
     return []
 
 
 class StoredData:
+    """The ledger reconciled with the source, as `explain` and `query` read it."""
+
     def __init__(self, workspace: Workspace) -> None:
-        found = reconcile(workspace.catalog, workspace.ledger.read())
-        self.state, self.inventory = found.state, found.inventory
+        reconciled = reconcile(workspace.catalog, workspace.ledger.read())
+        self.state, self.inventory = reconciled.state, reconciled.inventory
         self.hot = {file.lineage.id: file for file in self.inventory.files}
         self.lineages = self.state.files | {name: file.lineage for name, file in self.hot.items()}
-        self._work = find_work(
+        self._restorable = find_work(
             workspace.context,
             workspace.pool,
             workspace.ledger.journal,
@@ -67,18 +69,18 @@ class StoredData:
         # All paths at once, so that a partition has one type.
         self._partitions = partitions_of(file.path for file in self.lineages.values())
 
-    def shard(self, file: Lineage, take: Take | None = None) -> RowSource:
-        """Of the hot file, unless a take is given."""
+    def row_source(self, file: Lineage, take: Take | None = None) -> RowSource:
+        """The rows of `take`, or else those of the hot file."""
         partitions = self._partitions[file.path.rpartition("/")[0]]
         return RowSource(file, take or replace(self.hot[file.id], partitions=partitions), partitions)
 
-    def hot_shards(self) -> list[RowSource]:
-        return [self.shard(file.lineage) for file in self.inventory.files if file.survey]
+    def hot_sources(self) -> list[RowSource]:
+        return [self.row_source(file.lineage) for file in self.inventory.files if file.survey]
 
-    def archived_shards(self) -> list[RowSource]:
+    def archived_sources(self) -> list[RowSource]:
         return [
-            self.shard(rebuild.file, take)
-            for rebuild in self._work.rebuilds
+            self.row_source(rebuild.file, take)
+            for rebuild in self._restorable.rebuilds
             for take in rebuild.takes
             if take.kind != "cells" and is_table(rebuild.file) and take.before.size
         ]
@@ -89,14 +91,14 @@ class StoredData:
                 yield Skip(file.path, cause, failed=True)
 
     def archive_gaps(self) -> Iterator[Skip]:
-        """What the policy deleted is a gap but no failure."""
+        """The archived data that can't be read. What the policy deleted is listed, but not as failed."""
         tables = {file.path for file in self.lineages.values() if is_table(file)} | {LEDGER}
-        yield from (gap for gap in (*self._work.gaps, *self._work.skips) if gap.path in tables)
-        for rebuild in self._work.detached:
+        yield from (gap for gap in (*self._restorable.gaps, *self._restorable.skips) if gap.path in tables)
+        for rebuild in self._restorable.detached:
             left_out = Skip(rebuild.file.path, f"its archived data is left out: {DETACHED}", failed=True)
             yield set_aside(rebuild) if rebuild.file.dismissed else left_out
 
-    def files(self) -> Iterator[dict[str, object]]:
+    def file_records(self) -> Iterator[dict[str, object]]:
         for file in sorted(self.lineages.values(), key=lambda file: file.path):
             hot = self.hot.get(file.id)
             if hot:

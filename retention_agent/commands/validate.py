@@ -9,7 +9,6 @@ from retention_agent.errors import RetentionError
 from retention_agent.planner.validation import named_columns, read_policy, unknown_columns
 from retention_agent.policy.mistakes import Mistake, PolicyError
 from retention_agent.policy.model import Policy
-from retention_agent.report.wording import printable
 
 
 @dataclass(frozen=True)
@@ -20,14 +19,9 @@ class Validation:
 
     exit_code = 0
 
-    def lines(self) -> list[tuple[str, str | None]]:
-        """With their colours. Loading what draws the other results would add a fifth to the command."""
-        valid = [(f"{printable(file)}: valid", "green") for file in self.policies]
-        return [*valid, *((printable(note), None) for note in self.notes)]
-
 
 def validate_policies(files: Sequence[Path]) -> Validation:
-    """Raises `PolicyError` if any has a mistake."""
+    """Check each policy. Raises one `PolicyError` with the mistakes of all."""
     mistakes: list[Mistake] = []
     notes = []
     for file in files:
@@ -38,26 +32,24 @@ def validate_policies(files: Sequence[Path]) -> Validation:
             continue
         mistakes += found
         if any(named_columns(policy)):
-            columns = _columns(policy, sound=not found)
-            mistakes += unknown_columns(policy, columns) if columns else []
-            notes += (
-                []
-                if columns
-                else [f"{file}: column names were not checked against the data; `plan` does that"]
-            )
+            if columns := _source_columns(policy, valid=not found):
+                mistakes += unknown_columns(policy, columns)
+            else:
+                notes.append(f"{file}: column names were not checked against the data; `plan` does that")
     if mistakes:
         raise PolicyError(mistakes)
     return Validation("valid", tuple(map(str, files)), tuple(notes))
 
 
-def _columns(policy: Policy, sound: bool) -> set[str]:
+def _source_columns(policy: Policy, valid: bool) -> set[str]:
+    """The column names of a local source, with those that runs removed. Empty if they can't be read."""
     if policy.source.is_s3:
         return set()
     from retention_agent.catalog.column_names import read_column_names
 
     with suppress(RetentionError):
         columns = read_column_names(policy, {name.lower() for _, name in named_columns(policy)})
-        if columns and sound and unknown_columns(policy, columns):
+        if columns and valid and unknown_columns(policy, columns):
             from retention_agent.ledger.journal import Journal
 
             files = Journal(policy).replay().files.values()

@@ -1,1 +1,1 @@
-"""Results as terminal text, JSON and HTML."""
+"""The commands' result classes, and their rendering as terminal text and HTML. It reads no storage."""

@@ -9,17 +9,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from retention_agent.report import charts, wording
-from retention_agent.report.history import Report
-from retention_agent.report.layout import by_reason, sentence
+from retention_agent.report.layout import group_by_reason
+from retention_agent.report.status import Report
 
 
-def _shown(value: object) -> object:
-    """Control characters in a name could reorder the text around it, or fail to encode."""
+def _escape_controls(value: object) -> object:
+    """Escape control characters, which could reorder the text around a name or fail to encode."""
     return wording.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _prose(message: str) -> Markup:
-    """The agent's messages put keys in backticks."""
+def _with_code_tags(message: str) -> Markup:
+    """A message as HTML, with what it has in backticks as code."""
     pieces = enumerate(re.split(r"`([^`]*)`", wording.printable(message)))
     return Markup().join(Markup("<code>%s</code>") % piece if i % 2 else piece for i, piece in pieces)
 
@@ -27,17 +27,24 @@ def _prose(message: str) -> Markup:
 @cache
 def _template() -> Template:
     environment = Environment(
-        loader=PackageLoader(__package__, "page"),
+        loader=PackageLoader(__package__, "templates"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_shown,
+        finalize=_escape_controls,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    words = (wording.size, wording.plural, wording.points, wording.moment, wording.dollars, sentence)
-    environment.filters |= {word.__name__: word for word in words}
-    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "prose": _prose}
-    environment.globals |= {"charts": charts, "wording": wording, "by_reason": by_reason}
+    formatters = (
+        wording.size,
+        wording.plural,
+        wording.points,
+        wording.moment,
+        wording.dollars,
+        wording.sentence,
+    )
+    environment.filters |= {formatter.__name__: formatter for formatter in formatters}
+    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "prose": _with_code_tags}
+    environment.globals |= {"charts": charts, "wording": wording, "group_by_reason": group_by_reason}
     return environment.get_template("report.html.jinja")
 
 

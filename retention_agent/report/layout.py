@@ -1,4 +1,4 @@
-"""The few shapes that terminal output is made of. All text passes through `text`, and so stays text."""
+"""The building blocks of terminal output. All text passes through `text`, which escapes it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from retention_agent.ledger.results import Skip
-from retention_agent.report.wording import plural, printable, some
+from retention_agent.report.wording import abridged, plural, printable
 
 Screen = Iterator[RenderableType]
 _SKIPS_SHOWN = 12
@@ -18,10 +18,6 @@ _SKIPS_SHOWN = 12
 
 def text(value: object, style: str = "", keep: str = "") -> Text:
     return Text(printable(value, keep), style=style, overflow="fold")
-
-
-def sentence(value: str) -> str:
-    return value[:1].upper() + value[1:] + ("" if value.endswith((".", "?")) else ".")
 
 
 def facts(rows: Iterable[tuple[str, object]], keep: str = "") -> RenderableType:
@@ -32,7 +28,7 @@ def facts(rows: Iterable[tuple[str, object]], keep: str = "") -> RenderableType:
     for label, value in rows:
         if value not in (None, ""):
             grid.add_row(text(label), text(value, keep=keep))
-    return Padding(grid, (0, 0, 0, 2), expand=False)
+    return Padding.indent(grid, 2)
 
 
 def table(
@@ -43,10 +39,10 @@ def table(
         grid.add_column(text(name), justify="right" if i in numeric else "left", overflow="fold")
     for row in rows:
         grid.add_row(*(text("" if value is None else value) for value in row))
-    return Padding(grid, (0, 0, 0, 2), expand=False)
+    return Padding.indent(grid, 2)
 
 
-def _cell(value: object) -> str:
+def _cell_text(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.12g}"
     return "NULL" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
@@ -54,19 +50,19 @@ def _cell(value: object) -> str:
 
 @dataclass(frozen=True)
 class RecordList:
-    """Users' rows as a table. Where that is too wide, each row is a block, or with `turn` a column."""
+    """Users' rows as a table. If that is too wide, each row is a block, or with `transpose` a column."""
 
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
-    turn: bool = False
+    transpose: bool = False
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        cells = [[_cell(value) for value in row] for row in self.rows]
+        cells = [[_cell_text(value) for value in row] for row in self.rows]
         columns = list(zip(self.headers, *cells, strict=True))
         if not cells or sum(2 + max(text(c).cell_len for c in col) for col in columns) <= options.max_width:
             numeric = {i for row in self.rows for i, value in enumerate(row) if type(value) in (int, float)}
             yield table(self.headers, cells, tuple(numeric))
-        elif self.turn:
+        elif self.transpose:
             yield table(("", *(f"Row {i + 1}" for i in range(len(cells)))), columns)
         else:
             for row in cells:
@@ -84,23 +80,31 @@ def heading(title: str) -> Screen:
 
 
 def indented(value: object, style: str = "") -> RenderableType:
-    """Unlike leading spaces, this indents the wrapped lines too."""
-    return Padding(text(value, style), (0, 0, 0, 2), expand=False)
+    """Text whose every line is indented, including wrapped ones."""
+    return Padding.indent(text(value, style), 2)
 
 
-def by_reason(skips: Sequence[Skip], named: int = 3) -> list[Skip]:
+def group_by_reason(skips: Sequence[Skip], named: int = 3) -> list[Skip]:
     """One skip for each reason, whose path names the first few files."""
     groups: dict[tuple[bool, str], list[str]] = defaultdict(list)
     for skip in skips:
         groups[skip.failed, skip.reason].append(skip.path)
-    return [Skip(some(paths, named), reason, failed) for (failed, reason), paths in groups.items()]
+    return [Skip(abridged(paths, named), reason, failed) for (failed, reason), paths in groups.items()]
+
+
+def headline(policy: str, message: str, style: str = "") -> Text:
+    return text(f"{policy}: {message}", f"bold {style}")
+
+
+def notes(messages: Iterable[str]) -> Screen:
+    return (text(f"Note: {message}", "dim") for message in messages)
 
 
 def skipped(skips: Sequence[Skip], total: int = 0, title: str = "Skipped") -> Screen:
-    """Files that share a reason share a line."""
+    """A heading and a line for each reason, or nothing if there are no skips."""
     if not skips:
         return
-    groups = by_reason(skips)
+    groups = group_by_reason(skips)
     yield from heading(f"{title} ({max(total, len(skips)):,})")
     for group in groups[:_SKIPS_SHOWN]:
         yield indented(f"{group.path}: {group.reason}", "yellow" if group.failed else "")

@@ -1,10 +1,27 @@
-"""What `status` reports."""
+"""The results of `status` and `report`."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from retention_agent.ledger.results import Problem, TierTotal
-from retention_agent.report.savings import Saving
+from retention_agent.ledger.results import Problem, RunResult, TierTotal, Totals
+
+
+@dataclass(frozen=True)
+class Saving:
+    """In dollars a month."""
+
+    net: float = 0.0
+    """`source` less the three costs. It can be negative."""
+    source: float = 0.0
+    """What the reclaimed bytes would cost in the source."""
+    storage: float = 0.0
+    """What the archive costs, with the guard's test rows."""
+    minimums: float = 0.0
+    """What minimum object sizes and minimum days add."""
+    requests: float = 0.0
+    """Writing and moving, spread over the time that the data stays."""
+    assumed: bool = False
+    """The policy gives no `price` for the source or the archive, so a list price is used."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +36,7 @@ class PolicyStatus:
     policy: str
     source: str
     hot_bytes: int | None
-    """As of the last run."""
+    """The size of the source after the last run."""
     archived_bytes: int
     reclaimed_bytes: int
     archived_rows: int
@@ -34,15 +51,17 @@ class PolicyStatus:
     """A run that is under way, or was interrupted."""
     saving: Saving = field(default_factory=Saving)
     lost_rows: int = 0
-    """Those whose parts a repair has given up."""
+    """Rows whose archive files are damaged or missing, and that `repair` has recorded as lost."""
     problems: tuple[Problem, ...] = ()
-    """Damage that a quick look or the last `verify` has found."""
+    """Damage that a quick check or the last `verify` has found."""
 
     exit_code = 0
 
 
 @dataclass(frozen=True)
-class Thinning:
+class Removal:
+    """What one run removed from a file."""
+
     run: str
     time: datetime
     steps: tuple[str, ...]
@@ -50,19 +69,19 @@ class Thinning:
     rows: int
     columns: tuple[str, ...]
     archived_in: str | None
-    """None if it was deleted."""
+    """The archive's path. Null if the data was deleted."""
 
 
 @dataclass(frozen=True)
 class FileStatus:
     path: str
     thinned: bool | None
-    """None when no known policy covers the file."""
+    """Whether data was removed from the file. Null when no known policy covers it."""
     policy: str | None = None
     policy_file: str | None = None
     rows_original: int | None = None
     rows_hot: int | None = None
-    takes: tuple[Thinning, ...] = ()
+    takes: tuple[Removal, ...] = ()
     hold_until: datetime | None = None
     undo: str | None = None
     """The command that puts the data back."""
@@ -79,3 +98,34 @@ class Statuses:
     @property
     def exit_code(self) -> int:
         return int(bool(self.errors))
+
+
+@dataclass(frozen=True)
+class PastRun:
+    run: str
+    time: datetime
+    user: str
+    operation: str
+    status: str
+    rows_taken: int = 0
+    """Rows removed from the source. Negative for a restore."""
+    reclaimed: int = 0
+    loss_bound: float | None = None
+    hot_bytes: int | None = None
+    archived_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Report:
+    policy: str
+    source: str
+    result: RunResult | None
+    """The run that was asked for; by default the latest run or plan that found work."""
+    totals: Totals
+    history: tuple[PastRun, ...]
+    """Oldest first."""
+    saving: Saving = field(default_factory=Saving)
+    html: str | None = None
+    """The file that it was also written to."""
+
+    exit_code = 0

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from retention_agent.ledger.impact import Impact
     from retention_agent.ledger.results import RunResult
-    from retention_agent.report.savings import Saving
+    from retention_agent.report.status import Saving
 
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
 
 def printable(text: object, keep: str = "") -> str:
-    """Control characters as escapes, so that a file or column name can't drive the terminal."""
+    """Escape control characters, except those in `keep`, so that a file or column name stays text."""
     return "".join(
         ascii(char)[1:-1] if unicodedata.category(char) in _INVISIBLE and char not in keep else char
         for char in str(text)
@@ -35,8 +35,13 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def some(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def abridged(names: Sequence[str], limit: int) -> str:
+    """The first names, and how many more there are."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def sentence(value: str) -> str:
+    return value[:1].upper() + value[1:] + ("" if value.endswith((".", "?")) else ".")
 
 
 def metric_name(metric: str) -> str:
@@ -48,6 +53,7 @@ def moment(time: datetime) -> str:
 
 
 def points(share: float) -> str:
+    """A share in percentage points."""
     return f"{100 * share:.2f}"
 
 
@@ -56,14 +62,14 @@ def dollars(amount: float) -> str:
     return f"{'-' if cents < 0 else ''}${abs(cents):,.2f}"
 
 
-def saved(saving: Saving) -> str:
+def describe_saving(saving: Saving) -> str:
     costs = saving.storage + saving.minimums + saving.requests
     if max(saving.source, costs) < 0.005:
         return "under a cent a month"
     basis = "; at list prices where the policy has no `price`" if saving.assumed else ""
     return (
         f"about {dollars(saving.net)} a month: {dollars(saving.source)} in the source, "
-        f"less {dollars(costs)} for the archive, its minimums and requests{basis}"
+        f"less {dollars(costs)} for the archive, its minimum charges and requests{basis}"
     )
 
 
@@ -74,17 +80,17 @@ def verdict(result: RunResult) -> str:
         return f"Refused. {done if result.files_changed else 'Nothing was changed.'}"
     if result.status == "nothing_to_do":
         return "Nothing to do."
-    planned, upkeep = result.status == "planned", result.upkeep
+    planned, changes = result.status == "planned", result.upkeep
     if not result.files_changed:
-        parts = plural(upkeep.moved_parts + upkeep.expired_parts, "archive part")
-        return f"Planned: upkeep of {parts}." if planned else f"Moved or expired {parts}."
+        parts = plural(changes.moved_parts + changes.expired_parts, "archive file")
+        return f"Planned: move or expire {parts}." if planned else f"Moved or expired {parts}."
     amount = f"{size(result.bytes.reclaimed)} of {size(result.bytes.before)}"
     share = f"{result.bytes.reclaimed / max(result.bytes.before, 1):.0%}"
     return f"Planned: reclaim about {amount} ({share})." if planned else f"Reclaimed {amount} ({share})."
 
 
-def bound(impact: Impact) -> str:
-    budget = f"budget {points(impact.max_loss)}"
+def describe_loss(impact: Impact) -> str:
+    limit = f"the guard allows {points(impact.max_loss)}"
     if impact.kind == "estimate":
-        return f"about {points(impact.loss_bound)} points, an estimate ({budget})"
-    return f"at most {points(impact.loss_bound)} points, {impact.confidence:.0%} confidence ({budget})"
+        return f"about {points(impact.loss_bound)} points, an estimate ({limit})"
+    return f"at most {points(impact.loss_bound)} points, {impact.confidence:.0%} confidence ({limit})"

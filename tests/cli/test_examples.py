@@ -13,7 +13,9 @@ from tests.site import REPOSITORY, Folder, Prefix, Site, orders, spawn
 LONG_AGO = (time.time() - 100 * 86_400,) * 2
 
 
-@pytest.mark.parametrize("name", ["auto", "selectors", "logs", "erase"])
+@pytest.mark.parametrize(
+    "name", [*(pytest.param(name, marks=pytest.mark.slow) for name in ("auto", "selectors")), "logs", "erase"]
+)
 def test_an_example_policy_reclaims_space(tmp_path, name):
     site = Site(tmp_path, hot=Folder(tmp_path / "data"))
     shutil.copy(REPOSITORY / f"policies/{name}.yaml", site.policy_file)
@@ -61,6 +63,7 @@ def test_every_example_is_run_here():
     }
 
 
+@pytest.mark.slow
 def test_the_demo_thins_made_up_data_and_proves_the_restore(tmp_path):
     answer = spawn("demo", "--json", cwd=tmp_path)
     demo = json.loads(answer.out)

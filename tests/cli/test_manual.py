@@ -55,6 +55,7 @@ def test_the_readme_from_a_folder_of_data_to_a_restore(here):
     assert any("Reclaimed" in text for text in printed) and here.read("data/orders.csv") == original
 
 
+@pytest.mark.slow
 def test_iris(here):
     iris = load_iris(as_frame=True)
     here.write(

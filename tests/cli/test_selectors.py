@@ -34,6 +34,7 @@ def messy():
     return pa.concat_tables([table, table.slice(0, 30)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_selector_runs_from_a_policy_and_is_undone(site, name):
     step = {"selector": name} | ({"fraction": 0.34} if name in FRACTIONS else {})

@@ -9,8 +9,8 @@ import pytest
 from retention_agent.ledger.impact import ClassScore, CurvePoint, Findings, Impact, ModelScore
 from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, StepTotal, Totals
 from retention_agent.report import charts
-from retention_agent.report.history import Report
 from retention_agent.report.html import render_html
+from retention_agent.report.status import Report
 from tests.site import orders
 
 ODD = '<script>"=1+1`<img src=x>`'
@@ -66,7 +66,7 @@ def test_names_stay_text_and_nothing_is_fetched():
         (replace(RESULT, impact=None, findings=Findings()), "Accuracy was not measured"),
         (
             replace(RESULT, impact=Impact("r2", "gbm", -0.5, -0.5, 0, "estimate", -1, "regression")),
-            "R2 of gbm",
+            "R2 of the model gbm",
         ),
     ],
 )

@@ -2,9 +2,9 @@
 
 import pytest
 
+from retention_agent.commands.savings import monthly_saving
 from retention_agent.ledger.results import TierTotal, Totals
 from retention_agent.policy.model import Policy
-from retention_agent.report.savings import monthly_saving
 from tests.site import orders
 
 GB = 1024**3

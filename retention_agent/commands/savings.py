@@ -5,12 +5,13 @@ from datetime import timedelta
 
 from retention_agent.ledger.results import TierTotal, Totals
 from retention_agent.policy.model import Policy, Tier
+from retention_agent.report.status import Saving
 
 _KIB = 1024
 _GB = 1024**3
 """Storage is billed by the binary gigabyte."""
 _MONTH_DAYS = 30
-_SPREAD_DAYS = 360
+_AMORTISATION_DAYS = 360
 """What is paid once for data that stays for good is spread over this long."""
 
 
@@ -27,8 +28,8 @@ class Tariff:
     """Each object adds 32 KiB in its own class and 8 KiB in STANDARD."""
 
 
-HOT_DISK, COLD_DISK = Tariff(0.08), Tariff(0.015)
-CLASSES = {
+_SOURCE_DISK, _ARCHIVE_DISK = Tariff(0.08), Tariff(0.015)
+_S3_TARIFFS = {
     "STANDARD": Tariff(0.023, 0.005),
     "INTELLIGENT_TIERING": Tariff(0.023, 0.005),
     "STANDARD_IA": Tariff(0.0125, 0.01, 30, minimum_kib=128),
@@ -37,54 +38,37 @@ CLASSES = {
     "GLACIER": Tariff(0.0036, 0.03, 90, indexed=True),
     "DEEP_ARCHIVE": Tariff(0.00099, 0.05, 180, indexed=True),
 }
-_STANDARD = CLASSES["STANDARD"]
-
-
-@dataclass(frozen=True)
-class Saving:
-    """In dollars a month."""
-
-    net: float = 0.0
-    """`source` less the three costs. It can be negative."""
-    source: float = 0.0
-    """What the reclaimed bytes would cost in the source."""
-    storage: float = 0.0
-    """What the archive and the guard's data cost in the tiers."""
-    minimums: float = 0.0
-    """What minimum object sizes and minimum days add."""
-    requests: float = 0.0
-    """Writing and moving, spread over the time that the data stays."""
-    assumed: bool = False
-    """The policy gives no `price` for some place, so a list price stands in."""
+_STANDARD = _S3_TARIFFS["STANDARD"]
 
 
 def monthly_saving(policy: Policy, totals: Totals) -> Saving:
-    hot = _STANDARD if policy.source.is_s3 else HOT_DISK
-    source = totals.reclaimed_bytes / _GB * _either(policy.source.price, hot.storage)
-    requests = totals.files_thinned * hot.requests / 1000 * _MONTH_DAYS / _SPREAD_DAYS
+    """What the reclaimed bytes would cost in the source, less what the archive costs."""
+    source_tariff = _STANDARD if policy.source.is_s3 else _SOURCE_DISK
+    source = totals.reclaimed_bytes / _GB * _price_or(policy.source.price, source_tariff.storage)
+    requests = totals.files_thinned * source_tariff.requests / 1000 * _MONTH_DAYS / _AMORTISATION_DAYS
     storage = minimums = 0.0
     assumed = policy.source.price is None
-    # The reserve and the baseline never go cold.
+    # The guard's files stay in the first tier, in the default storage class.
     guard = TierTotal((policy.tiers or [policy.ledger_place])[0].path, None, totals.overhead_bytes, parts=0)
     for total in (*totals.tiers, guard) if guard.bytes else totals.tiers:
         tier, days = _tier_of(policy, total)
-        tariff = CLASSES[total.storage_class or "STANDARD"] if tier.is_s3 else COLD_DISK
-        price = _either(tier.price, tariff.storage)
-        plain = total.bytes / _GB * price
-        billed = (plain + _padding(total, tariff, price)) * max(1, tariff.minimum_days / days)
-        storage, minimums = storage + plain, minimums + billed - plain
-        # An object is written warm and read back, and only then copied into its class.
-        listed = tariff.requests + (_STANDARD.requests if total.storage_class else 0)
-        requests += total.objects * _either(tier.request_price, listed) / 1000 * _MONTH_DAYS / days
+        tariff = _S3_TARIFFS[total.storage_class or "STANDARD"] if tier.is_s3 else _ARCHIVE_DISK
+        price = _price_or(tier.price, tariff.storage)
+        stored = total.bytes / _GB * price
+        billed = (stored + _padding_cost(total, tariff, price)) * max(1, tariff.minimum_days / days)
+        storage, minimums = storage + stored, minimums + billed - stored
+        # An object is written in STANDARD and read back, and only then copied into its class.
+        list_price = tariff.requests + (_STANDARD.requests if total.storage_class else 0)
+        requests += total.objects * _price_or(tier.request_price, list_price) / 1000 * _MONTH_DAYS / days
         assumed |= tier.price is None
     return Saving(source - storage - minimums - requests, source, storage, minimums, requests, assumed)
 
 
-def _either(configured: float | None, listed: float) -> float:
-    return listed if configured is None else configured
+def _price_or(configured: float | None, list_price: float) -> float:
+    return list_price if configured is None else configured
 
 
-def _padding(total: TierTotal, tariff: Tariff, price: float) -> float:
+def _padding_cost(total: TierTotal, tariff: Tariff, price: float) -> float:
     """The price of bytes that are billed and not stored."""
     short = sum(max(0, tariff.minimum_kib - kib) * count for kib, count in total.object_sizes.items())
     index = total.objects * (32 * price + 8 * _STANDARD.storage) if tariff.indexed else 0
@@ -98,6 +82,6 @@ def _tier_of(policy: Policy, total: TierTotal) -> tuple[Tier, float]:
             ends = [later.after for later in policy.tiers[i + 1 :]] + [policy.delete_after]
             end = min((time for time in ends if time is not None), default=None)
             if end is None:
-                return tier, _SPREAD_DAYS
+                return tier, _AMORTISATION_DAYS
             return tier, max(1, (end - (tier.after or timedelta(0))) / timedelta(days=1))
-    return Tier(path=total.tier), _SPREAD_DAYS
+    return Tier(path=total.tier), _AMORTISATION_DAYS

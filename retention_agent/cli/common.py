@@ -1,40 +1,39 @@
 """What every command shares: its options, its progress bars, and how results and errors are printed."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from shutil import get_terminal_size
 from textwrap import TextWrapper
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from retention_agent.errors import RetentionError
+from retention_agent.report.wording import printable
 from retention_agent.runtime.progress import Progress, silent
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
 PATH = click.Path(path_type=Path)
-policy_argument = click.argument("policy", type=PATH)
+file_option = click.option("--file", metavar="GLOB", multiple=True, help="Only these files of the source.")
 state_option = click.option(
-    "--state", type=PATH, metavar="DIR", help="The folder for the catalog and saved plans."
+    "--state", type=PATH, metavar="DIR", help="The folder for the file index and saved plans."
 )
 
 
-@dataclass(frozen=True)
-class Shell:
-    """What a command's function is given first."""
+def parsed_by(parse: Callable[[Any], Any], hint: str = "") -> Callable[..., Any]:
+    """An option's callback that parses its value, and reports a `ValueError` as a usage error."""
 
-    state: Path | None
-    progress: Progress
+    def callback(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
+        try:
+            return parse(value)
+        except ValueError as error:
+            raise click.BadParameter(f"{error}{hint}") from None
+
+    return callback
 
 
 @contextmanager
@@ -66,36 +65,26 @@ def _progress_bars() -> Iterator[Progress]:
         yield show
 
 
-def print_screen(screen: Iterator[RenderableType]) -> None:
-    from rich.console import Console
-    from rich.text import Text
+def _print_result(result: object, as_json: bool) -> None:
+    from retention_agent.commands.validate import Validation
 
-    console = Console(highlight=False, width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 200)
-    for piece in screen:
-        # A line that is piped stays whole, so that it can be searched for and pasted.
-        whole = isinstance(piece, Text) and (piece.no_wrap or not sys.stdout.isatty())
-        with console.capture() as drawn:
-            console.print(piece, soft_wrap=whole)
-        sys.stdout.writelines(f"{line.rstrip(' ')}\n" for line in drawn.get().splitlines())
-
-
-def _print_result(result: Any, as_json: bool) -> None:
     if as_json:
         from retention_agent.ledger.codec import plain
 
         click.echo(json.dumps(plain(result), indent=2))
-    elif callable(getattr(result, "lines", None)):
-        for line, colour in result.lines():
-            click.secho(line, fg=None if "NO_COLOR" in os.environ else colour)
+    elif isinstance(result, Validation):
+        # Printed here, since loading the renderer of the other results would add a fifth to the command.
+        for file in result.policies:
+            click.secho(f"{printable(file)}: valid", fg=None if "NO_COLOR" in os.environ else "green")
+        for note in result.notes:
+            click.echo(printable(note))
     else:
-        from retention_agent.report.terminal import render
+        from retention_agent.report.terminal import print_result
 
-        print_screen(render(result))
+        print_result(result)
 
 
-def _print_error(error: RetentionError, as_json: bool) -> None:
-    from retention_agent.report.wording import printable
-
+def print_error(error: RetentionError, as_json: bool) -> None:
     mistakes = getattr(error, "mistakes", None)
     lines = map(printable, mistakes) if mistakes else [f"Error: {printable(error, keep=chr(10))}"]
     if sys.stderr.isatty():
@@ -107,26 +96,34 @@ def _print_error(error: RetentionError, as_json: bool) -> None:
         click.echo(json.dumps({"status": "failed", "error": str(error), **details}, indent=2))
 
 
-def reporting(function: Callable[..., Any]) -> Callable[..., None]:
-    """Give a command `--json` and `--state`, print the result that it returns, and exit with its code."""
+def result_command(function: Callable[..., Any]) -> click.Command:
+    """A command with `--json` and `--state`, which prints the function's result and exits with its code.
 
-    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-    @state_option
+    The function gets `state`, `progress` and its own options as keywords, named as in `api`.
+    """
+
+    @click.command()
     @wraps(function)
     def command(as_json: bool, state: Path | None, **arguments: Any) -> None:
         state = state or click.get_current_context().find_root().params.get("state")
         try:
             with _progress_bars() as progress:
-                result = function(Shell(state, progress), **arguments)
+                result = function(state=state, progress=progress, **arguments)
         except (RetentionError, OSError) as error:
             failure = error if isinstance(error, RetentionError) else RetentionError(str(error))
-            _print_error(failure, as_json)
+            print_error(failure, as_json)
             sys.exit(failure.exit_code)
         except KeyboardInterrupt:
-            click.echo("Interrupted. No data is lost; the next run or restore tidies up.", err=True)
-            # Worker threads can't be stopped, and every instant is a safe one to die at.
+            click.echo("Interrupted. No data is lost; the next run or restore cleans up.", err=True)
+            # Worker threads can't be stopped, and it is safe to exit at any instant.
             os._exit(130)
         _print_result(result, as_json)
         sys.exit(result.exit_code)
 
-    return command
+    json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    return state_option(json_option(command))
+
+
+def policy_command(function: Callable[..., Any]) -> click.Command:
+    """A `result_command` whose first argument is a policy."""
+    return result_command(click.argument("policy", type=PATH)(function))

@@ -1,0 +1,79 @@
+"""The commands that show what a policy has done: status, report, explain and query."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import retention_agent
+from retention_agent.cli.common import PATH, file_option, policy_command, result_command
+from retention_agent.report.wording import printable
+from retention_agent.runtime.progress import Progress, silent
+
+_ROWS_SHOWN = 100
+
+
+@result_command
+@click.argument("policy", type=PATH, required=False)
+@click.option("--path", metavar="FILE", help="Say what was removed from this file, and how to get it back.")
+def status(policy: Path | None, path: str | None, state: Path | None, **_: object) -> object:
+    """Show what policies have archived, or what one file is missing.
+
+    It gives sizes, runs, and the accuracy lost so far. Without POLICY it covers every policy that has been
+    used with the state folder.
+    """
+    from retention_agent import api
+
+    if path is not None:
+        return api.file_status(path, policy, state=state)
+    return api.status(policy, state=state) if policy else api.statuses(state=state)
+
+
+@policy_command
+@click.option("--run", metavar="ID", help="The run or plan to show. Default: the latest.")
+@click.option("--html", type=PATH, metavar="FILE", help="Also write the report as one page with charts.")
+def report(progress: Progress, **options: Any) -> object:
+    """Show a run's results and the policy's history."""
+    from retention_agent import api
+
+    return api.report(**options)
+
+
+@policy_command
+@file_option
+def explain(**options: Any) -> object:
+    """Say why data was kept, archived or deleted, with examples.
+
+    It covers all runs so far, and the latest saved plan if that is not yet applied.
+    """
+    return retention_agent.explain(**options)
+
+
+@policy_command
+@click.argument("sql")
+@click.option(
+    "--csv", "as_csv", is_flag=True, help="Write all rows as CSV, and list missing data on standard error."
+)
+@click.option("--thaw", is_flag=True, help="Ask for archive files in Glacier to be made readable.")
+def query(as_csv: bool, progress: Progress, **options: Any) -> object:
+    """Run read-only SQL over the source and the archive.
+
+    The views are `hot` (rows in the source), `forgotten` (archived rows), `everything` (both), `files` and
+    `events`. Missing data is listed below the result, and the exit code is 4 if something could not be read.
+    """
+    as_json = click.get_current_context().params["as_json"]
+    if as_csv and as_json:
+        raise click.UsageError("choose --csv or --json")
+    if not as_csv:
+        return retention_agent.query(most_rows=None if as_json else _ROWS_SHOWN, progress=progress, **options)
+    progress = silent if sys.stdout.isatty() else progress
+    try:
+        result = retention_agent.query(csv=sys.stdout, progress=progress, **options)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants. An orderly exit would write again.
+        os._exit(141)
+    for gap in result.gaps:
+        click.echo(printable(f"Missing from the answer: {gap.path}: {gap.reason}"), err=True)
+    sys.exit(result.exit_code)
