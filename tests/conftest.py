@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.site", "tests.engine.scenes")
+pytest.register_assert_rewrite("tests.site", "tests.engine.scenes", "tests.engine.helpers")
 
 from tests.site import Prefix, Site  # noqa: E402
 

@@ -1,1 +1,1 @@
-"""Apply, restore, verify and tier moves: the only code that changes data."""
+"""The only code that changes data. `transaction` orders the writes; only `delete_parts` deletes a part."""

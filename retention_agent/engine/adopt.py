@@ -3,20 +3,18 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import no_plain_files
 from retention_agent.catalog.listing import list_source
-from retention_agent.datasets.base import Dataset
 from retention_agent.datasets.opening import open_source
 from retention_agent.engine.recovery import recover
 from retention_agent.engine.transaction import Transaction
 from retention_agent.errors import FileError, RetentionError, UsageError
 from retention_agent.ledger import identity
 from retention_agent.ledger.access import Ledger
-from retention_agent.ledger.content import prefixes_of
+from retention_agent.ledger.content import file_starts_with
 from retention_agent.ledger.journal import Journal, new_run_id
 from retention_agent.ledger.lineage import Lineage, Part
 from retention_agent.ledger.marks import foreign_marks
@@ -27,7 +25,7 @@ from retention_agent.policy.model import Place, Policy
 from retention_agent.reconcile.reconciliation import reconcile
 from retention_agent.runtime.pool import Pool
 
-_RECENT = 20
+_RECENT_FILES = 20
 
 
 def adopt(context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger) -> AdoptResult:
@@ -43,42 +41,41 @@ def adopt(context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger) ->
         )
     with journal.lock():
         state = ledger.read(any_source=True)
-        former, here = state.source or policy.source.path, policy.ledger_place.path
-        source_moved = not same_place(former, policy.source.path)
-        original = None
+        source, here = policy.source.path, policy.ledger_place.path
+        former, original = state.source or source, None
+        source_moved = not same_place(former, source)
         if not source_moved:
-            original = _superseded_ledger(context.policy, ledger.journal, state)
+            original = _superseded_ledger(policy, journal, state)
         elif identity.moved_together(policy, journal, state):
             identity.check_source(policy, journal, state)
         else:
-            _check_former_source(context.policy, ledger.journal, state, former)
-        found, missing = _find_files(context.policy, catalog, state, former if source_moved else None)
-        moved = _find_parts(context, state)
+            _check_former_source(policy, journal, state, former)
+        found, missing = _count_hot_files(policy, catalog, state, former if source_moved else None)
+        moved = _find_moved_parts(context, state)
         parts = sum(1 for _ in state.archived())
-        result = AdoptResult(
-            policy.name, "adopted", policy.source.path, here, None, former, found, missing, parts
-        )
-        ledger_moved = not any(
-            same_place(here, path) for path in identity.former_ledger_paths(journal, state)
-        )
+        result = AdoptResult(policy.name, "adopted", source, here, None, former, found, missing, parts)
+        ledger_moved = not any(same_place(here, old) for old in identity.former_ledger_paths(journal, state))
         if not (source_moved or ledger_moved or moved):
             return replace(result, status="nothing_to_do")
         if recover(context, pool, catalog, ledger, state):
-            moved = _find_parts(context, state)
+            moved = _find_moved_parts(context, state)
         transaction = Transaction(context, pool, ledger, state, new_run_id(), "adopt")
-        transaction.begin()
-        if moved:
-            transaction.write("commit", moved=moved)
-        transaction.tidy()
-        transaction.end(status="adopted")
+        _record_adoption(transaction, **({"moved": moved} if moved else {}))
         if original:
-            _forward(original, journal)
+            _copy_adoption(original, journal)
         ledger.read()
         return replace(result, run=transaction.run)
 
 
+def _record_adoption(transaction: Transaction, **facts: object) -> None:
+    transaction.begin()
+    transaction.commit((), **facts)
+    transaction.clean_up()
+    transaction.end(status="adopted")
+
+
 def _superseded_ledger(policy: Policy, journal: Journal, state: LedgerState) -> Journal | None:
-    """The same source's ledger that this one was copied from, if it is still there."""
+    """The ledger that this one was copied from, if it is still there. Raises if that has later runs."""
     if (copied := identity.original_ledger(policy, journal, state)) is None:
         return None
     path, original = copied
@@ -91,7 +88,7 @@ def _superseded_ledger(policy: Policy, journal: Journal, state: LedgerState) -> 
     return original
 
 
-def _forward(original: Journal, journal: Journal) -> None:
+def _copy_adoption(original: Journal, journal: Journal) -> None:
     """Copy the adoption to the old ledger, so that a policy that still names it is refused."""
     with suppress(RetentionError):
         for manifest in journal.manifests(range(original.head() + 1, journal.head() + 1)):
@@ -99,17 +96,19 @@ def _forward(original: Journal, journal: Journal) -> None:
 
 
 def _hot_files(state: LedgerState) -> list[Lineage]:
-    """The files by which a source is recognised, the most recently changed last. Thinned ones say most."""
+    """The files that identify the source, the latest changed last: the thinned ones, if there are any."""
     files = [file for file in state.files.values() if file.content and not file.dismissed]
     return [file for file in files if file.takes and file.ids] or files
 
 
 def _check_former_source(policy: Policy, journal: Journal, state: LedgerState, former: str) -> None:
+    """Raise `UsageError` if the ledger's recorded source still has its files."""
     place = Place(path=former)
     if place.is_s3 and (recorded := identity.recorded_places(journal)):
         place, _ = recorded
     if files := _hot_files(state):
-        in_use = has_files(place) and any(map(partial(_holds, open_source(place)), files))
+        source = open_source(place) if has_files(place) else None
+        in_use = source is not None and any(file_starts_with(source, f.path, f.content) for f in files)
     else:
         in_use = has_files(place) or os.path.isdir(former)
     if in_use:
@@ -121,18 +120,10 @@ def _check_former_source(policy: Policy, journal: Journal, state: LedgerState, f
         )
 
 
-def _holds(source: Dataset, file: Lineage) -> bool:
-    """Whether the file in the lineage's place begins with what the ledger last saw."""
-    size = file.content.size if file.content else 0
-    with suppress(FileError):
-        return file.content in prefixes_of(source.chunks(file.path, 0, size or None), [size])
-    return False
-
-
-def _find_files(
+def _count_hot_files(
     policy: Policy, catalog: Catalog, state: LedgerState, moved_from: str | None
 ) -> tuple[int, int]:
-    """How many hot files were found, and how many were not. A moved source must have half of them.
+    """Count the hot files that are found and those that are not. Raises unless a moved source has half.
 
     Half of the most recent will do, since owners delete their old files over the years.
     """
@@ -140,7 +131,7 @@ def _find_files(
     present = [file.matched for file in inventory.files if file.matched]
     known = {name for file in present for name in (file.id, *file.formerly)}
     found = [file.id in known for file in _hot_files(state)]
-    if moved_from and all(2 * sum(some) < len(some) for some in (found, found[-_RECENT:])):
+    if moved_from and all(2 * sum(some) < len(some) for some in (found, found[-_RECENT_FILES:])):
         raise policy.error(
             "source",
             f"only {sum(found)} of the ledger's {len(found)} files from "
@@ -150,8 +141,8 @@ def _find_files(
     return len(present), len(inventory.detached)
 
 
-def _find_parts(context: TaskContext, state: LedgerState) -> dict[str, Part]:
-    """By take, the parts that are in another tier than the ledger says. All must be somewhere."""
+def _find_moved_parts(context: TaskContext, state: LedgerState) -> dict[str, Part]:
+    """By take, the parts that are in another tier than the ledger says. Raises if one is in none."""
     tiers, moved = context.tiers, {}
     paths = {store.url: path for path, store in tiers.stores.items()}
     for _, take, part in state.archived():
@@ -178,9 +169,7 @@ def discard(context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger, 
     keys = listing["key"].filter(listing["selected"]).to_pylist()
     starts_again = name == policy.name and not journal.head()
     state = LedgerState() if starts_again else ledger.read()
-    marks = [
-        mark for mark in foreign_marks(context.source, policy, state, keys).values() if mark.policy == name
-    ]
+    marks = [m for m in foreign_marks(context.source, policy, state, keys).values() if m.policy == name]
     used = ledger.folder.used_ledgers().values() if starts_again else ()
     for path in sorted({*(mark.ledger for mark in marks), *filter(None, used)}):
         if identity.existing_journal(policy, path, name):
@@ -199,9 +188,6 @@ def discard(context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger, 
         state = ledger.read()
         recover(context, pool, catalog, ledger, state)
         transaction = Transaction(context, pool, ledger, state, new_run_id(), "adopt")
-        transaction.begin()
-        transaction.write("commit", discarded=tuple(sorted({mark.seed for mark in marks})))
-        transaction.tidy()
-        transaction.end(status="adopted")
+        _record_adoption(transaction, discarded=tuple(sorted({mark.seed for mark in marks})))
         ledger.read()
     return replace(result, status="adopted", run=transaction.run, discarded=name, released_files=len(marks))

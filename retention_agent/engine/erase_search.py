@@ -16,16 +16,17 @@ from retention_agent.catalog.inventory import Inventory
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.paths import is_selected
 from retention_agent.datasets.base import OldVersions, Version
+from retention_agent.engine.transaction import Transaction
 from retention_agent.errors import FileError
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.ledger.health import unlisted_parts
-from retention_agent.ledger.results import Skip
+from retention_agent.ledger.results import RowCounts, Skip
 from retention_agent.ledger.state import LedgerState
+from retention_agent.ledger.tiers import kind_in_name
 from retention_agent.policy.globs import protects
 from retention_agent.rules.scanning import PROTECT, Conditions, scan_batches
 from retention_agent.rules.search import Matches, is_table, search, search_reserve
 from retention_agent.rules.where import WHERE
-from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ColdError
 
 
@@ -40,91 +41,102 @@ class Occurrences:
     unsearched: list[Skip] = field(default_factory=list)
     thawing: bool = False
 
+    @property
+    def counts(self) -> RowCounts:
+        """The number of matches in each place. Rows in old versions of source objects count as hot."""
+        hot = sum(len(one.hot) for one in self.files) + sum(rows for rows, _ in self.versions.values())
+        archive = sum(len(one.archived) + len(one.cells) for one in self.files) + sum(self.leftovers.values())
+        return RowCounts(hot, archive, sum(map(len, self.reserve.values())))
+
+    @property
+    def protected(self) -> list[Skip]:
+        cause = "{:,} matching rows are kept by `protect`; lift that to erase them"
+        return [Skip(m.file.path, cause.format(len(m.protected)), True) for m in self.files if m.protected]
+
     def fail(self, path: str, error: FileError) -> None:
         self.thawing |= isinstance(error, ColdError)
         self.unsearched.append(Skip(path, f"not searched: {error}", failed=True))
 
 
 def find_occurrences(
-    context: TaskContext,
-    pool: Pool,
+    transaction: Transaction,
     state: LedgerState,
     inventory: Inventory,
     reserve: pa.Table,
-    sql: Conditions,
+    conditions: Conditions,
     *,
     thaw: bool,
 ) -> Occurrences:
-    traces, policy = Occurrences(), context.policy
+    """Search the hot files, the parts, the reserve, old object versions and leftover files of the tiers."""
+    context, pool = transaction.context, transaction.pool
+    occurrences, policy = Occurrences(), context.policy
     wanted = {file.id: Matches(file) for file in state.files.values() if file.archived and is_table(file)}
     for file in inventory.files:
         if file.survey:
             wanted[file.lineage.id] = Matches(file.lineage, file)
         elif cause := file.why_rows_are_unread:
-            traces.fail(file.path, FileError(cause))
-    traces.files = search(context, pool, sql, wanted.values(), thaw=thaw)
-    for one in traces.files:
+            occurrences.fail(file.path, FileError(cause))
+    occurrences.files = search(context, pool, conditions, wanted.values(), thaw=thaw)
+    for one in occurrences.files:
         one.protected |= one.rows if protects(policy, one.file.path) else BitMap()
         for error in one.errors[:1]:
-            traces.fail(one.file.path, error)
-    traces.reserve = search_reserve(sql, reserve, traces.files)
+            occurrences.fail(one.file.path, error)
+    occurrences.reserve = search_reserve(conditions, reserve, occurrences.files)
     if versions := context.source.old_versions():
         tables = [v for v in versions.all() if format_name(v.key) and is_selected(policy.source, v.key)]
-        task = partial(_in_version, context, versions, sql)
+        task = partial(_search_version, context, versions, conditions)
         for version, found in pool.map("Searching old versions", task, tables):
             if isinstance(found, FileError):
-                traces.fail(f"{version.key} (an old version)", found)
+                occurrences.fail(f"{version.key} (an old version)", found)
             elif rows := found[WHERE]:
                 protected = protects(policy, version.key) or rows.intersect(found.get(PROTECT, BitMap()))
-                traces.versions[version] = (len(rows), protected)
-    lost = (take.lost for file in state.files.values() for take in file.takes if take.lost)
-    keys = {
-        *unlisted_parts(context.tiers, state, anywhere=True),
-        *state.undeleted,
-        *state.ignored,
-        *(part.key for part in lost),
-    }
-    for key, count in pool.map("Searching leftovers", partial(_in_leftover, context, sql), sorted(keys)):
+                occurrences.versions[version] = (len(rows), protected)
+    lost = (take.lost.key for file in state.files.values() for take in file.takes if take.lost)
+    keys = {*unlisted_parts(context.tiers, state, anywhere=True), *state.undeleted, *state.ignored, *lost}
+    for key, count in pool.map(
+        "Searching leftovers", partial(_search_leftover, context, conditions), sorted(keys)
+    ):
         if isinstance(count, FileError):
-            traces.fail(key, count)
+            occurrences.fail(key, count)
         elif count:
-            traces.leftovers[key] = count
-    return traces
+            occurrences.leftovers[key] = count
+    return occurrences
 
 
-def _numbered(batches: Iterator[pa.RecordBatch], key: str) -> Iterator[tuple[Ids, pa.Table]]:
+def _with_row_ids(batches: Iterator[pa.RecordBatch], key: str) -> Iterator[tuple[Ids, pa.Table]]:
     start, partitions = 0, partitions_of([key])[key.rpartition("/")[0]]
     for batch in filter(len, batches):
         yield np.arange(start, start := start + len(batch)), with_partitions(batch, partitions)
 
 
-def _in_file(context: TaskContext, sql: Conditions, key: str, path: Path) -> dict[str, BitMap]:
-    form = get_format(format_name(key) or "parquet")
-    layout = form.survey(path, key, context.policy.source.csv).layout
-    return scan_batches(sql, _numbered(form.read(path, layout), key), layout, {})
+def _search_file(context: TaskContext, conditions: Conditions, key: str, path: Path) -> dict[str, BitMap]:
+    file_format = get_format(format_name(key) or "parquet")
+    layout = file_format.survey(path, key, context.policy.source.csv).layout
+    return scan_batches(conditions, _with_row_ids(file_format.read(path, layout), key), layout, {})
 
 
-def _in_version(
-    context: TaskContext, versions: OldVersions, sql: Conditions, version: Version
+def _search_version(
+    context: TaskContext, versions: OldVersions, conditions: Conditions, version: Version
 ) -> dict[str, BitMap]:
     with versions.fetch(version, context.scratch) as path:
-        return _in_file(context, sql, version.key, path) if path.stat().st_size else {WHERE: BitMap()}
+        return (
+            _search_file(context, conditions, version.key, path) if path.stat().st_size else {WHERE: BitMap()}
+        )
 
 
-def _in_leftover(context: TaskContext, sql: Conditions, key: str) -> int:
-    """Only a file of whole rows can show that it has no match."""
-    store = next((store for store in context.tiers.stores.values() if store.stat(key)), None)
-    kind = [*PurePosixPath(key).name.split("."), "", ""][2]
-    if store is None or not key.startswith(("parts/", "guard/")) or kind == "bin":
+def _search_leftover(context: TaskContext, conditions: Conditions, key: str) -> int:
+    """Count the matches in a tier's file that no take needs. Raises for a part without whole rows."""
+    tier, kind = context.tiers.tier_with(key), kind_in_name(PurePosixPath(key).name)
+    if tier is None or not key.startswith(("parts/", "guard/")) or kind == "bin":
         return 0
-    with store.fetch(key, context.scratch) as path:
+    with context.tiers.stores[tier].fetch(key, context.scratch) as path:
         if kind == "file":
-            return len(_in_file(context, sql, key, path)[WHERE]) if format_name(key) else 0
+            return len(_search_file(context, conditions, key, path)[WHERE]) if format_name(key) else 0
         if key.startswith("guard/"):
-            return len(_in_file(context, sql, key, path)[WHERE])
+            return len(_search_file(context, conditions, key, path)[WHERE])
         if kind != "rows":
             raise FileError(
                 "no take needs this file of the tier, but it may hold such rows; remove it by hand"
             )
         batches = get_format(part_layout(path)[0].format).read_part(path)
-        return len(scan_batches(sql, _numbered(batches, key), None, {})[WHERE])
+        return len(scan_batches(conditions, _with_row_ids(batches, key), None, {})[WHERE])

@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 
 from retention_agent.catalog.row_digests import digests_are_due
-from retention_agent.engine.batches import in_batches
 from retention_agent.engine.part_writer import PartWriter, work_folder
-from retention_agent.engine.transaction import Transaction
+from retention_agent.engine.transaction import Transaction, in_batches
 from retention_agent.errors import FileError, RefusedError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Digests, Lineage, Part, Take
@@ -20,8 +20,8 @@ from retention_agent.reconcile.reconciliation import Reconciliation
 from retention_agent.stores.base import ChangedError
 
 
-def _digests(writer: PartWriter, file: Lineage) -> Digests | None:
-    """It also proves that the file still begins with the lineage's content."""
+def _store_digests(writer: PartWriter, file: Lineage) -> Digests | None:
+    """Store a hot file's row digests. Raises `ChangedError` unless it begins with the lineage's content."""
     context, entry = writer.context, writer.context.source.stat(file.path)
     if entry is None or file.content is None:
         raise ChangedError("it is gone")
@@ -34,51 +34,46 @@ def _digests(writer: PartWriter, file: Lineage) -> Digests | None:
         return writer.digests(file, path, file.layout)
 
 
-def record(transaction: Transaction, found: Reconciliation) -> None:
+def record_reconciliation(transaction: Transaction, found: Reconciliation) -> None:
     """Commit a reconciliation: all of it, or none if one of its files has changed again."""
     with suppress(FileError):
         transaction.context.tiers.warm(list(found.cold))
     files = [found.state.files[change.file.id] for change in found.changes if change.file.content]
-    digests = {}
-    for file, answer in transaction.pool.map(
-        "Recording rewritten files", partial(_digests, transaction.writer), files
-    ):
+    digests, task = {}, partial(_store_digests, transaction.writer)
+    for file, answer in transaction.pool.map("Recording rewritten files", task, files):
         if isinstance(answer, FileError):
-            raise RefusedError(
-                f"{file.path} was rewritten by its owner, and now {answer}; run the command again"
-            )
+            cause = f"{file.path} was rewritten by its owner, and now {answer}"
+            raise RefusedError(f"{cause}; run the command again")
         digests[file.id] = answer
-    changes = [
-        Change(change.file, takes=change.takes, digests=digests.get(change.file.id))
-        for change in found.changes
-    ]
-    reserve = (
-        {} if found.reserve is None else {"reserve": transaction.put_reserve(dump_reserve([found.reserve]))}
-    )
-    transaction.commit(changes, **reserve)
+    changes = [Change(c.file, takes=c.takes, digests=digests.get(c.file.id)) for c in found.changes]
+    if found.reserve is None:
+        transaction.commit(changes)
+    else:
+        transaction.commit(changes, reserve=transaction.put_reserve(dump_reserve([found.reserve])))
 
 
-def renew_marks(transaction: Transaction, found: Reconciliation) -> None:
-    """Most ways to save a file lose its mark. This comes after the swaps, since it changes a file's token."""
+def renew_marks(transaction: Transaction, changes: Iterable[Change]) -> None:
+    """Mark rewritten files again, as saving loses the mark. Call it after the swaps: it changes tokens."""
     writer, files = transaction.writer, transaction.state.files
     source, policy = writer.context.source, writer.context.policy
-    for file in (files[change.file.id] for change in found.changes if change.file.id in files):
+    for file in (files[change.file.id] for change in changes if change.file.id in files):
         with suppress(FileError):
             if file.content and file.takes and not has_own_mark(source, policy, writer.seed, file.path):
                 source.set_mark(file.path, writer.mark)
 
 
-def renew_digests(transaction: Transaction, lineages: Iterable[str]) -> None:
-    """For files that were judged without being rewritten, or that have no digests from an earlier release."""
+def renew_digests(transaction: Transaction, lineages: Iterable[str], paths: Mapping[str, str]) -> None:
+    """Store the row digests that these lineages lack. `paths` has, by lineage, where renamed files are."""
     policy, known = transaction.context.policy, transaction.state.files
     due = [known[name] for name in lineages if name in known and digests_are_due(policy, known[name])]
-    answers = transaction.pool.map("Taking row digests", partial(_digests, transaction.writer), due)
+    due = [replace(file, path=paths.get(file.id, file.path)) for file in due]
+    answers = transaction.pool.map("Taking row digests", partial(_store_digests, transaction.writer), due)
     changes = (Change(file.bare(), digests=answer) for file, answer in answers if isinstance(answer, Digests))
-    for batch in in_batches(changes, lambda change: 0):
+    for batch in in_batches(changes):
         transaction.commit(batch)
 
 
-def _trim(writer: PartWriter, thaw: bool, task: tuple[Lineage, Take]) -> Part:
+def _trim_part(writer: PartWriter, thaw: bool, task: tuple[Lineage, Take]) -> Part:
     file, take = task
     if thaw and take.part:
         writer.context.tiers.warm([take.part])
@@ -88,11 +83,14 @@ def _trim(writer: PartWriter, thaw: bool, task: tuple[Lineage, Take]) -> Part:
 def trim_parts(
     transaction: Transaction, *, thaw: bool = False, also: Collection[str] = ()
 ) -> dict[str, FileError]:
-    """Give each take that shares a part, or is in `also`, one with its own rows only. Gives the failures."""
+    """Rewrite the parts that are shared, or whose take is in `also`, with only their take's own rows.
+
+    Returns the failures by path.
+    """
     state, failures = transaction.state, {}
     tasks = [(file, take) for file, take, _ in state.archived() if take.shared or take.id in also]
-    answers = transaction.pool.map("Trimming parts", partial(_trim, transaction.writer, thaw), tasks)
-    for batch in in_batches(answers, lambda answer: 0):
+    answers = transaction.pool.map("Trimming parts", partial(_trim_part, transaction.writer, thaw), tasks)
+    for batch in in_batches(answers):
         changes = []
         for (file, take), part in batch:
             if isinstance(part, FileError):

@@ -1,4 +1,4 @@
-"""Parts that no manifest names: each is shown to be a spare copy, or is taken in again."""
+"""Parts that no manifest names: each is proved to be a redundant copy, or is taken into the ledger again."""
 
 import shutil
 import tarfile
@@ -17,17 +17,17 @@ from retention_agent.catalog.archived_rows import id_map, part_layout
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import Inventory, stored_lineage
-from retention_agent.engine.part_labels import WHOLE_FILES, PartLabel, PartLabeler
-from retention_agent.engine.part_writer import work_folder
+from retention_agent.engine.part_writer import LabelFile, PartLabel, work_folder
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.part_labels import read_label
-from retention_agent.ledger.content import Content, content_of, prefixes_of, short_digest
+from retention_agent.ledger.content import Content, content_of, file_starts_with, short_digest
 from retention_agent.ledger.health import check_part
 from retention_agent.ledger.lineage import Lineage, Part, Take
 from retention_agent.ledger.manifest import Change, unseal
 from retention_agent.ledger.state import LedgerState
+from retention_agent.ledger.tiers import WHOLE_FILES, kind_in_name
 from retention_agent.policy.labels import RECOVERED
 from retention_agent.stores.base import ColdError
 from retention_agent.stores.layout import COLD
@@ -37,7 +37,7 @@ UNKNOWN = "_unknown"
 
 
 @dataclass(frozen=True)
-class _Stray:
+class _Orphan:
     part: Part
     name: str
     """Its file name, or its name in a pack: `LINEAGE.XXXX.KIND...`."""
@@ -51,91 +51,93 @@ class _Stray:
 
     @property
     def kind(self) -> str:
-        return [*self.name.split("."), "", ""][2]
+        return kind_in_name(self.name)
 
 
 @dataclass
 class OrphanParts:
-    """Accounts for keys in the tiers, on a copy of the state."""
+    """Decides on keys in the tiers. It changes only `state`, which must be a copy, and deletes nothing."""
 
     context: TaskContext
     catalog: Catalog
     state: LedgerState
     thaw: bool = True
-    spare: set[str] = field(default_factory=set)
+    redundant: set[str] = field(default_factory=set)
+    """The keys that are safe to delete."""
     changed: dict[str, None] = field(default_factory=dict)
-    """The lineages that have taken a part in."""
+    """The lineages that have taken a part in, as an ordered set."""
     taken_in: list[Take] = field(default_factory=list)
-    left: dict[str, FileError] = field(default_factory=dict)
-    """By key, why nothing can be said of it."""
+    undecided: dict[str, FileError] = field(default_factory=dict)
+    """By key, why it could not be decided."""
 
     @property
     def changes(self) -> tuple[Change, ...]:
         return tuple(Change.restating(self.state.files[name]) for name in self.changed)
 
-    def account_for(self, keys: Collection[str]) -> None:
-        strays: list[_Stray] = []
+    def resolve(self, keys: Collection[str]) -> None:
+        """Sort the keys into `redundant`, `taken_in` and `undecided`. Older parts are decided first."""
+        orphans: list[_Orphan] = []
         for key in sorted(keys):
             try:
-                strays += list(self._read(key))
+                orphans += list(self._read(key))
             except FileError as error:
-                self.left[key] = error
+                self.undecided[key] = error
         kept = set()
-        for stray in sorted(
-            strays, key=lambda one: (one.label.take.time.timestamp() if one.label else 0, one.kind != "rows")
-        ):
-            if stray.foreign:
-                self.left[stray.part.key] = FileError("it belongs to another policy's ledger")
-            elif (twin := self._twin(stray)) and self._is_cold(twin[1].part):
-                self.left[stray.part.key] = FileError(
-                    "it is a copy of a part in cold storage, which can't be checked"
-                )
-            elif not self._is_spare(stray):
-                self._take_in(stray)
-                kept.add(stray.part.key)
-        self.spare |= set(keys) - kept - self.left.keys()
+        orphans.sort(
+            key=lambda one: (one.label.take.time.timestamp() if one.label else 0, one.kind != "rows")
+        )
+        for orphan in orphans:
+            if orphan.foreign:
+                self.undecided[orphan.part.key] = FileError("it belongs to another policy's ledger")
+            elif (match := self._matching_take(orphan)) and self._is_cold(match[1].part):
+                cause = "it is a copy of a part in cold storage, which can't be checked"
+                self.undecided[orphan.part.key] = FileError(cause)
+            elif not self._is_redundant(orphan):
+                self._take_in(orphan)
+                kept.add(orphan.part.key)
+        self.redundant |= set(keys) - kept - self.undecided.keys()
 
-    def _read(self, key: str) -> Iterator[_Stray]:
+    def _read(self, key: str) -> Iterator[_Orphan]:
+        """The part at a key, or each part of a pack."""
         tiers = self.context.tiers
         tier = next(path for path, store in tiers.stores.items() if store.stat(key))
         if self.thaw and not tiers.stores[tier].thaw(key):
             raise ColdError("it is thawing; run `repair` again in some hours")
         with work_folder(self.context) as work, tiers.stores[tier].fetch(key, work) as path:
             if not PurePosixPath(key).name.startswith("pack."):
-                yield self._described(Part(tier, key, content_of(path)), PurePosixPath(key).name, path)
+                yield self._describe(Part(tier, key, content_of(path)), PurePosixPath(key).name, path)
                 return
             try:
                 with tarfile.open(path) as pack:
                     for member in (members := pack.getmembers()):
                         with (work / "member").open("wb") as copy:
                             shutil.copyfileobj(pack.extractfile(member) or copy, copy)
-                        part = Part(
-                            tier, key, content_of(work / "member"), None, member.offset_data, len(members)
-                        )
-                        yield self._described(part, member.name, work / "member")
+                        content = content_of(work / "member")
+                        part = Part(tier, key, content, None, member.offset_data, len(members))
+                        yield self._describe(part, member.name, work / "member")
             except tarfile.TarError:
                 raise FileError("it is a damaged pack") from None
 
-    def _described(self, part: Part, name: str, path: Path) -> _Stray:
-        stray = _Stray(part, name, None, BitMap())
-        if stray.kind == "file":
-            found = self._whole_labels.get((stray.lineage, part.content))
+    def _describe(self, part: Part, name: str, path: Path) -> _Orphan:
+        orphan = _Orphan(part, name, None, BitMap())
+        if orphan.kind == "file":
+            found = self._whole_labels.get((orphan.lineage, part.content))
         else:
             text = read_label(path)
-            found = unseal(PartLabeler, text, part.key) if text else None
-            stray = replace(stray, rows=_row_ids(path))
+            found = unseal(LabelFile, text, part.key) if text else None
+            orphan = replace(orphan, rows=_row_ids(path))
         if found is None:
-            return stray
+            return orphan
         foreign = found.seed != self.state.seed and found.source != self.context.policy.source.path
-        return replace(stray, label=found.labels[0], foreign=foreign)
+        return replace(orphan, label=found.labels[0], foreign=foreign)
 
     @cached_property
-    def _whole_labels(self) -> dict[tuple[str, Content], PartLabeler]:
+    def _whole_labels(self) -> dict[tuple[str, Content], LabelFile]:
         found = {}
         for store in self.context.tiers.stores.values():
             for key in store.keys(WHOLE_FILES):
                 with suppress(FileError):
-                    batch = unseal(PartLabeler, store.read(key), key)
+                    batch = unseal(LabelFile, store.read(key), key)
                     for label in batch.labels:
                         own = replace(label, take=replace(label.take, label=key))
                         found[label.file.id, label.take.before] = replace(batch, labels=(own,))
@@ -145,16 +147,11 @@ class OrphanParts:
     def _inventory(self) -> Inventory:
         return self.catalog.inventory(self.state, repairing=True)
 
-    def _is_there(self, part: Part | None) -> bool:
-        return part is not None and self.context.tiers.has(part)
+    def _exists(self, part: Part | None) -> bool:
+        return part is not None and bool(self.context.tiers.tier_with(part.key))
 
     def _is_cold(self, part: Part | None) -> bool:
-        return part is not None and part.storage_class in COLD and self._is_there(part)
-
-    def _begins_with(self, path: str, content: Content | None) -> bool:
-        with suppress(FileError):
-            return bool(content and content in prefixes_of(self.context.source.chunks(path), [content.size]))
-        return False
+        return part is not None and part.storage_class in COLD and self._exists(part)
 
     def _is_intact(self, part: Part | None) -> bool:
         with suppress(FileError):
@@ -162,120 +159,105 @@ class OrphanParts:
         return False
 
     @cached_property
-    def _known(self) -> dict[object, tuple[str, str]]:
-        """The lineage and take of each take's id, and of each part's content."""
+    def _take_index(self) -> dict[object, tuple[str, str]]:
+        """The ids of a lineage and a take, by that take's id, its part's content, and (lineage, content)."""
         known: dict[object, tuple[str, str]] = {}
         for file in self.state.files.values():
             for take in file.takes:
                 part = take.part or take.lost
-                known |= dict.fromkeys(
-                    (take.id, *((part.content, (file.id, part.content)) if part else ())), (file.id, take.id)
-                )
+                contents = (part.content, (file.id, part.content)) if part else ()
+                known |= dict.fromkeys((take.id, *contents), (file.id, take.id))
         return known
 
-    def _twin(self, stray: _Stray) -> tuple[Lineage, Take] | None:
-        """The take that the ledger knows it by, in another copy. Only a labelled part is like no other."""
-        content = stray.part.content
-        keys = [
-            content if stray.label and stray.kind != "file" else (stray.lineage, content),
-            stray.label and stray.label.take.id,
-        ]
-        for lineage, name in (self._known[key] for key in keys if key in self._known):
-            return next(
-                (self.state.files[lineage], t) for t in self.state.files[lineage].takes if t.id == name
-            )
-        return None
+    def _matching_take(self, orphan: _Orphan) -> tuple[Lineage, Take] | None:
+        """The ledger's take of which this is a copy. Content alone identifies only a labelled part."""
+        content = orphan.part.content
+        by_content = content if orphan.label and orphan.kind != "file" else (orphan.lineage, content)
+        if not (
+            ids := self._take_index.get(by_content)
+            or self._take_index.get(orphan.label and orphan.label.take.id)
+        ):
+            return None
+        file = self.state.files[ids[0]]
+        return file, next(take for take in file.takes if take.id == ids[1])
 
-    def _is_spare(self, stray: _Stray) -> bool:
+    def _is_redundant(self, orphan: _Orphan) -> bool:
         """Whether its rows are seen to be elsewhere, or were ordered deleted."""
-        if twin := self._twin(stray):
-            return twin[1].fate == "deleted" or self._is_intact(twin[1].part)
-        file, label, begun = self.state.files.get(stray.lineage), stray.label, self.state.unfinished
+        if match := self._matching_take(orphan):
+            return match[1].fate == "deleted" or self._is_intact(match[1].part)
+        file, label, begun = self.state.files.get(orphan.lineage), orphan.label, self.state.unfinished
         if file and file.whole and begun and begun.operation != "apply":
-            # These runs divide whole files, and label the new one only when they commit it.
-            divided = label.take.before == file.whole.before if label else stray.kind == "file"
+            # These operations split whole files, and label the new one only when they commit it.
+            divided = label.take.before == file.whole.before if label else orphan.kind == "file"
             if divided and self._is_intact(file.whole.part):
                 return True
         if label:
-            return self._begins_with(label.file.path, label.take.before)
-        if stray.kind == "file":
-            alike = (
-                other.path for other in self._inventory.files if other.entry.size == stray.part.content.size
-            )
-            return any(self._begins_with(path, stray.part.content) for path in alike)
+            return file_starts_with(self.context.source, label.file.path, label.take.before)
+        if orphan.kind == "file":
+            alike = (hot.path for hot in self._inventory.files if hot.entry.size == orphan.part.content.size)
+            return any(file_starts_with(self.context.source, path, orphan.part.content) for path in alike)
         # The lineage is as it was before the part was cut only if the ledger has missed nothing since.
         if file is None or self.state.skipped or self.state.written_off or file.id in self.changed:
             return False
-        return stray.rows <= file.ids and self._begins_with(file.path, file.content)
+        return orphan.rows <= file.ids and file_starts_with(self.context.source, file.path, file.content)
 
-    def _take_in(self, stray: _Stray) -> None:
-        if twin := self._twin(stray):
-            file, known = twin
-            take = replace(known, part=stray.part, lost=None, shared=bool(stray.rows - id_map(known).source))
-            if stray.label and stray.kind == "rows" and not known.origin and not stray.rows >= known.rows:
+    def _take_in(self, orphan: _Orphan) -> None:
+        if match := self._matching_take(orphan):
+            file, known = match
+            take = replace(
+                known, part=orphan.part, lost=None, shared=bool(orphan.rows - id_map(known).source)
+            )
+            if orphan.label and orphan.kind == "rows" and not known.origin and not orphan.rows >= known.rows:
                 # The manifests that are gone had erased or restored some of its rows.
-                take = replace(take, steps={step: rows & stray.rows for step, rows in known.steps.items()})
-                file = replace(file, absent=file.absent | (known.rows - stray.rows))
+                take = replace(take, steps={step: rows & orphan.rows for step, rows in known.steps.items()})
+                file = replace(file, absent=file.absent | (known.rows - orphan.rows))
             file = replace(file, takes=tuple(take if other is known else other for other in file.takes))
         else:
-            label = stray.label or self._guessed_label(stray)
-            steps = (
-                label.take.steps
-                if label.take.rows or stray.kind == "file"
-                else dict.fromkeys(label.take.steps, stray.rows)
-            )
-            take = replace(label.take, steps=steps, part=stray.part)
+            label = orphan.label or self._guessed_label(orphan)
+            take = replace(label.take, part=orphan.part)
+            if not take.rows and orphan.kind != "file":
+                take = replace(take, steps=dict.fromkeys(take.steps, orphan.rows))
             file = self._lineage_with(label, take)
         self.state.put(Change.restating(file))
-        self.changed[file.id], self._known[take.id] = None, (file.id, take.id)
+        self.changed[file.id], self._take_index[take.id] = None, (file.id, take.id)
         self.taken_in.append(take)
 
     def _lineage_with(self, label: PartLabel, take: Take) -> Lineage:
-        """The ledger's own idea of the file stands if it is the later one."""
+        """The lineage with the take added, or a new one if it overlaps a known take. The later state wins."""
         known = self.state.files.get(label.file.id)
         takes = known.takes if known else ()
         if take.kind == "file" and any(other.kind == "file" for other in takes):
             return replace(label.file, id=short_digest(take.id), takes=(take,))
-        if take.kind == "rows" and any(
-            other.kind == "rows" and other.rows.intersect(take.rows) for other in takes
-        ):
+        if take.kind == "rows" and any(t.kind == "rows" and t.rows.intersect(take.rows) for t in takes):
             return replace(label.file, id=short_digest(take.id), content=None, dismissed=True, takes=(take,))
         later = any(other.time > take.time for other in takes)
-        if not (known and (later or self._begins_with(known.path, known.content))):
-            digests = label.digests if label.digests and self._is_there(label.digests.part) else None
+        if not (known and (later or file_starts_with(self.context.source, known.path, known.content))):
+            digests = label.digests if label.digests and self._exists(label.digests.part) else None
             known = replace(label.file, digests=digests)
         return replace(known, takes=tuple(sorted((*takes, take), key=lambda one: one.time)))
 
-    def _guessed_label(self, stray: _Stray) -> PartLabel:
-        """For a part in format 1. Its key tells its run and lineage, and the ledger may know the rest."""
-        run = stray.part.key.split("/")[1]
+    def _guessed_label(self, orphan: _Orphan) -> PartLabel:
+        """Infer a label for a part in format 1, from the run and lineage in its key and from the ledger."""
+        run = orphan.part.key.split("/")[1]
         time = datetime.strptime(run[:15], "%Y%m%dT%H%M%S").replace(tzinfo=UTC)
-        name, known = short_digest(stray.part.key, stray.name), self.state.files.get(stray.lineage)
-        if stray.kind == "file":
-            path = f"{UNKNOWN}/{stray.name}"
-            file = (
-                replace(known, content=None)
-                if known
-                else Lineage(stray.lineage, path, None, 0, dismissed=True)
-            )
-            return PartLabel(file, Take(name, run, time, "file", stray.part.content, {RECOVERED: file.ids}))
-        with self.context.tiers.fetch(stray.part, self.context.local_scratch) as local:
+        name, known = short_digest(orphan.part.key, orphan.name), self.state.files.get(orphan.lineage)
+        if orphan.kind == "file":
+            unknown = Lineage(orphan.lineage, f"{UNKNOWN}/{orphan.name}", None, 0, dismissed=True)
+            file = replace(known or unknown, content=None)
+            return PartLabel(file, Take(name, run, time, "file", orphan.part.content, {RECOVERED: file.ids}))
+        with self.context.tiers.fetch(orphan.part, self.context.local_scratch) as local:
             layout, columns = part_layout(local)
-        rows = stray.rows.max() + 1 if stray.rows else 0
-        path = f"{UNKNOWN}/{stray.lineage}.{layout.format}"
-        file = known or Lineage(stray.lineage, path, None, 0, rows, layout, dismissed=True)
-        take = Take(name, run, time, "rows", file.content or stray.part.content, {RECOVERED: stray.rows})
+        rows = orphan.rows.max() + 1 if orphan.rows else 0
+        path = f"{UNKNOWN}/{orphan.lineage}.{layout.format}"
+        file = known or Lineage(orphan.lineage, path, None, 0, rows, layout, dismissed=True)
+        take = Take(name, run, time, "rows", file.content or orphan.part.content, {RECOVERED: orphan.rows})
         hot = next((other for other in self._inventory.files if other.path == file.path), None)
-        if stray.kind == "cells":
+        if orphan.kind == "cells":
             drop = bool(hot and hot.layout and not set(columns) & set(hot.layout.names))
             take = replace(take, kind="cells", columns=columns, drop=drop)
-        if hot and hot.record and hot.rows == len(file.ids) - len(stray.rows) * (stray.kind == "rows"):
-            file = replace(
-                file,
-                content=hot.record.content,
-                layout=stored_lineage(hot.layout),
-                judged=BitMap(range(file.rows)),
-            )
+        if hot and hot.record and hot.rows == len(file.ids) - len(orphan.rows) * (orphan.kind == "rows"):
+            file = replace(file, content=hot.record.content, layout=stored_lineage(hot.layout))
+            file = replace(file, judged=BitMap(range(file.rows)))
         return PartLabel(file.bare(), take)
 
 

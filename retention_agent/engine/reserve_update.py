@@ -31,7 +31,10 @@ from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ChangedError
 
 
-def _copy(context: TaskContext, task: tuple[FilePlan, Lineage, dict[str, pa.Scalar]]) -> list[pa.Table]:
+def _read_reserve_rows(
+    context: TaskContext, task: tuple[FilePlan, Lineage, dict[str, pa.Scalar]]
+) -> list[pa.Table]:
+    """Read a file's new reserve rows. Under a policy that deletes, only their ids are kept."""
     item, lineage, partitions = task
     if context.policy.action == "delete" or item.layout is None or lineage.content is None:
         return [reserve_rows(lineage.id, rowset.to_ids(item.reserve), None)]
@@ -60,7 +63,7 @@ def next_reserve(
         for item in plan.files
         if item.reserve
     ]
-    for (item, _, _), rows in pool.map("Copying the reserve", partial(_copy, context), tasks):
+    for (item, _, _), rows in pool.map("Copying the reserve", partial(_read_reserve_rows, context), tasks):
         if isinstance(rows, FileError):
             failed.add(item.file.id)
         else:
@@ -68,12 +71,12 @@ def next_reserve(
     return dump_reserve(tables), failed
 
 
-def without_deleted(tiers: Tiers, state: LedgerState) -> bytes | None:
+def reserve_without_deleted(tiers: Tiers, state: LedgerState) -> bytes | None:
     """The reserve without what the unfinished run deleted, or None if it holds none of that."""
     if not state.deleted or state.reserve is None:
         return None
     try:
-        reserve, staying = load_reserve(tiers, state.reserve), {}
+        reserve, kept = load_reserve(tiers, state.reserve), {}
     except FileError:
         return dump_reserve([load_reserve(tiers, None)])
     # An erasure is of particular rows, and leaves the others as fair a sample as they were.
@@ -86,6 +89,6 @@ def without_deleted(tiers: Tiers, state: LedgerState) -> bytes | None:
             # Their kept neighbours go too: a reserve of survivors would flatter later runs.
             rows -= copied & BitMap(range(take.rows.max() + 1 if biased else 0))
             rows -= BitMap() if take.kind == "cells" else take.rows
-        staying[lineage] = rows
-    left = only(reserve, staying)
+        kept[lineage] = rows
+    left = only(reserve, kept)
     return dump_reserve([left]) if len(left) < len(reserve) else None

@@ -28,7 +28,7 @@ class RestoreRequest:
     files: tuple[str, ...] = ()
     hold_until: datetime | None = None
     rehold: bool = False
-    """The hold was asked for, so it also replaces that on files restored earlier."""
+    """The user gave the hold, so it also replaces the hold on files restored earlier."""
     dry_run: bool = False
     where: str | None = None
 
@@ -50,19 +50,21 @@ class RestoreWork:
         self.gaps += self.skips[-1:] if isinstance(error, DamagedError | MissingError) else []
 
     def note_unread(self, done: Rebuild) -> None:
-        unread = [
-            Skip(done.file.path, f"{cause}; all else of the file is back", failed=True)
-            for cause in done.unread
-        ]
-        self.skips += unread
-        self.gaps += unread
+        """Record a failure for each part that a restored file had to do without."""
+        for cause in done.unread:
+            self.fail(done.file.path, DamagedError(f"{cause}; all else of the file is back"))
+
+    def by_claim_on_path(self) -> list[Rebuild]:
+        """The rebuilds in the order in which they get their paths: hot files first, then the newest."""
+        return sorted(self.rebuilds, key=lambda r: (r.entry is not None, r.takes[-1].time), reverse=True)
 
 
 def path_filter(
     context: TaskContext, patterns: Sequence[str], paths: Collection[str]
 ) -> Callable[[str], bool]:
-    """A pattern is relative to the source, unless it only makes sense as a path to a place in it.
+    """A test of whether a path matches the `--file` patterns. Without patterns every path does.
 
+    A pattern is relative to the source, unless it only makes sense as a path to a place in it.
     A file's own name is not a pattern, whatever characters it has.
     """
 
@@ -85,22 +87,27 @@ def find_work(
     inventory: Inventory,
     request: RestoreRequest,
 ) -> RestoreWork:
+    """Sort the requested files into those to rebuild, the detached and the untouched, and list the gaps."""
     runs = (take.run for file in state.files.values() for take in file.takes)
     if request.run and request.run not in runs and all(m.run != request.run for m in journal.newest_first()):
         raise UsageError(f"the ledger has no run {request.run}; `report` lists the runs")
     work = RestoreWork(gaps=list(_ledger_gaps(journal, context.tiers, state)))
     work.skips += [gap for gap in work.gaps if gap.failed]
     present = {file.lineage.id for file in inventory.files}
-    found = [Rebuild(file.lineage, (), file.entry, file.layout) for file in inventory.files]
-    found += [Rebuild(file, ()) for file in state.files.values() if file.id not in present]
-    chosen = path_filter(context, request.files, {rebuild.file.path for rebuild in found})
-    found = [replace(r, takes=takes_to_restore(r.file, request.run)) for r in found if chosen(r.file.path)]
-    for rebuild in _matching(context, pool, inventory, found, request, work) if request.where else found:
+    rebuilds = [Rebuild(file.lineage, (), file.entry, file.layout) for file in inventory.files]
+    rebuilds += [Rebuild(file, ()) for file in state.files.values() if file.id not in present]
+    chosen = path_filter(context, request.files, {rebuild.file.path for rebuild in rebuilds})
+    rebuilds = [
+        replace(r, takes=takes_to_restore(r.file, request.run)) for r in rebuilds if chosen(r.file.path)
+    ]
+    for rebuild in (
+        _narrow_to_condition(context, pool, inventory, rebuilds, request, work) if request.where else rebuilds
+    ):
         file = rebuild.file
-        work.gaps += _gaps(file, request.run)
+        work.gaps += _gaps_without_part(file, request.run)
         if takes := tuple(t for t in file.archived if t.overwritten and request.run in (None, t.run)):
-            aside = replace(file, takes=takes, content=None, dismissed=True)
-            work.detached += [] if request.where else [Rebuild(aside, takes)]
+            overwritten = replace(file, takes=takes, content=None, dismissed=True)
+            work.detached += [] if request.where else [Rebuild(overwritten, takes)]
         if not rebuild.takes:
             work.untouched += [rebuild] if rebuild.entry else []
         elif file.id in inventory.unreadable:
@@ -111,45 +118,41 @@ def find_work(
     return work
 
 
-def _matching(
+def _narrow_to_condition(
     context: TaskContext,
     pool: Pool,
     inventory: Inventory,
-    found: list[Rebuild],
+    rebuilds: list[Rebuild],
     request: RestoreRequest,
     work: RestoreWork,
 ) -> Iterator[Rebuild]:
-    """Those with rows that meet `--where`. A hot row can, if some of its values are archived."""
-    sql, hot = (
-        parse_where(request.where or "", inventory),
-        {file.lineage.id: file for file in inventory.files},
-    )
-    found = [rebuild for rebuild in found if rebuild.takes and is_table(rebuild.file)]
-    wanted = (Matches(r.file, hot.get(r.file.id) if r.file.blanks else None) for r in found)
+    """The rebuilds narrowed to the rows that meet `--where`. A hot row counts if it has archived cells."""
+    sql = parse_where(request.where or "", inventory)
+    hot = {file.lineage.id: file for file in inventory.files}
+    rebuilds = [rebuild for rebuild in rebuilds if rebuild.takes and is_table(rebuild.file)]
+    wanted = (Matches(r.file, hot.get(r.file.id) if r.file.blanks else None) for r in rebuilds)
     searched = search(context, pool, sql, wanted, thaw=not request.dry_run)
     require_sense(sql, searched)
-    for rebuild, matches in zip(found, searched, strict=True):
+    for rebuild, matches in zip(rebuilds, searched, strict=True):
         for error in matches.errors[:1]:
             work.fail(rebuild.file.path, error)
         rebuild = replace(rebuild, only=matches.hot | matches.archived if rebuild.entry else matches.rows)
-        if any(take.rows.intersect(matches.rows) for take in rebuild.takes) and rebuild.returning:
+        if any(take.rows.intersect(matches.rows) for take in rebuild.takes) and rebuild.restored_takes:
             yield rebuild
 
 
 def _ledger_gaps(journal: Journal, tiers: Tiers, state: LedgerState) -> Iterator[Skip]:
-    """An unreadable manifest is no failure while the snapshot has what it recorded."""
+    """The ledger's problems. An unreadable manifest is no failure while the snapshot has its effect."""
     for problem in ledger_problems(journal, tiers, state):
-        matters = problem.kind == "unlisted"
-        yield Skip(
-            problem.path, f"{problem.cause}; run `repair`" + " to take it in" * matters, failed=matters
-        )
+        unlisted = problem.kind == "unlisted"
+        yield Skip(problem.path, f"{problem.cause}; run `repair`" + " to take it in" * unlisted, unlisted)
 
 
-def _gaps(file: Lineage, run: str | None) -> Iterator[Skip]:
+def _gaps_without_part(file: Lineage, run: str | None) -> Iterator[Skip]:
     for take in file.takes:
         if take.part is None and run in (None, take.run):
             fate = "lost with a damaged or missing part" if take.lost else "deleted or expired"
-            yield Skip(file.path, f"{take.description} of run {take.run}: {fate}")
+            yield Skip(file.path, f"{take.description_with_run}: {fate}")
 
 
 def set_aside(rebuild: Rebuild) -> Skip:
@@ -158,27 +161,23 @@ def set_aside(rebuild: Rebuild) -> Skip:
         f"{take.description}{f' in {len(take.rows):,} rows' * bool(take.columns)}"
         for take in rebuild.takes[:3]
     )
-    return Skip(
-        rebuild.file.path,
-        f"{what}: those rows were changed, deleted or dismissed since; `restore --to DIR` writes them",
-    )
+    cause = "those rows were changed, deleted or dismissed since; `restore --to DIR` writes them"
+    return Skip(rebuild.file.path, f"{what}: {cause}")
 
 
-def summary(rebuild: Rebuild, size: int | None = None) -> Restored:
-    parts = sum(take.part.content.size for take in rebuild.returning.values() if take.part)
+def restored_summary(rebuild: Rebuild, size: int | None = None) -> Restored:
+    parts = sum(take.part.content.size for take in rebuild.restored_takes.values() if take.part)
     rows = rebuild.rows if rebuild.only is None else rebuild.rows & rebuild.only
     return Restored(rebuild.file.path, len(rows), rebuild.columns, parts if size is None else size)
 
 
-def conclude(result: RestoreResult, work: RestoreWork, files: list[Restored]) -> RestoreResult:
+def final_result(result: RestoreResult, work: RestoreWork, files: list[Restored]) -> RestoreResult:
+    """The result with its files, gaps, skips and final status."""
     result = replace(result, files=tuple(files), gaps=tuple(work.gaps), skipped=listed(work.skips))
     if work.thawing:
         return replace(result, status="thawing")
     if files:
         return result
-    reason = (
-        "no file could be restored"
-        if work.skips
-        else "no archived data matches; see `--run`, `--file` and `--where`"
-    )
+    unmatched = "no archived data matches; see `--run`, `--file` and `--where`"
+    reason = "no file could be restored" if work.skips else unmatched
     return replace(result, status="nothing_to_do", reason=result.reason or reason)

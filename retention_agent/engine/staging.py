@@ -12,12 +12,12 @@ from pyroaring import BitMap
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.file_record import FileRecord, describe
 from retention_agent.catalog.inventory import stored_lineage
-from retention_agent.engine.part_writer import PartWriter, whole_key, work_folder
+from retention_agent.engine.part_writer import PartWriter, whole_file_key, work_folder
 from retention_agent.errors import FileError
 from retention_agent.formats.base import FileInfo, Layout, Removal, SplitOutputs
 from retention_agent.formats.registry import get_format
 from retention_agent.ledger.content import Content, content_of, short_digest
-from retention_agent.ledger.lineage import Lineage, Part, Take
+from retention_agent.ledger.lineage import Lineage, Part, Take, rows_removed_by
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.plan import FilePlan
 from retention_agent.ledger.tiers import new_key
@@ -25,40 +25,32 @@ from retention_agent.stores.base import ChangedError, Entry
 from retention_agent.stores.local.writeback import writing_back
 
 CHANGED = "changed since the plan was made; the next run looks at it again"
-_LARGE = 20_000_000
+_MIN_FLUSHED_BYTES = 20_000_000
 
 
 @dataclass(frozen=True)
-class Prepared:
+class StagedFile:
     change: Change
-    """With no swap in it if the rewrite would not have shrunk the file."""
+    """It has no takes and no swap if the rewrite would not have made the file smaller."""
     before: Content
     record: FileRecord | None = None
     """The catalog's row for the new hot file."""
 
 
-def flushing(context: TaskContext, size: int, *paths: Path) -> AbstractContextManager[None]:
-    """For large files that are written where they will stay."""
-    return writing_back(
-        [path for path in paths if size >= _LARGE and not path.is_relative_to(context.scratch)]
-    )
+def flush_while_writing(context: TaskContext, size: int, *paths: Path) -> AbstractContextManager[None]:
+    """Write large files back to disk while they grow, unless they are in the scratch folder."""
+    permanent = [path for path in paths if not path.is_relative_to(context.scratch)]
+    return writing_back(permanent if size >= _MIN_FLUSHED_BYTES else [])
 
 
 @dataclass(frozen=True)
-class Stager:
-    writer: PartWriter
+class Stager(PartWriter):
+    """The per-file task of `apply` and `erase`. Raises `ChangedError` if the file is not as planned."""
+
     time: datetime
     policy_digest: str
 
-    @property
-    def context(self) -> TaskContext:
-        return self.writer.context
-
-    @property
-    def run(self) -> str:
-        return self.writer.run
-
-    def __call__(self, task: tuple[FilePlan, Lineage]) -> Prepared:
+    def __call__(self, task: tuple[FilePlan, Lineage]) -> StagedFile:
         item, file = task
         entry = self.context.source.stat(file.path)
         if entry is None:
@@ -71,109 +63,98 @@ class Stager:
             if before != (file.content or before):
                 raise ChangedError(CHANGED)
             if item.whole:
-                return self._whole(item, file, entry, before, path, work)
-            return self._cut(item, file, entry, before, path, work)
+                return self._stage_whole_file(item, file, entry, before, path, work)
+            return self._stage_rewrite(item, file, entry, before, path, work)
 
-    def _take(
+    def _new_take(
         self, file: Lineage, kind: Literal["rows", "cells", "file"], before: Content, steps: dict[str, BitMap]
     ) -> Take:
         policy = self.context.policy
         expires = None if policy.delete_after is None else self.time + policy.delete_after
         name = short_digest(self.run, file.id, kind)
         held = policy.source.old_versions == "keep" and self.context.source.old_versions() is not None
-        return Take(
-            name,
-            self.run,
-            self.time,
-            kind,
-            before,
-            steps,
-            held=held,
-            expires=expires,
-            protect=policy.protect.rows,
-        )
+        take = Take(name, self.run, self.time, kind, before, steps)
+        return replace(take, held=held, expires=expires, protect=policy.protect.rows)
 
-    def _draft_of(self, key: str, work: Path) -> Path:
-        """Parts are written on the tier's own disk, if it has one. What is deleted never goes there."""
+    def _draft_path(self, key: str, work: Path) -> Path:
+        """Where to write a part: on the tier's own disk if it has one, but never for rows being deleted."""
         if self.context.policy.action == "delete":
             return work / short_digest(key)
         return self.context.tiers.stores[self.context.tiers.first].staging_path(key, self.run, work)
 
-    def _whole(
+    def _stage_whole_file(
         self, item: FilePlan, file: Lineage, entry: Entry, before: Content, path: Path, work: Path
-    ) -> Prepared:
-        take = self._take(file, "file", before, {item.whole or "": file.ids})
+    ) -> StagedFile:
+        take = self._new_take(file, "file", before, {item.whole or "": file.ids})
         if self.context.policy.action == "archive":
-            key = whole_key(self.run, file)
-            draft = self._draft_of(key, work)
+            key = whole_file_key(self.run, file)
+            draft = self._draft_path(key, work)
             shutil.copyfile(path, draft)
             part = self.context.tiers.put(self.context.tiers.first, key, draft)
             if part.content != before:
                 raise ChangedError(CHANGED)
             take = replace(take, part=part, attributes=self.context.source.describe(file.path))
-        scrubbed = self._scrub(file, file.ids)
+        scrubbed = self._scrub_cell_parts(file, file.ids)
         taken = (replace(take, freed=before.size),)
         change = Change(replace(file.bare(), content=None), taken, scrubbed=scrubbed, removes=entry)
-        return Prepared(change, before)
+        return StagedFile(change, before)
 
-    def _cut(
+    def _stage_rewrite(
         self, item: FilePlan, file: Lineage, entry: Entry, before: Content, path: Path, work: Path
-    ) -> Prepared:
+    ) -> StagedFile:
         context, layout = self.context, item.layout
         if layout is None:
             raise FileError("is not tabular")
-        cut = Removal(
-            file.ids, BitMap().union(*item.rows.values()), tuple(item.columns), item.cells, item.drop
-        )
+        rows = BitMap().union(*item.rows.values())
+        removal = Removal(file.ids, rows, tuple(item.columns), item.cells, item.drop)
         takes = {}
         if item.rows:
-            takes["rows"] = replace(self._take(file, "rows", before, item.rows), relies_on=item.holders)
+            takes["rows"] = replace(self._new_take(file, "rows", before, item.rows), relies_on=item.holders)
         if item.columns:
-            take = self._take(file, "cells", before, dict.fromkeys(item.columns.values(), item.cells))
-            takes["cells"] = replace(take, columns=cut.columns, drop=cut.drop)
-        drafts = {kind: self._draft_of(new_key(self.run, file.id, kind), work) for kind in takes}
+            take = self._new_take(file, "cells", before, dict.fromkeys(item.columns.values(), item.cells))
+            takes["cells"] = replace(take, columns=removal.columns, drop=removal.drop)
+        drafts = {kind: self._draft_path(new_key(self.run, file.id, kind), work) for kind in takes}
         hot = context.source.staging_path(file.path, self.run, context.scratch)
         try:
-            outputs = SplitOutputs(
-                hot, drafts.get("rows", work / "rows"), drafts.get("cells", work / "cells")
-            )
-            with flushing(context, before.size, hot, *drafts.values()):
-                layout = get_format(layout.format).split(path, layout, cut, outputs)
+            outputs = SplitOutputs(hot, *(drafts.get(kind, work / kind) for kind in ("rows", "cells")))
+            with flush_while_writing(context, before.size, hot, *drafts.values()):
+                layout = get_format(layout.format).split(path, layout, removal, outputs)
                 after = content_of(hot)
             judged = replace(file.bare(), judged=file.judged | item.judged)
             if after.size >= before.size and not item.ordered:
                 hot.unlink()
-                return Prepared(Change(judged), before)
+                return StagedFile(Change(judged), before)
             thinned = replace(judged, content=after, layout=stored_lineage(layout), mtime_ns=entry.mtime_ns)
             added = list(takes.values())
             added[0] = replace(added[0], freed=before.size - after.size)
-            change = self._stored(
-                replace(thinned, takes=file.takes, digests=file.digests), added, drafts, hot, layout
-            )
-            record = self._record(item, hot, after, layout, len(cut.ids) - len(cut.rows))
+            thinned = replace(thinned, takes=file.takes, digests=file.digests)
+            change = self._store_parts(thinned, added, drafts, hot, layout)
+            record = self._catalog_record(item, hot, after, layout, len(removal.ids) - len(removal.rows))
             staged = context.source.stage(
-                file.path, hot, self.run, entry, remote=context.on_cluster, mark=self.writer.mark
+                file.path, hot, self.run, entry, remote=context.on_cluster, mark=self.mark
             )
         except BaseException:
             hot.unlink(missing_ok=True)
             raise
-        return Prepared(replace(change, staged=staged), before, record)
+        return StagedFile(replace(change, staged=staged), before, record)
 
-    def _stored(
+    def _store_parts(
         self, file: Lineage, added: list[Take], drafts: dict[str, Path], hot: Path, layout: Layout
     ) -> Change:
-        """The digests come first, since the parts' labels name them."""
-        deleted = BitMap().union(*(take.rows for take in added if take.kind == "rows"))
-        scrubbed, archiving = self._scrub(file, deleted), self.context.policy.action == "archive"
-        unwritten = Part("", "", added[0].before) if archiving else None
-        after = replace(file, takes=(*file.takes, *(replace(take, part=unwritten) for take in added)))
-        after = replace(after, digests=self.writer.digests(after, hot, layout))
+        """Store the row digests and then the parts, whose labels name those digests. Returns the change."""
+        scrubbed, archiving = (
+            self._scrub_cell_parts(file, rows_removed_by(added)),
+            self.context.policy.action == "archive",
+        )
+        placeholder = Part("", "", added[0].before) if archiving else None
+        after = replace(file, takes=(*file.takes, *(replace(take, part=placeholder) for take in added)))
+        after = replace(after, digests=self.digests(after, hot, layout))
         if archiving:
-            added = [replace(take, part=self.writer.put(after, take, drafts[take.kind])) for take in added]
+            added = [replace(take, part=self.put(after, take, drafts[take.kind])) for take in added]
         return Change(file.bare(), tuple(added), scrubbed=scrubbed, digests=after.digests)
 
-    def _scrub(self, file: Lineage, deleted: BitMap) -> dict[str, Part]:
-        """Copies of the earlier cells parts without the rows that are being deleted."""
+    def _scrub_cell_parts(self, file: Lineage, deleted: BitMap) -> dict[str, Part]:
+        """By take, a copy of each earlier part of cells without the rows that are being deleted."""
         scrubbed = {}
         for take in file.archived if self.context.policy.action == "delete" else ():
             if take.part and take.kind == "cells" and take.rows.intersect(deleted):
@@ -182,10 +163,12 @@ class Stager:
                     raise FileError(
                         "another file's archive has cells of its rows too; the next run separates them"
                     )
-                scrubbed[take.id] = self.writer.trimmed(file, take, deleted)
+                scrubbed[take.id] = self.trimmed(file, take, deleted)
         return scrubbed
 
-    def _record(self, item: FilePlan, hot: Path, content: Content, layout: Layout, rows: int) -> FileRecord:
+    def _catalog_record(
+        self, item: FilePlan, hot: Path, content: Content, layout: Layout, rows: int
+    ) -> FileRecord:
         source = self.context.policy.source
         if item.settles and not source.time:
             return FileRecord(content, FileInfo(layout, rows), settled=self.policy_digest)

@@ -10,24 +10,22 @@ from functools import partial
 from pathlib import Path
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.engine.batches import in_batches
 from retention_agent.engine.part_writer import work_folder
-from retention_agent.engine.transaction import Transaction
+from retention_agent.engine.transaction import Transaction, in_batches
 from retention_agent.errors import FileError
-from retention_agent.ledger.due_moves import due_moves, loose_parts, require_present
+from retention_agent.ledger.due_moves import due_moves, parts_in_stale_packs, require_present
 from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.tiers import DamagedError, new_key
 from retention_agent.policy.model import Tier
 from retention_agent.stores.base import ColdError, MissingError
 
-_SMALL = 4_000_000
+_MAX_PACKED_BYTES = 4_000_000
 """Below this size a part is packed with others, where the storage class bills a minimum for each object."""
-_THAWING = "its part is thawing; a later run moves it"
 
 
 @dataclass(frozen=True)
-class _Member:
+class _PartToMove:
     path: str
     lineage: str
     take: str
@@ -43,15 +41,16 @@ class _Member:
         return "file" + (endings[0] if endings else "")
 
 
-_Load = tuple[Tier, list[_Member]]
+_Group = tuple[Tier, list[_PartToMove]]
+"""The parts that go into one object, and its tier."""
 _Moved = dict[str, Part | FileError]
 """By take: where its part is now, or why it stays."""
 
 
 def _pack(
-    context: TaskContext, members: list[_Member], draft: Path, work: Path
+    context: TaskContext, members: list[_PartToMove], draft: Path, work: Path
 ) -> dict[str, int | FileError]:
-    """By take, its part's offset. A bad part does not hold the others back."""
+    """Write the parts to a tar file. Returns by take its offset, or the error if its part is bad."""
     offsets: dict[str, int | FileError] = {}
     with tarfile.open(draft, "w", format=tarfile.USTAR_FORMAT) as pack:
         for member in members:
@@ -68,7 +67,7 @@ def _pack(
     return offsets
 
 
-def _move_packed(context: TaskContext, run: str, tier: str, members: list[_Member]) -> _Moved:
+def _move_packed(context: TaskContext, run: str, tier: str, members: list[_PartToMove]) -> _Moved:
     key = new_key(run, "pack", "tar")
     with work_folder(context) as work:
         draft = context.tiers.stores[tier].staging_path(key, run, work)
@@ -85,7 +84,7 @@ def _move_packed(context: TaskContext, run: str, tier: str, members: list[_Membe
     return moved
 
 
-def _move_alone(context: TaskContext, run: str, tier: str, member: _Member) -> Part:
+def _move_alone(context: TaskContext, run: str, tier: str, member: _PartToMove) -> Part:
     if member.part.tier == tier and member.part.offset is None:
         context.tiers.check(member.part)
         return member.part
@@ -96,8 +95,9 @@ def _move_alone(context: TaskContext, run: str, tier: str, member: _Member) -> P
         return context.tiers.put(tier, key, draft)
 
 
-def _move(context: TaskContext, run: str, load: _Load) -> _Moved:
-    tier, members = load
+def _move_group(context: TaskContext, run: str, group: _Group) -> _Moved:
+    """Copy a group to its tier, check it there, and only then set its storage class."""
+    tier, members = group
     try:
         if len(members) > 1:
             moved = _move_packed(context, run, tier.path, members)
@@ -113,60 +113,54 @@ def _move(context: TaskContext, run: str, load: _Load) -> _Moved:
     return moved | {take: replace(part, storage_class=tier.storage_class) for take, part in parts.items()}
 
 
-def _loads(transaction: Transaction, moves: dict[str, int]) -> list[_Load]:
-    """What goes into each object. Where parts expire, only those of one run share a pack and so its end."""
+def _group_moves(transaction: Transaction, moves: dict[str, int]) -> list[_Group]:
+    """Group the moves by target object. Where parts expire, only those of one run share a pack."""
     policy = transaction.context.policy
-    loads: list[_Load] = []
-    small: dict[tuple[int, str], list[_Member]] = defaultdict(list)
+    groups: list[_Group] = []
+    small: dict[tuple[int, str], list[_PartToMove]] = defaultdict(list)
     for file, take, part in transaction.state.archived():
         if (position := moves.get(take.id)) is not None:
-            member, tier = _Member(file.path, file.id, take.id, take.kind, part), policy.tiers[position]
-            if part.content.size < _SMALL and tier.storage_class not in (None, "STANDARD"):
+            member, tier = _PartToMove(file.path, file.id, take.id, take.kind, part), policy.tiers[position]
+            if part.content.size < _MAX_PACKED_BYTES and tier.storage_class not in (None, "STANDARD"):
                 small[position, "" if policy.delete_after is None else take.run].append(member)
             else:
-                loads.append((tier, [member]))
+                groups.append((tier, [member]))
     for (position, _), members in small.items():
         batches = in_batches(members, lambda member: member.part.content.size)
-        loads += [(policy.tiers[position], batch) for batch in batches]
-    return loads
-
-
-def _stays(member: _Member, error: FileError) -> Skip:
-    if isinstance(error, ColdError):
-        return Skip(member.path, _THAWING)
-    return Skip(member.path, f"its part was not moved: {error}", failed=True)
+        groups += [(policy.tiers[position], batch) for batch in batches]
+    return groups
 
 
 def repack(transaction: Transaction, keys: Collection[str] | None = None) -> list[Skip]:
-    """Write anew the packs, or those of these keys, that have lost a part. Gives those that stay."""
+    """Rewrite the packs that hold obsolete parts, or those of them among `keys`. Returns the failures."""
     state, skips = transaction.state, list[Skip]()
-    loose = {take for take, key in loose_parts(state).items() if keys is None or key in keys}
-    due = due_moves(transaction.context.policy, state, datetime.now(UTC)) if loose else {}
-    move_parts(transaction, {take: tier for take, tier in due.items() if take in loose}, skips)
+    stale = {take for take, key in parts_in_stale_packs(state).items() if keys is None or key in keys}
+    due = due_moves(transaction.context.policy, state, datetime.now(UTC)) if stale else {}
+    move_parts(transaction, {take: tier for take, tier in due.items() if take in stale}, skips)
     return skips
 
 
 def move_parts(transaction: Transaction, moves: dict[str, int], skips: list[Skip]) -> list[int]:
-    """Gives the size of each part that moved."""
-    loads = _loads(transaction, moves)
-    goals = {tier.path for tier, _ in loads}
-    there = [part for _, _, part in transaction.state.archived() if part.tier in goals]
+    """Move parts to the tiers at these positions, by take. Returns the sizes of those that moved."""
+    groups = _group_moves(transaction, moves)
+    targets = {tier.path for tier, _ in groups}
+    there = [part for _, _, part in transaction.state.archived() if part.tier in targets]
     require_present(transaction.context.tiers, there)
-    for path in goals - {part.tier for part in there}:
+    for path in targets - {part.tier for part in there}:
         transaction.context.tiers.stores[path].check(create=True)
-    if loads:
-        transaction.write("commit", copying=tuple(member.take for _, members in loads for member in members))
-    answers = transaction.pool.map(
-        "Moving parts", partial(_move, transaction.context, transaction.run), loads
-    )
-    sizes = []
+    if groups:
+        transaction.write("commit", copying=tuple(member.take for _, members in groups for member in members))
+    task = partial(_move_group, transaction.context, transaction.run)
+    answers, sizes = transaction.pool.map("Moving parts", task, groups), []
     for batch in in_batches(answers, lambda answer: sum(member.part.content.size for member in answer[0][1])):
         moved: dict[str, Part] = {}
         for (_, members), answer in batch:
             for member in members:
                 part = answer if isinstance(answer, FileError) else answer[member.take]
-                if isinstance(part, FileError):
-                    skips.append(_stays(member, part))
+                if isinstance(part, ColdError):
+                    skips.append(Skip(member.path, "its part is thawing; a later run moves it"))
+                elif isinstance(part, FileError):
+                    skips.append(Skip(member.path, f"its part was not moved: {part}", failed=True))
                 else:
                     moved[member.take] = part
         if moved:

@@ -8,9 +8,8 @@ from retention_agent.catalog.inventory import SourceFile, no_plain_files
 from retention_agent.errors import FileError
 from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.content import content_of
-from retention_agent.ledger.health import check_part, problem_with, unlisted_parts, unlisted_problems
+from retention_agent.ledger.health import check_part, problem_from_error, unlisted_parts, unlisted_problems
 from retention_agent.ledger.journal import SNAPSHOT, Journal
-from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.results import LEDGER, Problem, VerifyResult
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import DamagedError
@@ -24,12 +23,8 @@ _DETACHED = (
 )
 
 
-def check_stored(context: TaskContext, named: tuple[str, Part]) -> Problem | None:
-    return check_part(context.tiers, named)
-
-
 def _check_hot(context: TaskContext, file: SourceFile) -> None:
-    """The catalog trusts a file's times, which decay of the disk does not change."""
+    """Compare a hot file's checksum. The catalog trusts its times, which disk decay does not change."""
     expected = file.lineage.content
     if expected and content_of(context.source.chunks(file.path, 0, expected.size)) != expected:
         raise DamagedError("the hot file is damaged: its checksum differs although its times do not")
@@ -52,6 +47,7 @@ def manifest_problems(journal: Journal, state: LedgerState) -> dict[int, Problem
 
 
 def verify(context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger) -> VerifyResult:
+    """Check the manifests, the thinned hot files and every part, and save the problems for `status`."""
     recorded = ledger.read()
     problems = list(manifest_problems(ledger.journal, recorded).values())
     problems += unlisted_problems(unlisted_parts(context.tiers, recorded, anywhere=True))
@@ -64,26 +60,26 @@ def verify(context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger) -
             problems.append(Problem("unreadable", state.files[lineage].path, cause))
     hot = [file for file in inventory.files if file.lineage.archived]
     for file, error in pool.map("Checking files", partial(_check_hot, context), hot):
-        problems += [problem_with(file.path, error)] if error else []
+        problems += [problem_from_error(file.path, error)] if error else []
 
     # A killed run's swap may have happened, and then only its `prepare` names the parts.
     files = {**state.files, **{file.lineage.id: file.lineage for file in inventory.files if file.matched}}
     parts = {take.part: file.path for file in files.values() for take in file.takes if take.part}
     cold, named = 0, [*((path, part) for part, path in parts.items()), *recorded.auxiliary()]
-    for (path, part), answer in pool.map("Checking parts", partial(check_stored, context), named):
+    for (path, part), answer in pool.map("Checking parts", partial(check_part, context.tiers), named):
         if isinstance(answer, ColdError):
             cold += 1
         elif answer:
-            problems.append(problem_with(path, answer, part) if isinstance(answer, FileError) else answer)
+            problems.append(
+                problem_from_error(path, answer, part) if isinstance(answer, FileError) else answer
+            )
     notes = [f"{cold} parts are in cold storage and were checked for presence only."] if cold else []
     if lost := sum(take.fate == "lost" for file in files.values() for take in file.takes):
         notes.append(f"A repair has given up {lost} parts as lost; `restore --dry-run` names the gaps.")
-    if aside := sum(
-        any(file.dismissed or take.overwritten for take in file.archived) for file in files.values()
-    ):
-        notes.append(
-            f"{aside} files have archived data with no place in the source; `restore --to` writes it."
-        )
+    if unplaced := sum(any(f.dismissed or take.overwritten for take in f.archived) for f in files.values()):
+        notes += [
+            f"{unplaced} files have archived data with no place in the source; `restore --to` writes it."
+        ]
     if state.unfinished:
         notes.append(f"Run {state.unfinished.run} is under way or was interrupted; the next run finishes it.")
     ledger.folder.save_problems(tuple(problems))

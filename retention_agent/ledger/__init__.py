@@ -1,1 +1,1 @@
-"""The durable record, and the types of plans and results."""
+"""The durable record of what was taken from each file, and the types of plans and results."""

@@ -24,7 +24,7 @@ from retention_agent.stores.base import StoreError
 
 
 def with_ledger_located(policy: Policy, state: Path | str | None) -> Policy:
-    """The policy with `ledger` set to the place that has it, which an edit of `tiers` does not move."""
+    """The policy with `ledger` set to the place that has its ledger, even after an edit of `tiers`."""
     folder, places = StateFolder(policy, state), [place.path for place in archive_places(policy)]
     # Once the ledger was found where the policy says, the later tiers need not be asked again.
     if len(places) == 1 or folder.recall("searched") == short_digest(places):
@@ -45,7 +45,7 @@ class Ledger:
         self.journal = Journal(policy)
 
     def check_place(self, *, create: bool) -> None:
-        """Once this policy has run, a missing folder means a missing disk, and is never made anew."""
+        """Check the ledger's folder. Only a first run may create it: later, it means a missing disk."""
         has_run = int(self.folder.recall("ledger") or 0) > 0
         if has_run or create:
             self.journal.store.check(create=not has_run)
@@ -56,7 +56,7 @@ class Ledger:
             )
 
     def require_place(self) -> None:
-        """For commands whose "nothing is archived" must not be the answer of an absent disk."""
+        """Raise `StoreError` if the ledger's folder is missing, lest it pass for an empty archive."""
         self.journal.store.check()
 
     def read(self, *, repairing: bool = False, any_source: bool = False) -> LedgerState:
@@ -90,7 +90,7 @@ class Ledger:
             if mark.policy != self.policy.name or nested:
                 continue
             if place.is_s3 or os.path.exists(place.path) or not same_place(mark.ledger, place.path):
-                raise self._ledger_elsewhere(mark.ledger)
+                raise self._missing_ledger_error(mark.ledger)
             # Its disk is absent. A command that only reads names that gap, and no later one makes the folder.
             self.folder.remember(ledger=1)
             return
@@ -100,16 +100,13 @@ class Ledger:
             journal = existing_journal(self.policy, place) if place else None
             # Once all was restored, nothing ties the source to its old ledger.
             if journal is None or (old := journal.load()).unfinished or old.totals().files_thinned:
-                raise self._ledger_elsewhere(place)
+                raise self._missing_ledger_error(place)
 
-    def _ledger_elsewhere(self, place: str | None) -> PolicyKeyError:
+    def _missing_ledger_error(self, place: str | None) -> PolicyKeyError:
         policy = self.policy
+        advice = f"Put {place or 'its place'} back among `tiers`, or move its folder `{policy.name}` here."
         if place and same_place(place, policy.ledger_place.path):
             advice = "Is its disk mounted? If manifests were lost, `repair` takes the parts in again."
-        else:
-            advice = (
-                f"Put {place or 'its place'} back among `tiers`, or move its folder `{policy.name}` here."
-            )
         return policy.error(
             "tiers",
             f"{policy.ledger_place.path} has no ledger, but `{policy.name}` has run "

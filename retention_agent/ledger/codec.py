@@ -31,16 +31,16 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def encode(value: object) -> bytes:
-    """Defaults are left out, so the default of a stored field must never change."""
+    """A dataclass as JSON. Defaults are left out, so the default of a stored field must never change."""
     return _adapter(type(value)).dump_json(value, exclude_defaults=True)
 
 
 def decode(kind: type[Value], data: bytes | str) -> Value:
-    """Raises `ValueError` for an unknown key too: to ignore one could change what the others mean."""
+    """Parse JSON. Raises `ValueError`, also for an unknown key, which could change what the others mean."""
     value: Value = _adapter(kind).validate_json(data, extra="forbid")
     return value
 
 
 def plain(value: object) -> Any:
-    """Every field, as JSON's own types."""
+    """A dataclass with every field, as JSON's own types."""
     return _adapter(type(value)).dump_python(value, mode="json")

@@ -1,10 +1,14 @@
 """Checksums of files and parts."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from blake3 import blake3
+
+from retention_agent.datasets.base import Dataset
+from retention_agent.errors import FileError
 
 _CHUNK = 1 << 20
 
@@ -27,7 +31,7 @@ def file_chunks(path: Path) -> Iterator[bytes]:
 
 
 def prefixes_of(chunks: Iterable[bytes], sizes: Iterable[int]) -> list[Content]:
-    """In one pass: the content of each of these lengths that the data reaches, and last the whole."""
+    """In one pass, the checksum of each prefix of these sizes that the data has, and last of all the data."""
     hasher, position, found = blake3(), 0, []
     stops = sorted(set(sizes), reverse=True)
     for chunk in chunks:
@@ -44,3 +48,11 @@ def prefixes_of(chunks: Iterable[bytes], sizes: Iterable[int]) -> list[Content]:
 
 def content_of(data: Path | Iterable[bytes]) -> Content:
     return prefixes_of(file_chunks(data) if isinstance(data, Path) else data, ())[-1]
+
+
+def file_starts_with(source: Dataset, path: str, content: Content | None) -> bool:
+    """Whether a source file can be read and begins with this content."""
+    with suppress(FileError):
+        if content:
+            return content in prefixes_of(source.chunks(path, 0, content.size or None), [content.size])
+    return False

@@ -15,7 +15,7 @@ from retention_agent.policy.model import Place, Policy
 from retention_agent.stores.base import StoreError
 from retention_agent.stores.opening import open_store
 
-_MAX_NEIGHBOURS = 200
+_MAX_POLICIES_CHECKED = 200
 
 
 def adopt_command(policy: Policy, discarded: str | None = None) -> str:
@@ -43,7 +43,7 @@ def extends(journal: Journal, earlier: Journal) -> bool:
 
 
 def find_ledger(policy: Policy) -> Place | None:
-    """The place of the policy that has its ledger. Of two copies it is the one that has gone further."""
+    """The place of the policy that has its ledger, or the longer of two copies. Raises if they diverge."""
     found: list[tuple[int, Place]] = []
     failures = []
     for place in archive_places(policy):
@@ -51,9 +51,9 @@ def find_ledger(policy: Policy) -> Place | None:
             found += [(head, place)] if (head := journal_at(policy, place).head()) else []
         except StoreError as error:
             failures.append(error)
+    if failures and not found:
+        raise failures[0]
     if not found:
-        if failures:
-            raise failures[0]
         return None
     _, best = max(found, key=lambda pair: pair[0])
     for _, place in found:
@@ -72,11 +72,11 @@ def recorded_places(journal: Journal) -> tuple[Place, Place] | None:
     text = next((manifest.policy for manifest in journal.newest_first() if manifest.policy), "")
     with suppress(YAMLError, LookupError, TypeError, ValueError):
         values = YAML(typ="safe", pure=True).load(text)
-        return _written_place(values["source"]), _written_place(values.get("ledger") or values["tiers"][0])
+        return _parse_place(values["source"]), _parse_place(values.get("ledger") or values["tiers"][0])
     return None
 
 
-def _written_place(written: str | dict[str, object]) -> Place:
+def _parse_place(written: str | dict[str, object]) -> Place:
     keys = {"path": written} if isinstance(written, str) else written
     return Place.model_validate({name: keys[name] for name in Place.model_fields if name in keys})
 
@@ -107,11 +107,11 @@ def original_ledger(policy: Policy, journal: Journal, state: LedgerState) -> tup
 
 
 def moved_together(policy: Policy, journal: Journal, state: LedgerState) -> bool:
-    """Whether the ledger is in a new place, from which the source lies as it did from the old one."""
+    """Whether the ledger has moved, and the source's path relative to it has stayed the same."""
     here, former = policy.ledger_place.path, former_ledger_paths(journal, state)
-    ways = {way for path in former for way in relative_paths(state.source or "", path)}
+    old_paths = {relative for path in former for relative in relative_paths(state.source or "", path)}
     stayed = any(same_place(path, here) for path in former)
-    return not stayed and not ways.isdisjoint(relative_paths(policy.source.path, here))
+    return not stayed and not old_paths.isdisjoint(relative_paths(policy.source.path, here))
 
 
 def check_source(policy: Policy, journal: Journal, state: LedgerState) -> None:
@@ -153,9 +153,9 @@ def _check_tiers_unshared(policy: Policy, state: LedgerState, original: str) -> 
 
 
 def check_not_renamed(policy: Policy) -> None:
-    """Raise `UsageError` if the source has a ledger under another name, whose survivors would be thinned."""
+    """Raise `UsageError` if the source has a ledger under another name, lest its files be thinned twice."""
     for place in archive_places(policy):
-        for name in _folders(place)[:_MAX_NEIGHBOURS]:
+        for name in _folders(place)[:_MAX_POLICIES_CHECKED]:
             if (source := _last_source(policy, place, name)) and same_place(source, policy.source.path):
                 raise policy.error(
                     "name",

@@ -1,4 +1,4 @@
-"""Reading and appending manifests, and the snapshot that spares reading them all."""
+"""Reading and appending manifests, and the snapshot that saves reading them all."""
 
 import getpass
 import os
@@ -61,14 +61,15 @@ class Journal:
             yield
 
     def numbers(self, after: int = 0) -> list[int]:
-        """Those of the manifests that are there, ascending."""
+        """The numbers of the stored manifests, ascending."""
         keys = self.store.keys("ledger", after=manifest_key(after))
         return [int(match[1]) for key in keys if (match := _NAME.fullmatch(key))]
 
     def head(self, at_least: int = 0) -> int:
+        """The number of the last manifest, or `at_least` if there is no later one."""
         return max(self.numbers(at_least), default=at_least)
 
-    def _bytes(self, key: str) -> bytes:
+    def _read_key(self, key: str) -> bytes:
         try:
             return self.store.read(key)
         except MissingError:
@@ -79,7 +80,7 @@ class Journal:
     def read(self, number: int) -> Manifest | Problem:
         key = manifest_key(number)
         try:
-            manifest = unseal(Manifest, self._bytes(key), f"{self.store.url}/{key}")
+            manifest = unseal(Manifest, self._read_key(key), f"{self.store.url}/{key}")
             if manifest.number == number:
                 return manifest
         except MissingError:
@@ -103,15 +104,15 @@ class Journal:
         return (manifest for manifest in found if isinstance(manifest, Manifest))
 
     def problems(self, numbers: Iterable[int]) -> dict[int, Problem]:
-        """Which of these manifests can't be read."""
+        """By number, those of these manifests that can't be read."""
         numbers = sorted(numbers)
         found = zip(numbers, self._read_all(numbers), strict=True)
         return {number: problem for number, problem in found if isinstance(problem, Problem)}
 
     def snapshot(self) -> LedgerState | None:
-        """Raises `DamagedError` for one that is there but can't be used."""
+        """The stored snapshot, if there is one. Raises `DamagedError` if it can't be used."""
         try:
-            state = unseal(Snapshot, self._bytes(SNAPSHOT), f"{self.store.url}/{SNAPSHOT}").state
+            state = unseal(Snapshot, self._read_key(SNAPSHOT), f"{self.store.url}/{SNAPSHOT}").state
         except MissingError:
             return None
         last = self.read(state.number)
@@ -134,12 +135,12 @@ class Journal:
         return state
 
     def save_snapshot(self, state: LedgerState) -> None:
-        """It is a cache, so a failure to write it fails nothing."""
+        """Store the snapshot. It is a cache, so a failure is ignored."""
         with suppress(FileError, StoreError):
             self.store.overwrite(SNAPSHOT, seal(Snapshot(VERSION, state)))
 
     def append(self, manifest: Manifest) -> None:
-        """Returns once the manifest is durable and has been read back."""
+        """Write a manifest durably and read it back. Raises `LockedError` if its number is taken."""
         key, data = manifest_key(manifest.number), seal(manifest)
         try:
             self.store.create(key, data)

@@ -1,6 +1,6 @@
 """What the ledger knows of one file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -19,7 +19,9 @@ class Part:
     """One of the agent's files in a tier."""
 
     tier: str
+    """The tier's path, as the policy gave it."""
     key: str
+    """Its path below the policy's folder in that tier."""
     content: Content
     storage_class: str | None = None
     offset: int | None = None
@@ -30,7 +32,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Origin:
-    """The file that a part was cut from, where the part can't be merged into today's file as it is."""
+    """The file that a part was taken from, if the part can't be merged into today's file as it is."""
 
     path: str
     format: str
@@ -42,7 +44,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Digests:
-    """The stored digests of a hot file's rows, by which they are known again after its owner rewrites it."""
+    """The stored digests of a hot file's rows, by which they are recognised after its owner rewrites it."""
 
     part: Part
     rows: int
@@ -60,14 +62,17 @@ class Take:
     time: datetime
     kind: Literal["rows", "cells", "file"]
     before: Content
-    """The hot file that it was taken from."""
+    """The content of the hot file that it was taken from."""
     steps: dict[str, RowSet]
     """The ids of the rows concerned, by the step that chose them."""
     freed: int = 0
+    """The bytes by which the hot file shrank."""
     held: bool = False
     """An old version of the object stayed, so storage did not shrink by `freed`."""
     columns: tuple[str, ...] = ()
+    """For a take of cells: the columns whose values it took."""
     drop: bool = False
+    """Its columns were removed from the file, and not only emptied."""
     attributes: dict[str, str] = field(default_factory=dict)
     """For a whole file: its owner, mode, times and the like."""
     expires: datetime | None = None
@@ -79,18 +84,19 @@ class Take:
     lost: Part | None = None
     """Its part, if a repair found that damaged or missing."""
     origin: Origin | None = None
+    """Set if the part's row ids or form are those of an earlier file."""
     shared: bool = False
     """Its part holds other rows too, until it is trimmed."""
     overwritten: bool = False
     """Its owner has put other values in these cells, so only `restore --to` gives the archived ones."""
     label: str | None = None
-    """For a whole file, which can't describe itself: the key of its description in the first tier."""
+    """For a whole file, which has no footer for it: the key of its label in the first tier."""
     relies_on: tuple[str, ...] = ()
-    """The lineages that hold the kept copies of the repeats that it took."""
+    """The lineages that hold the kept copies of the duplicates that it took."""
 
     @property
     def repeats(self) -> bool:
-        """Whether some of its rows went because they equal rows that stayed."""
+        """Whether some of its rows were taken as duplicates of rows that stayed."""
         return any(StepLabel.parse(label).is_duplicates for label in self.steps)
 
     @property
@@ -98,6 +104,10 @@ class Take:
         if self.kind == "cells":
             return f"the values of {', '.join(self.columns)}"
         return "the whole file" if self.kind == "file" else f"{len(self.rows):,} rows"
+
+    @property
+    def description_with_run(self) -> str:
+        return f"{self.description} of run {self.run}"
 
     @property
     def fate(self) -> Literal["archived", "deleted", "lost"]:
@@ -108,6 +118,11 @@ class Take:
         return BitMap().union(*self.steps.values())
 
 
+def rows_removed_by(takes: Iterable[Take]) -> BitMap:
+    """The rows that these takes removed. A take of cells removes none."""
+    return BitMap().union(*(take.rows for take in takes if take.kind != "cells"))
+
+
 @dataclass(frozen=True)
 class Lineage:
     """A file through all its rewrites. Its rows have the ids 0 to `rows - 1` for good."""
@@ -115,14 +130,18 @@ class Lineage:
     id: str
     path: str
     content: Content | None
-    """What the agent last wrote or saw. None while the whole file is taken."""
+    """The hot file as the agent last wrote or saw it. None while there is no hot file."""
     mtime_ns: int
     rows: int = 0
+    """How many row ids it has given out: hot, taken and absent."""
     layout: Layout | None = None
+    """None for a file that is no table."""
     judged: RowSet = field(default_factory=BitMap)
+    """The rows that a selector has decided on, and that none may take until a restore."""
     seen: int = 0
-    """The guard has had the rows below this id, so they can't join the reserve."""
+    """The guard has already used the rows below this id, so they can't join the reserve."""
     hold_until: datetime | None = None
+    """After a restore, no run takes from the file until then."""
     takes: tuple[Take, ...] = ()
     """Oldest first. A restore removes a take; a deletion only removes its part."""
     absent: RowSet = field(default_factory=BitMap)
@@ -138,9 +157,8 @@ class Lineage:
     @cached_property
     def ids(self) -> BitMap:
         """The rows in the hot file, or in the file as it was taken whole."""
-        return BitMap(range(self.rows)).difference(
-            self.absent, *(t.rows for t in self.takes if t.kind == "rows")
-        )
+        taken = (take.rows for take in self.takes if take.kind == "rows")
+        return BitMap(range(self.rows)).difference(self.absent, *taken)
 
     @property
     def archived(self) -> tuple[Take, ...]:
@@ -152,11 +170,10 @@ class Lineage:
 
     @property
     def orphaned(self) -> bool:
-        """It has no file for its archived rows to go back into, so a restore gives them one of their own."""
-        wholes = [take.fate for take in self.takes if take.kind == "file"]
-        return (
-            self.content is None and wholes in ([], ["lost"]) and any(t.kind == "rows" for t in self.archived)
-        )
+        """Whether it has archived rows but no file to put them in, so that a restore makes a new one."""
+        whole_file_fates = [take.fate for take in self.takes if take.kind == "file"]
+        has_rows = any(take.kind == "rows" for take in self.archived)
+        return self.content is None and whole_file_fates in ([], ["lost"]) and has_rows
 
     @cached_property
     def blanks(self) -> dict[str, BitMap]:
@@ -170,7 +187,7 @@ class Lineage:
     @property
     def deleted(self) -> BitMap:
         """The rows of which no copy is left."""
-        return BitMap().union(*(t.rows for t in self.takes if t.kind != "cells" and t.fate == "deleted"))
+        return rows_removed_by(take for take in self.takes if take.fate == "deleted")
 
     @property
     def needs_digests(self) -> bool:
@@ -178,12 +195,12 @@ class Lineage:
         return bool(self.content and not self.dismissed and (self.judged or self.archived))
 
     def stored_keys(self) -> Iterator[str]:
-        """All that it has in the tiers."""
+        """The keys of its parts, labels and row digests in the tiers."""
         yield from (self.digests.part.key,) if self.digests else ()
         for take in self.takes:
             if part := take.part or take.lost:
                 yield from filter(None, (part.key, take.label))
 
     def bare(self) -> "Lineage":
-        """As a manifest has it: without takes and digests, and without the keys of JSON Lines."""
+        """The lineage as a manifest stores it: without takes and digests, and with its JSON keys hashed."""
         return replace(self, takes=(), digests=None, layout=self.layout and hash_json_keys(self.layout))

@@ -27,13 +27,15 @@ class Change:
     """The next state of one file."""
 
     file: Lineage
-    """Without its takes."""
+    """The lineage afterwards, without its takes."""
     added: tuple[Take, ...] = ()
+    """The new takes."""
     restored: tuple[str, ...] = ()
     """The ids of the takes that are put back."""
     scrubbed: dict[str, Part] = field(default_factory=dict)
     """By take: a copy of an earlier part without the rows that this change deletes."""
     staged: Staged | None = None
+    """The new hot file, which waits for its swap."""
     removes: Entry | None = None
     """The file to remove, when it is taken whole."""
     takes: tuple[Take, ...] | None = None
@@ -43,12 +45,14 @@ class Change:
 
     @classmethod
     def restating(cls, file: Lineage) -> "Change":
-        """The change after which a lineage is just like this one."""
+        """The change that sets a lineage, with its takes and digests, to exactly this one."""
         return cls(file.bare(), takes=file.takes, digests=file.digests)
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """One record of the ledger. The docstring of each optional field names the phase that has it."""
+
     version: int
     number: int
     phase: Literal["begin", "prepare", "commit", "end"]
@@ -75,7 +79,9 @@ class Manifest:
     expired: tuple[str, ...] = ()
     """commit: the takes whose part is deleted for its age."""
     reserve: Part | None = None
+    """commit: the new reserve, which releases the old one."""
     baseline: Part | None = None
+    """commit: the new baseline, which releases the old one."""
     copying: tuple[str, ...] = ()
     """commit: the takes whose parts are about to be moved. The run stages nothing after this."""
     written_off: tuple[int, ...] | None = None
@@ -98,13 +104,13 @@ class Manifest:
 
 
 def seal(record: object) -> bytes:
-    """JSON whose first key is `version`, and whose last is the checksum of all the bytes before it."""
+    """A record as JSON whose first key is `version`, and whose last is the checksum of all before it."""
     body = encode(record)[:-1]
     return body + _SEAL + blake3(body).hexdigest().encode() + b'"}\n'
 
 
 def unseal(kind: type[Sealed], data: bytes, where: str) -> Sealed:
-    """Reads every version up to this release's. A later version or an unknown key is refused."""
+    """Check and parse what `seal` wrote, in any version up to this one. An unknown key is refused."""
     body, _, checksum = data.rpartition(_SEAL)
     version = re.match(rb'{"version":(\d+),', body)
     if not version or checksum != blake3(body).hexdigest().encode() + b'"}\n':

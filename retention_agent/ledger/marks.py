@@ -19,13 +19,13 @@ _REQUESTS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class FileMark:
-    """It is the same on all of a ledger's files, so that a filesystem can store it once."""
+    """The ledger that thinned a file. All its files have the same mark, which a filesystem can store once."""
 
     policy: str
     source: str
     ledger: str
     seed: str
-    """The ledger's `State.seed`, which stays the same when the ledger moves."""
+    """The ledger's `LedgerState.seed`, which stays the same when the ledger moves."""
 
     @classmethod
     def of(cls, policy: Policy, seed: str) -> "FileMark":
@@ -41,7 +41,7 @@ class FileMark:
 
     @property
     def text(self) -> str:
-        """In ASCII, as S3 metadata must be."""
+        """The mark as a query string, in ASCII as S3 metadata must be."""
         return urlencode(asdict(self), safe="/", errors="surrogateescape")
 
     def is_from(self, policy: Policy, seed: str) -> bool:
@@ -73,11 +73,8 @@ def foreign_marks(
     source: Dataset, policy: Policy, state: LedgerState, keys: Sequence[str]
 ) -> dict[str, FileMark]:
     """By key, the marks of those source files that another ledger has thinned."""
-    return {
-        key: mark
-        for key, mark in read_marks(source, policy, keys)
-        if mark.seed not in state.discarded and not mark.is_from(policy, state.seed)
-    }
+    marks = read_marks(source, policy, keys)
+    return {key: m for key, m in marks if m.seed not in state.discarded and not m.is_from(policy, state.seed)}
 
 
 def has_own_mark(source: Dataset, policy: Policy, seed: str, key: str) -> bool:

@@ -32,7 +32,7 @@ def lies_in(path: str, root: str) -> bool:
 
 
 def relative_paths(path: str, start: str) -> set[str]:
-    """The way from one place to another, as spelt and with links followed. None joins a disk and S3."""
+    """The path relative to `start`, both as spelt and with links followed. Empty between a disk and S3."""
     if path.startswith(_S3) != start.startswith(_S3):
         return set()
     pairs = ((path, start), (canonical(path), canonical(start)))
@@ -45,7 +45,7 @@ def archive_places(policy: Policy) -> list[Place]:
 
 
 def place_at(path: str, policy: Policy) -> Place | None:
-    """A recorded path as a place. One on S3 needs a server that the policy names, or there is none."""
+    """A recorded path as a `Place`. One on S3 borrows a server from the policy, and is None without one."""
     if not path.startswith(_S3):
         return Place(path=path)
     on_s3 = [place for place in (policy.source, *archive_places(policy)) if place.is_s3]

@@ -20,6 +20,8 @@ from retention_agent.stores.base import Entry
 
 @dataclass(frozen=True)
 class FilePlan:
+    """What a run will take from one file."""
+
     entry: Entry
     file: Lineage
     """The file as the plan saw it, without its takes. Its content is None if it was never read."""
@@ -32,9 +34,11 @@ class FilePlan:
     columns: dict[str, str] = field(default_factory=dict)
     """The columns to take, each with its step."""
     cells: RowSet = field(default_factory=BitMap)
+    """The rows in which the values of `columns` are taken."""
     drop: bool = False
+    """The columns are removed from the file, and not only emptied."""
     ordered: bool = False
-    """A rule has a share in it, so it is carried out even if the file does not shrink."""
+    """A rule takes some of it, so it is carried out even if the file does not shrink."""
     judged: RowSet = field(default_factory=BitMap)
     """The rows that count as judged once this is carried out."""
     reserve: RowSet = field(default_factory=BitMap)
@@ -44,11 +48,11 @@ class FilePlan:
     estimate: int = 0
     """About how many bytes it frees."""
     limited_share: float = 0.0
-    """How much of that counts against `limits.max_fraction`."""
+    """The fraction of those bytes that counts against `limits.max_fraction`."""
     relies_on: tuple[Entry, ...] = ()
-    """Files that must be unchanged, because they hold the first copies of the repeats that it takes."""
+    """Files that must be unchanged, because they hold the first copies of the duplicates that it takes."""
     holders: tuple[str, ...] = ()
-    """The lineages of those files."""
+    """The lineage ids of those files, which become `Take.relies_on`."""
 
     @property
     def takes(self) -> bool:
@@ -57,13 +61,14 @@ class FilePlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """Single-use: it is valid only for the policy and the ledger that it was made from."""
+    """All that one run will do. It is valid once, for the policy and the ledger that it was made from."""
 
     id: str
     time: datetime
     policy_digest: str
     ledger_number: int
     ledger_run: str
+    """With `ledger_number`, the ledger's last manifest when the plan was made."""
     result: RunResult
     policy_file: str
     byte_limit: int | None = None
@@ -72,7 +77,9 @@ class Plan:
     moves: dict[str, int] = field(default_factory=dict)
     """By take, the position in `tiers` that its part moves to."""
     expiries: tuple[str, ...] = ()
+    """The takes whose parts are deleted for their age."""
     baseline: Blob | None = None
+    """The guard's new stored state, if it changes."""
     old_reserve: dict[str, RowSet] | None = None
     """By lineage, the rows that stay in the reserve. None leaves the reserve as it is."""
     reconciliation: str | None = None
@@ -101,6 +108,7 @@ def policy_digest(policy: Policy) -> str:
 
 
 def step_totals(files: Sequence[FilePlan]) -> tuple[StepTotal, ...]:
+    """The files, rows and columns that each step takes, in the policy's order."""
     counts: dict[str, list[int]] = defaultdict(list)
     columns: dict[str, dict[str, None]] = defaultdict(dict)
     for file in files:

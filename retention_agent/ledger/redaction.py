@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from retention_agent.errors import FileError
 from retention_agent.ledger.journal import Journal, manifest_key
-from retention_agent.ledger.manifest import VERSION, Manifest, seal
+from retention_agent.ledger.manifest import VERSION, seal
 from retention_agent.ledger.results import RunResult
 
 ERASED = "<erased>"
 
 
 def redact(journal: Journal, values: Collection[str] | None = None, columns: Collection[str] = ()) -> bool:
-    """Take the keys of JSON Lines out of every manifest. Gives whether storage allowed it.
+    """Rewrite every manifest without the keys of JSON Lines. Returns whether storage allowed it.
 
     After an erasure, `values` are those that its condition named, and `columns` are those that remain.
     Then policy texts and results lose those values, the names of classes, and the other columns.
@@ -22,7 +22,12 @@ def redact(journal: Journal, values: Collection[str] | None = None, columns: Col
     for manifest in journal.manifests():
         edited = replace(manifest, changes=tuple(replace(c, file=c.file.bare()) for c in manifest.changes))
         if values is not None:
-            edited = _without(edited, values, {name.lower() for name in columns})
+            result = edited.result and _redacted_result(
+                edited.result, values, {name.lower() for name in columns}
+            )
+            edited = replace(
+                edited, policy=edited.policy and redact_text(edited.policy, values), result=result
+            )
         if edited != manifest:
             try:
                 journal.store.overwrite(manifest_key(manifest.number), seal(replace(edited, version=VERSION)))
@@ -31,24 +36,16 @@ def redact(journal: Journal, values: Collection[str] | None = None, columns: Col
     return done
 
 
-def redacted(text: str, values: Collection[str]) -> str:
-    """Only SQL's own spelling of a value is replaced, so that the YAML around it stays as it is."""
+def redact_text(text: str, values: Collection[str]) -> str:
+    """The text without these values. Only SQL's spelling is replaced, so that the YAML stays valid."""
     for value in values:
         quoted = re.escape("'" + value.replace("'", "''") + "'")
-        text = re.sub(
-            quoted + (rf"|\b{value}\b" if value.isdecimal() and len(value) > 4 else ""), f"'{ERASED}'", text
-        )
+        as_number = rf"|\b{value}\b" if value.isdecimal() and len(value) > 4 else ""
+        text = re.sub(quoted + as_number, f"'{ERASED}'", text)
     return text
 
 
-def _without(manifest: Manifest, values: Collection[str], columns: set[str]) -> Manifest:
-    policy = manifest.policy and redacted(manifest.policy, values)
-    return replace(
-        manifest, policy=policy, result=manifest.result and _anonymous(manifest.result, values, columns)
-    )
-
-
-def _anonymous(result: RunResult, values: Collection[str], columns: set[str]) -> RunResult:
+def _redacted_result(result: RunResult, values: Collection[str], columns: set[str]) -> RunResult:
     impact, findings = result.impact, result.findings
     if impact:
         classes = (replace(score, label=f"class {i + 1}") for i, score in enumerate(impact.classes))
@@ -61,11 +58,6 @@ def _anonymous(result: RunResult, values: Collection[str], columns: set[str]) ->
             for named in (findings.column_scores, findings.shifts)
         )
         findings = replace(findings, column_scores=scores, shifts=shifts)
-    notes = tuple(redacted(note, values) for note in result.notes)
-    return replace(
-        result,
-        impact=impact,
-        findings=findings,
-        notes=notes,
-        reason=result.reason and redacted(result.reason, values),
-    )
+    notes = tuple(redact_text(note, values) for note in result.notes)
+    reason = result.reason and redact_text(result.reason, values)
+    return replace(result, impact=impact, findings=findings, notes=notes, reason=reason)

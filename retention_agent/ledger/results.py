@@ -13,6 +13,8 @@ LEDGER = "the ledger"
 
 @dataclass(frozen=True)
 class Skip:
+    """A file that was left as it is, or any other path with a remark."""
+
     path: str
     reason: str
     failed: bool = False
@@ -34,6 +36,7 @@ class Bytes:
     before: int
     after: int
     reclaimed: int = 0
+    """Freed in the source's storage."""
     archived: int = 0
     """Added to the archive as parts."""
     pending: int = 0
@@ -62,7 +65,7 @@ class TierChanges:
 
 @dataclass(frozen=True)
 class RunResult:
-    """Before `apply`, the byte counts after the run are estimates."""
+    """The result of `plan`, `apply` or `run`. Before `apply`, the byte counts after the run are estimates."""
 
     policy: str
     run: str
@@ -73,6 +76,7 @@ class RunResult:
     impact: Impact | None = None
     skipped: tuple[Skip, ...] = ()
     skipped_total: int = 0
+    """How many files were skipped; `skipped` lists at most 5,000."""
     reason: str | None = None
     """Why the plan was refused, or why there is nothing to do."""
     notes: tuple[str, ...] = ()
@@ -158,6 +162,7 @@ class RepairResult:
     run: str
     status: Literal["repaired", "planned", "nothing_to_do"]
     mended: tuple[Skip, ...] = ()
+    """What was put right."""
     lost: tuple[Skip, ...] = ()
     """What can't be rebuilt."""
     skipped: tuple[Skip, ...] = ()
@@ -254,7 +259,7 @@ class TierTotal:
 
 @dataclass(frozen=True)
 class Totals:
-    """The standing of a policy after a run, so that `status` need not replay the ledger."""
+    """A policy's totals after a run, stored so that `status` need not replay the ledger."""
 
     hot_bytes: int | None = None
     reclaimed_bytes: int = 0
@@ -274,5 +279,5 @@ class Totals:
 
 
 def listed(skips: list[Skip]) -> tuple[Skip, ...]:
-    """The skips that a result names: failures first, and no more than a person could use."""
+    """The skips that a result names: failures first, and at most `MAX_SKIPS_LISTED`."""
     return tuple(sorted(skips, key=lambda skip: (not skip.failed, skip.path))[:MAX_SKIPS_LISTED])

@@ -14,7 +14,7 @@ _SMALL_OBJECT = 128 * 1024
 
 @dataclass
 class LedgerState:
-    """It is stored as the snapshot, when no run is unfinished."""
+    """The result of applying the manifests in order. It is stored as the snapshot when a run ends."""
 
     number: int = 0
     last_run: str = ""
@@ -22,7 +22,7 @@ class LedgerState:
     ledger: str | None = None
     """The paths of the source and of the ledger's place when the last run began. Format 1 has no `ledger`."""
     seed: str = ""
-    """Keys the row digests."""
+    """The id of the first run. It identifies the ledger, and keys the row digests."""
     discarded: set[str] = field(default_factory=set)
     files: dict[str, Lineage] = field(default_factory=dict)
     """By id, the most recently changed last."""
@@ -47,6 +47,7 @@ class LedgerState:
     unfinished: Manifest | None = None
     """The `begin` of a run that has not ended: it is under way, or it was killed."""
     pending: tuple[Change, ...] = ()
+    """The changes of the last `prepare`, until a `commit` says which of them were swapped."""
     copying: tuple[str, ...] = ()
     """The takes whose parts the unfinished run has begun to move."""
     released: set[str] = field(default_factory=set)
@@ -60,6 +61,7 @@ class LedgerState:
         return LedgerState(**{name: copy(value) for name, value in vars(self).items()})
 
     def fold(self, manifest: Manifest) -> None:
+        """Apply the next manifest."""
         self.skip_to(manifest.number - 1)
         self.number, self.last_run = manifest.number, manifest.run
         self.seed = self.seed or manifest.run
@@ -105,9 +107,7 @@ class LedgerState:
         self.pending, self.copying = (), manifest.copying or self.copying
         self.rewritten.update(change.file.path for change in done)
         changes = (*manifest.changes, *done)
-        self.deleted.update(
-            manifest.expired, (t.id for change in changes for t in change.added if not t.part)
-        )
+        self.deleted.update(manifest.expired, (t.id for c in changes for t in c.added if not t.part))
         if manifest.written_off is not None:
             self.files, self.skipped, self.written_off = {}, set(), set(manifest.written_off)
             self.reserve = self.baseline = None
@@ -117,7 +117,8 @@ class LedgerState:
         parts: dict[str, Part | None] = {**manifest.moved, **dict.fromkeys(manifest.expired)}
         for file in list(self.files.values()) if parts else ():
             if any(take.id in parts for take in file.takes):
-                self._set(replace(file, takes=_with_parts(file.takes, parts)))
+                takes = (replace(t, part=parts[t.id], lost=None) if t.id in parts else t for t in file.takes)
+                self._replace_lineage(replace(file, takes=tuple(takes)))
             if any(parts.get(take.id, take) is None for take in file.takes):
                 self.rewritten.add(file.path)
         for old, new in ((self.reserve, manifest.reserve), (self.baseline, manifest.baseline)):
@@ -129,14 +130,15 @@ class LedgerState:
         self.names_keys &= not manifest.redacted
 
     def put(self, change: Change) -> None:
+        """Apply a change. The file's old keys are released, and a lineage with nothing left is dropped."""
         file = self.after(change)
         self.names_keys |= file.layout != change.file.layout
-        self._set(file)
+        self._replace_lineage(file)
         file = self.files.pop(file.id)
         if file.content or file.takes:
             self.files[file.id] = file
 
-    def _set(self, file: Lineage) -> None:
+    def _replace_lineage(self, file: Lineage) -> None:
         if old := self.files.get(file.id):
             self.released.update(old.stored_keys())
         self.files[file.id] = file if file.needs_digests else replace(file, digests=None)
@@ -148,11 +150,8 @@ class LedgerState:
         kept = tuple(take for take in earlier if take.id not in change.restored)
         trimmed = change.scrubbed
         kept = tuple(replace(t, part=trimmed[t.id], shared=False) if t.id in trimmed else t for t in kept)
-        return replace(
-            change.file.bare(),
-            takes=kept + change.added,
-            digests=change.digests or (old.digests if old else None),
-        )
+        digests = change.digests or (old.digests if old else None)
+        return replace(change.file.bare(), takes=kept + change.added, digests=digests)
 
     def with_takes(self, file: Lineage) -> Lineage:
         return self.after(Change(file))
@@ -161,12 +160,13 @@ class LedgerState:
         return ((file, take, take.part) for file in self.files.values() for take in file.takes if take.part)
 
     def auxiliary(self) -> Iterator[tuple[str, Part]]:
-        """The agent's own records in the tiers, each with what it is for."""
+        """The reserve, the baseline and the row digests, each with its name or its file's path."""
         yield from (("the reserve", part) for part in (self.reserve,) if part)
         yield from (("the baseline", part) for part in (self.baseline,) if part)
         yield from ((file.path, file.digests.part) for file in self.files.values() if file.digests)
 
     def needed_keys(self) -> set[str]:
+        """The keys in the tiers that must not be deleted."""
         own = (part.key for part in (self.reserve, self.baseline) if part)
         return {*own, *(key for file in self.files.values() for key in file.stored_keys())}
 
@@ -201,7 +201,3 @@ class LedgerState:
             loss_bound=self.loss_bound if takes else None,
             overhead_bytes=sum(part.content.size for _, part in self.auxiliary()),
         )
-
-
-def _with_parts(takes: tuple[Take, ...], parts: dict[str, Part | None]) -> tuple[Take, ...]:
-    return tuple(replace(t, part=parts[t.id], lost=None) if t.id in parts else t for t in takes)

@@ -21,12 +21,8 @@ _PLANS_KEPT = 10
 
 
 def state_root(given: Path | str | None = None) -> Path:
-    chosen = (
-        given
-        or os.environ.get("RETENTION_AGENT_STATE")
-        or os.environ.get("STATE_DIRECTORY", "").split(":")[0]
-    )
-    if chosen:
+    from_systemd = os.environ.get("STATE_DIRECTORY", "").split(":")[0]
+    if chosen := given or os.environ.get("RETENTION_AGENT_STATE") or from_systemd:
         return Path(os.path.abspath(chosen))
     from platformdirs import user_state_path
 
@@ -48,14 +44,14 @@ def known_policies(root: Path) -> list[Path]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Readers see the old content or the new. A cache needs no more durability than that."""
+    """Replace a file so that readers see the old content or the new. A cache needs no fsync."""
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=".")
     with os.fdopen(handle, "wb") as stream:
         stream.write(data)
     os.replace(name, path)
 
 
-def _alive(pid: int) -> bool:
+def _process_exists(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except ProcessLookupError:
@@ -69,17 +65,16 @@ class StateFolder:
     def __init__(self, policy: Policy, root: Path | str | None = None) -> None:
         self.root = state_root(root)
         self._policy = policy
-        self.path = (
-            self.root / f"{policy.name}-{short_digest(policy.source.path, policy.ledger_place.path)[:8]}"
-        )
+        places = short_digest(policy.source.path, policy.ledger_place.path)
+        self.path = self.root / f"{policy.name}-{places[:8]}"
         self.catalog = self.path / "catalog.duckdb"
 
     def new_scratch(self) -> Path:
-        """A folder for this command's temporary files. Those of killed commands hold rows, so they go."""
+        """Make a folder for this command's temporary files, and delete those of dead ones: they hold rows."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             for folder in self.path.glob("scratch-*-*"):
-                if not _alive(int(folder.name.split("-")[1])):
+                if not _process_exists(int(folder.name.split("-")[1])):
                     shutil.rmtree(folder, ignore_errors=True)
             return Path(tempfile.mkdtemp(dir=self.path, prefix=f"scratch-{os.getpid()}-"))
         except OSError as error:
@@ -131,16 +126,12 @@ class StateFolder:
         return datetime.fromtimestamp((self.path / "last-run.json").stat().st_mtime, UTC)
 
     def recent_results(self) -> list[RunResult]:
-        """Those of the saved plans and of the last run, oldest first."""
-        found = []
-        for path in sorted(
-            [*self.path.glob("plans/*.json"), *self.path.glob("last-run.json")], key=os.path.getmtime
-        ):
+        """The results of the saved plans and of the last run, oldest first."""
+        found, plans = [], list(self.path.glob("plans/*.json"))
+        for path in sorted([*plans, *self.path.glob("last-run.json")], key=os.path.getmtime):
             with suppress(FileNotFoundError, ValueError):
                 data = path.read_bytes()
-                found.append(
-                    decode(Plan, data).result if path.parent.name == "plans" else decode(RunResult, data)
-                )
+                found.append(decode(Plan, data).result if path in plans else decode(RunResult, data))
         return found
 
     def save_plan(self, plan: Plan) -> None:
@@ -152,7 +143,7 @@ class StateFolder:
             old.unlink(missing_ok=True)
 
     def retire_plans(self) -> None:
-        """Keep only the results of the saved plans, which are stale. Their layouts may name deleted keys."""
+        """Reduce the saved plans, which are stale, to their results. Their layouts may name deleted keys."""
         for path in self.path.glob("plans/*.json"):
             with suppress(OSError, ValueError):
                 plan, times = decode(Plan, path.read_bytes()), path.stat()
@@ -164,7 +155,7 @@ class StateFolder:
             path.unlink(missing_ok=True)
 
     def save_problems(self, problems: tuple[Problem, ...]) -> None:
-        """What `verify` found, which `status` could not find by itself."""
+        """Store what `verify` found, for `status` to show."""
         self.remember(problems=json.dumps([vars(problem) for problem in problems[:MAX_SKIPS_LISTED]]))
 
     def known_problems(self) -> list[Problem]:

@@ -1,4 +1,4 @@
-"""The parts in a policy's tiers: put, find, read."""
+"""Storing, finding and reading the parts in a policy's tiers."""
 
 import secrets
 from collections.abc import Iterator
@@ -12,14 +12,23 @@ from retention_agent.policy.model import Policy
 from retention_agent.stores.base import BlobStore, ColdError, MissingError, StoreError
 from retention_agent.stores.opening import open_store
 
+WHOLE_FILES = "whole-files"
+FOLDERS = ("parts", "guard", "digests", WHOLE_FILES)
+"""A run writes to `FOLDER/RUN/` in a tier."""
+
 
 class DamagedError(FileError):
     """A part's bytes are not those that were written."""
 
 
 def new_key(run: str, stem: str, suffix: str, folder: str = "parts") -> str:
-    """A fresh key on every call, so that a task that runs twice never meets its own work."""
+    """A new random key for a file of a run, so that a task that runs twice never collides with itself."""
     return f"{folder}/{run}/{stem}.{secrets.token_hex(4)}.{suffix}"
+
+
+def kind_in_name(name: str) -> str:
+    """The `KIND` in a part's file name `LINEAGE.XXXX.KIND...`, or an empty string."""
+    return [*name.split("."), "", ""][2]
 
 
 class Tiers:
@@ -44,18 +53,22 @@ class Tiers:
         return Part(tier, key, expected)
 
     def home(self, part: Part) -> BlobStore:
-        """Keys are unique, so a tier that was moved and renamed in the policy is still found."""
+        """The store that has a part. Keys are unique, so it is found even in a tier that has moved."""
         for tier in sorted(self.stores, key=lambda path: path != part.tier):
             if self.stores[tier].stat(part.key):
                 return self.stores[tier]
         hint = "" if part.tier in self.stores else "; add that tier back to the policy"
         raise MissingError(f"the part {part.key} is missing from {part.tier}{hint}")
 
-    def has(self, part: Part) -> bool:
-        return any(store.stat(part.key) for store in self.stores.values())
+    def tier_with(self, key: str) -> str | None:
+        return next((tier for tier, store in self.stores.items() if store.stat(key)), None)
+
+    def keys_of_run(self, run: str) -> set[str]:
+        stores = self.stores.values()
+        return {key for store in stores for folder in FOLDERS for key in store.keys(f"{folder}/{run}")}
 
     def warm(self, parts: list[Part]) -> None:
-        """Ask for all that are cold to thaw, and raise `ColdError` unless all can be read now."""
+        """Request a thaw of the parts that are cold, and raise `ColdError` unless all can be read now."""
         by_key = {part.key: part for part in parts}
         ready = [self.home(part).thaw(key) for key, part in by_key.items()]
         if not all(ready):
@@ -66,6 +79,7 @@ class Tiers:
         return iter(()) if length == 0 else self.home(part).chunks(part.key, part.offset or 0, length)
 
     def check(self, part: Part, data: Path | list[bytes] | None = None) -> None:
+        """Raise `DamagedError` unless `data`, or else the stored part, has the part's checksum."""
         if content_of(data or self.chunks(part)) != part.content:
             raise DamagedError(f"the part {part.key} in {part.tier} is damaged: its checksum differs")
 

@@ -1,4 +1,4 @@
-"""Giving archived rows places among the rows of a rewritten file, beside their old neighbours."""
+"""Giving archived rows their positions among the rows of a rewritten file, beside their old neighbours."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ _WINDOW = 1 << 20
 
 
 @dataclass(frozen=True)
-class Archived:
+class RowsToPlace:
     """The archived rows of one old file."""
 
     ids: BitMap
     hot: BitMap
     """The ids of the rows that the old file had."""
     anchors: IdMap
-    """From some of those, ascending, to their positions in the new file."""
+    """Maps some of the `hot` ids, ascending, to their positions in the new file."""
 
 
 def _ranks(rows: BitMap, ids: Ids) -> Ids:
@@ -31,11 +31,12 @@ def _ranks(rows: BitMap, ids: Ids) -> Ids:
 
 
 def _select(rows: BitMap, ranks: Ids) -> Ids:
+    """The ids of `rows` at these ascending ranks."""
     first = int(ranks[0])
     return rowset.ids_at(rows, first, int(ranks[-1]) - first + 1)[ranks - first]
 
 
-def _slots(old: Archived, ids: Ids, rows: int) -> Ids:
+def _insertion_points(old: RowsToPlace, ids: Ids, rows: int) -> Ids:
     """For each id, how many of the new file's rows come before it."""
     source, target = old.anchors.source, old.anchors.target
     if not source:
@@ -43,12 +44,12 @@ def _slots(old: Archived, ids: Ids, rows: int) -> Ids:
     following = _ranks(source, ids)
     nearest = np.maximum(following - 1, 0)
     # Rows that only a sample of digests covers are taken to be still in their order.
-    slots = _select(target, nearest) + _ranks(old.hot, ids) - _ranks(old.hot, _select(source, nearest))
+    points = _select(target, nearest) + _ranks(old.hot, ids) - _ranks(old.hot, _select(source, nearest))
     ceiling = np.where(following < len(target), _select(target, np.minimum(following, len(target) - 1)), rows)
-    return np.minimum(slots, ceiling)
+    return np.minimum(points, ceiling)
 
 
-def place(olds: Sequence[Archived], rows: int) -> tuple[list[IdMap], IdMap]:
+def place_rows(olds: Sequence[RowsToPlace], rows: int) -> tuple[list[IdMap], IdMap]:
     """New ids for each old file's archived rows, and for the `rows` positions of the new file."""
     placed = [BitMap() for _ in olds]
     floor = inserted = 0
@@ -56,8 +57,8 @@ def place(olds: Sequence[Archived], rows: int) -> tuple[list[IdMap], IdMap]:
         ids = olds[i].ids
         for start in range(0, ids.max() + 1 if ids else 0, _WINDOW):
             if len(some := rowset.to_ids(ids & BitMap(range(start, start + _WINDOW)))):
-                slots = np.maximum.accumulate(np.maximum(_slots(olds[i], some, rows), floor))
-                placed[i] |= rowset.from_ids(slots + inserted + np.arange(len(some)))
-                floor, inserted = int(slots[-1]), inserted + len(some)
+                points = np.maximum.accumulate(np.maximum(_insertion_points(olds[i], some, rows), floor))
+                placed[i] |= rowset.from_ids(points + inserted + np.arange(len(some)))
+                floor, inserted = int(points[-1]), inserted + len(some)
     hot = IdMap(BitMap(range(rows)), BitMap(range(rows + inserted)).difference(*placed))
     return [IdMap(old.ids, new) for old, new in zip(olds, placed, strict=True)], hot

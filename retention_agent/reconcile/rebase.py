@@ -1,4 +1,4 @@
-"""Making a rewritten file the heir of the lineages whose rows it holds. No part is written."""
+"""Giving a rewritten file a new lineage that takes over its predecessors' takes. No part is written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,9 +13,9 @@ from retention_agent.formats.idmap import IdMap, ascending_union
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.manifest import Change
-from retention_agent.reconcile.cells import Refills
-from retention_agent.reconcile.join import Pairing
-from retention_agent.reconcile.placement import Archived, place
+from retention_agent.reconcile.digest_join import Pairing
+from retention_agent.reconcile.placement import RowsToPlace, place_rows
+from retention_agent.reconcile.refilled_cells import RefilledCells
 from retention_agent.reconcile.survivors import Predecessor, SuccessorCandidate, positions_of
 
 
@@ -23,13 +23,13 @@ from retention_agent.reconcile.survivors import Predecessor, SuccessorCandidate,
 class Rebased:
     changes: list[Change] = field(default_factory=list)
     moves: list[tuple[str, str, IdMap]] = field(default_factory=list)
-    """An old lineage, a new one, and the new ids of its tracked rows."""
+    """Each has an old lineage's id, a new one's, and the map from old to new ids of the tracked rows."""
     carried: dict[str, BitMap] = field(default_factory=dict)
     """By old take, the rows that a new lineage has taken over."""
 
 
-def _home(old: Predecessor) -> SuccessorCandidate | None:
-    """The file with most of its survivors, among those whose folder would not mislabel its archived rows."""
+def _main_successor(old: Predecessor) -> SuccessorCandidate | None:
+    """The successor that gets the archived rows: that with most survivors, if its partitions fit them."""
 
     def partitions(path: str) -> set[tuple[str, str | None]]:
         return set(written_partitions(path.rpartition("/")[0]).items())
@@ -39,27 +39,32 @@ def _home(old: Predecessor) -> SuccessorCandidate | None:
 
 
 def rebase(context: TaskContext, candidates: Sequence[SuccessorCandidate], number: int) -> Rebased:
+    """The changes that give each candidate a new lineage, and leave its predecessors with the rest."""
     result = Rebased()
     for candidate in candidates:
-        _succeed(context, candidate, number, result)
+        _add_successor(context, candidate, number, result)
     for old in dict.fromkeys(old for candidate in candidates for old in candidate.claims):
         result.changes.append(_remainder(old, result.carried))
     return result
 
 
-def _succeed(context: TaskContext, candidate: SuccessorCandidate, number: int, result: Rebased) -> None:
-    file, olds = candidate.file, candidate.claims
+def _add_successor(context: TaskContext, candidate: SuccessorCandidate, number: int, result: Rebased) -> None:
+    """Add the candidate's new lineage to `result`, with its predecessors' takes under the new row ids."""
+    file, predecessors = candidate.file, candidate.claims
     name = short_digest(file.path, file.lineage.content, number, "successor")
-    archived = [old.archived - old.superseded if _home(old) is candidate else BitMap() for old in olds]
-    pairs = zip(olds, archived, strict=True)
-    placed, hot = place(
-        [Archived(ids, old.hot | old.returned, _anchors(old.found[candidate])) for old, ids in pairs],
-        file.rows,
-    )
+    archived = [
+        old.archived - old.superseded if _main_successor(old) is candidate else BitMap()
+        for old in predecessors
+    ]
+    pairs = zip(predecessors, archived, strict=True)
+    to_place = [
+        RowsToPlace(ids, old.hot | old.returned, _anchors(old.found[candidate])) for old, ids in pairs
+    ]
+    placed, hot = place_rows(to_place, file.rows)
     takes, judged, seen = [], BitMap(), BitMap()
-    for old, inserted in zip(olds, placed, strict=True):
+    for old, inserted in zip(predecessors, placed, strict=True):
         pairing = old.found[candidate]
-        ids = inserted.union(positions_of(pairing, old.tracked - pairing.unsure).compose(hot))
+        ids = inserted.union(positions_of(pairing, old.tracked - pairing.ambiguous).compose(hot))
         result.moves.append((old.file.id, name, ids))
         for take in old.file.takes:
             carried = ids if take.kind == "cells" else inserted
@@ -70,11 +75,8 @@ def _succeed(context: TaskContext, candidate: SuccessorCandidate, number: int, r
         if old.file.judged and (old.file.deleted or not old.superseded or old.archived - old.superseded):
             unjudged = positions_of(pairing, old.hot - old.file.judged).target
             judged |= hot.image(pairing.new - unjudged) | inserted.image(old.file.judged)
-        seen |= (
-            hot.image(pairing.new.union(*(back.new for back in pairing.returned))) | inserted.target
-            if old.file.seen
-            else BitMap()
-        )
+        if old.file.seen:
+            seen |= hot.image(pairing.new.union(*(back.new for back in pairing.returned))) | inserted.target
     lineage = Lineage(
         name,
         file.path,
@@ -84,11 +86,13 @@ def _succeed(context: TaskContext, candidate: SuccessorCandidate, number: int, r
         stored_lineage(file.survey),
         judged,
         seen.max() + 1 if seen else 0,
-        max(filter(None, (old.file.hold_until for old in olds)), default=None),
-        formerly=tuple(dict.fromkeys(name for old in olds for name in (*old.file.formerly, old.file.id))),
+        max(filter(None, (old.file.hold_until for old in predecessors)), default=None),
+        takes=tuple(takes),
+        formerly=tuple(
+            dict.fromkeys(name for old in predecessors for name in (*old.file.formerly, old.file.id))
+        ),
     )
-    lineage = replace(lineage, takes=tuple(takes))
-    refills = Refills(context, replace(file, lineage=lineage), set(lineage.blanks))
+    refills = RefilledCells(context, replace(file, lineage=lineage), set(lineage.blanks))
     takes = [one for take in takes for one in (refills.divide(take) if take.kind == "cells" else [take])]
     result.changes.append(Change(lineage.bare(), takes=tuple(sorted(takes, key=lambda take: take.time))))
 
@@ -100,7 +104,7 @@ def _anchors(pairing: Pairing) -> IdMap:
 
 
 def _remainder(old: Predecessor, carried: dict[str, BitMap]) -> Change:
-    """What no new lineage has taken over stays with the old one, which has no file any more."""
+    """The change that leaves a predecessor with no file, and with the takes that no successor carries."""
     takes = []
     for take in old.file.takes:
         left = take.rows - carried.get(take.id, BitMap()) - old.returned

@@ -24,36 +24,36 @@ from retention_agent.ledger.reserve_file import LINEAGE, by_lineage, load_reserv
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.state_folder import write_atomically
 from retention_agent.ledger.tiers import Tiers
-from retention_agent.reconcile.join import Pairing
+from retention_agent.reconcile.digest_join import Pairing
 from retention_agent.reconcile.rebase import Rebased, rebase
-from retention_agent.reconcile.returned import find_returned, only_seems_appended, returned_exactly
+from retention_agent.reconcile.returned_rows import find_returned, is_fresh_copy, undo_takes_if_exact_copy
 from retention_agent.reconcile.survivors import Predecessor, SuccessorCandidate, find_survivors
-from retention_agent.runtime.progress import Progress
 from retention_agent.stores.base import ChangedError
 
 _THAWING = "its owner may have put archived rows back; it is handled once its parts have thawed to compare"
 _NO_DIGESTS = (
     "its owner has rewritten it, and the digests of its rows can't be read; run `verify` and `repair`"
 )
-_YOUNG = "it shares thinned rows with a file that is younger than `source.min_age`, and waits for that"
+_TOO_YOUNG = "it shares thinned rows with a file that is younger than `source.min_age`, and waits for that"
 
 
 @dataclass(frozen=True)
 class Reconciliation:
     state: LedgerState
-    """With the changes made."""
+    """The ledger's state with `changes` applied."""
     inventory: Inventory
     changes: tuple[Change, ...] = ()
     reserve: pa.Table | None = None
     """The reserve under its rows' new ids, if any have changed."""
     cold: tuple[Part, ...] = ()
-    """The parts that must thaw before more can be told."""
+    """The parts that must thaw before their files can be reconciled."""
 
     def stored_reserve(self, tiers: Tiers) -> pa.Table:
         return load_reserve(tiers, self.state.reserve) if self.reserve is None else self.reserve
 
     @property
     def digest(self) -> str | None:
+        """Identifies the changes and the cold parts. None if there are neither."""
         files = [(change.file.id, change.file.content) for change in self.changes]
         return short_digest(files, self.cold) if files or self.cold else None
 
@@ -65,14 +65,18 @@ class _Findings:
     cold: list[Part] = field(default_factory=list)
     waiting: dict[SuccessorCandidate, str] = field(default_factory=dict)
     conclusive: bool = True
+    """False if something could not be read, so that the search must be repeated."""
 
 
 def reconcile(
     catalog: Catalog, state: LedgerState, wanted: Wanted = lambda plain: True, *, patient: bool = False
 ) -> Reconciliation:
-    """`patient` leaves out files that are younger than `source.min_age`, which may be half written."""
+    """Match the source's files with the ledger's lineages, following their owners' rewrites.
+
+    `patient` leaves out files that are younger than `source.min_age`, which may be half written.
+    """
     inventory = catalog.inventory(state, wanted)
-    found = _search(catalog, state, inventory, patient)
+    found = _find_changes(catalog, state, inventory, patient)
     if found.changes:
         state = state.copy()
         for change in found.changes:
@@ -80,136 +84,117 @@ def reconcile(
         inventory = catalog.inventory(state, wanted)
     causes = {candidate.file.path: cause for candidate, cause in found.waiting.items()}
     blocked = {old.file.id: cause for candidate, cause in found.waiting.items() for old in candidate.claims}
-    inventory = replace(
-        inventory,
-        files=[
-            replace(file, problem=FileError(causes[file.path])) if file.path in causes else file
-            for file in inventory.files
-        ],
-        detached=[file for file in inventory.detached if file.id not in blocked],
-        unreadable=inventory.unreadable | blocked,
-    )
+    files = [
+        replace(f, problem=FileError(causes[f.path])) if f.path in causes else f for f in inventory.files
+    ]
+    detached = [file for file in inventory.detached if file.id not in blocked]
+    inventory = replace(inventory, files=files, detached=detached, unreadable=inventory.unreadable | blocked)
     return Reconciliation(state, inventory, tuple(found.changes), found.reserve, tuple(found.cold))
 
 
-def _search(catalog: Catalog, state: LedgerState, inventory: Inventory, patient: bool) -> _Findings:
-    """A search that finds nothing is noted in the state folder, and is not repeated for the same files."""
-    files = [
-        file
-        for file in inventory.files
-        if file.selected and not (file.problem and not file.record)
-        if file.matched is None or file.lineage.rows > file.matched.rows
-    ]
-    copies = {file.path for file in files if file.matched and only_seems_appended(catalog.context, file)}
+def _find_changes(catalog: Catalog, state: LedgerState, inventory: Inventory, patient: bool) -> _Findings:
+    """Search new and grown files for the rows of detached lineages. A search in vain is cached."""
+    files = [file for file in inventory.files if file.selected and not (file.problem and not file.record)]
+    files = [file for file in files if file.matched is None or file.lineage.rows > file.matched.rows]
+    copies = {file.path for file in files if file.matched and is_fresh_copy(catalog.context, file)}
     replaced = [file.matched for file in files if file.matched and file.path in copies]
     files = [replace(file, matched=None) if file.path in copies else file for file in files]
     paths, pending = {file.path for file in files}, {change.file.id for change in state.pending}
     lost = [file for file in inventory.detached if (file.digests or file.takes) and not file.dismissed]
     lost += [
-        file
-        for file in state.files.values()
-        if file.path in paths and (file.whole or (file.orphaned and not file.dismissed))
+        f for f in state.files.values() if f.path in paths and (f.whole or (f.orphaned and not f.dismissed))
     ]
     lost = [file for file in (*lost, *replaced) if file.id not in pending]
     if state.skipped or not (lost and files):
         return _Findings()
-    note, names = (
-        catalog.folder.path / "unrelated.json",
-        [short_digest(f.path, f.entry.token) for f in files],
-    )
+    cache = catalog.folder.path / "unrelated.json"
+    names = [short_digest(file.path, file.entry.token) for file in files]
     unsearched, versions = files, [short_digest(file.id, file.content, file.digests) for file in lost]
     with suppress(OSError, ValueError):
-        lineages, searched = map(set, json.loads(note.read_bytes()))
+        lineages, searched = map(set, json.loads(cache.read_bytes()))
         if lineages.issuperset(versions):
             unsearched = [file for file, name in zip(files, names, strict=True) if name not in searched]
     found = _Findings()
     if not unsearched:
         return found
-    lost, unsearched = _take_back(catalog.context.source, lost, unsearched, found)
-    alone = all(file.path in paths for file in inventory.detached if not file.dismissed)
+    lost, unsearched = _match_exact_copies(catalog.context.source, lost, unsearched, found)
+    none_vanished = all(file.path in paths for file in inventory.detached if not file.dismissed)
     # A file that was archived whole has come back only if another of its name has as many rows.
     sizes = {(file.path, file.rows) for file in unsearched if file.rows}
-    wholes = {old.path: old for old in lost if old.whole and (old.path, old.rows - len(old.absent)) in sizes}
-    _follow(
-        catalog.context,
-        catalog.progress,
-        state,
-        [*(old for old in lost if not old.whole), *wholes.values()],
-        unsearched,
-        alone,
-        patient,
-        found,
-    )
+    whole_files = {
+        old.path: old for old in lost if old.whole and (old.path, old.rows - len(old.absent)) in sizes
+    }
+    lost = [*(old for old in lost if not old.whole), *whole_files.values()]
+    candidates = [SuccessorCandidate.of(file) for file in unsearched if file.rows]
+    if lost and candidates:
+        _match_by_rows(catalog, state, lost, candidates, none_vanished, patient, found)
     if found.conclusive and not (found.changes or found.waiting):
         with suppress(OSError):
-            write_atomically(note, json.dumps([versions, names]).encode())
+            write_atomically(cache, json.dumps([versions, names]).encode())
     return found
 
 
-def _take_back(
+def _match_exact_copies(
     source: Dataset, lost: list[Lineage], files: list[SourceFile], found: _Findings
 ) -> tuple[list[Lineage], list[SourceFile]]:
-    """Settle the files that are byte for byte as they were before a take. Gives what is left of both."""
-    at: dict[str, list[Lineage]] = defaultdict(list)
+    """Record the files that are byte for byte as before a take. Returns the other lineages and files."""
+    by_path: dict[str, list[Lineage]] = defaultdict(list)
     for old in reversed(lost):
-        at[old.path].append(old)
-    settled = set()
+        by_path[old.path].append(old)
+    matched = set()
     for file in (file for file in files if not file.matched):
-        sizes = [
-            t.before.size for old in at[file.path] for t in old.takes if t.before.size <= file.entry.size
-        ]
+        befores = (take.before for old in by_path[file.path] for take in old.takes)
+        sizes = [before.size for before in befores if before.size <= file.entry.size]
         with suppress(FileError):
             prefixes = prefixes_of(source.chunks(file.path), sizes) if sizes else []
             prefixes = [*(one for one in prefixes if one != prefixes[-1]), *prefixes[-1:]]
-            changes = (returned_exactly(old, file, prefixes) for old in at[file.path] if prefixes)
+            changes = (
+                undo_takes_if_exact_copy(old, file, prefixes) for old in by_path[file.path] if prefixes
+            )
             if change := next(filter(None, changes), None):
                 found.changes.append(change)
-                settled |= {change.file.id, file.lineage.id}
-    return [old for old in lost if old.id not in settled], [f for f in files if f.lineage.id not in settled]
+                matched |= {change.file.id, file.lineage.id}
+    return [old for old in lost if old.id not in matched], [f for f in files if f.lineage.id not in matched]
 
 
-def _follow(
-    context: TaskContext,
-    progress: Progress,
+def _match_by_rows(
+    catalog: Catalog,
     state: LedgerState,
     lost: list[Lineage],
-    files: list[SourceFile],
-    alone: bool,
+    candidates: list[SuccessorCandidate],
+    none_vanished: bool,
     patient: bool,
     found: _Findings,
 ) -> None:
-    candidates = [SuccessorCandidate.of(file) for file in files if file.rows]
-    if not (lost and candidates):
-        return
+    """Find the lineages' rows in the candidates, and add the changes and the files that wait to `found`."""
+    context = catalog.context
     reserve: dict[str, pa.Table] = {}
     with suppress(FileError):
         reserve = by_lineage(load_reserve(context.tiers, state.reserve))
     with ExitStack() as stack:
-        olds = [_predecessor(context, file, reserve, stack) for file in lost]
-        find_survivors(context, progress, olds, candidates)
+        predecessors = [_predecessor(context, file, reserve, stack) for file in lost]
+        find_survivors(context, catalog.progress, predecessors, candidates)
     in_place: dict[str, list[Predecessor]] = defaultdict(list)
-    for old in olds:
+    for old in predecessors:
         in_place[old.file.path].append(old)
     for candidate in candidates:
         # Archived rows are looked for beside their survivors, or in their place if none was left.
         there = in_place[candidate.file.path]
-        if cold := find_returned(
-            context, candidate, [*candidate.claims, *(old for old in there if not old.hot)], alone
-        ):
+        related = [*candidate.claims, *(old for old in there if not old.hot)]
+        if cold := find_returned(context, candidate, related, none_vanished):
             found.cold += cold
             found.waiting[candidate] = _THAWING
         if any(old.file.digests and not old.digests for old in there):
             found.waiting[candidate] = _NO_DIGESTS
-    found.conclusive = not any(old.file.digests and not old.digests for old in olds) and not any(
-        c.error for c in candidates
-    )
+    unreadable = any(old.file.digests and not old.digests for old in predecessors)
+    found.conclusive = not (unreadable or any(candidate.error for candidate in candidates))
     successors = [candidate for candidate in candidates if candidate.claims]
     if patient and not context.policy.source.time:
-        settled_ns = time.time_ns() - context.policy.source.min_age.total_seconds() * 1e9
-        found.waiting |= {c: _YOUNG for c in successors if c.file.entry.mtime_ns > settled_ns}
-    found.waiting |= {
-        c: str(c.error) for c in candidates if c.error and (c.claims or isinstance(c.error, ChangedError))
-    }
+        newest_ns = time.time_ns() - context.policy.source.min_age.total_seconds() * 1e9
+        found.waiting |= {c: _TOO_YOUNG for c in successors if c.file.entry.mtime_ns > newest_ns}
+    failed = (c for c in candidates if c.error and (c.claims or isinstance(c.error, ChangedError)))
+    found.waiting |= {candidate: str(candidate.error) for candidate in failed}
+    # Files that share a predecessor wait together, since a lineage is handed over in one step.
     queue = list(found.waiting)
     for candidate in queue:
         for other in {other for old in candidate.claims for other in old.found} - found.waiting.keys():
@@ -218,19 +203,18 @@ def _follow(
     successors = [candidate for candidate in successors if candidate not in found.waiting]
     for candidate in successors:
         if grown := candidate.file.matched:
-            itself = Predecessor(grown, grown.ids, None, _tracked(grown, reserve))
+            itself = Predecessor(grown, grown.ids, None, _tracked_rows(grown, reserve))
             itself.claim(candidate, Pairing.exact(grown.ids, BitMap(range(len(grown.ids)))))
     rebased = rebase(context, successors, state.number)
     found.changes += rebased.changes
     found.reserve = _moved_reserve(reserve, rebased)
 
 
-def _tracked(file: Lineage, reserve: dict[str, pa.Table]) -> BitMap:
+def _tracked_rows(file: Lineage, reserve: dict[str, pa.Table]) -> BitMap:
+    """The rows whose new ids are needed: those in the reserve, not yet judged, or with archived cells."""
     reserved = rowset.from_ids(reserve[file.id][ROW_ID].to_numpy()) if file.id in reserve else BitMap()
-    return reserved.union(
-        file.ids - file.judged if file.judged else BitMap(),
-        *(take.rows for take in file.takes if take.kind == "cells"),
-    )
+    unjudged = file.ids - file.judged if file.judged else BitMap()
+    return reserved.union(unjudged, *(take.rows for take in file.takes if take.kind == "cells"))
 
 
 def _predecessor(
@@ -240,8 +224,8 @@ def _predecessor(
         with suppress(FileError):  # `verify` names digests that are damaged
             path = stack.enter_context(context.tiers.fetch(file.digests.part, context.local_scratch))
             header = read_header(path)
-            return Predecessor(file, header.hot, (path, header), _tracked(file, reserve))
-    return Predecessor(file, file.ids if file.content else BitMap(), None, _tracked(file, reserve))
+            return Predecessor(file, header.hot, (path, header), _tracked_rows(file, reserve))
+    return Predecessor(file, file.ids if file.content else BitMap(), None, _tracked_rows(file, reserve))
 
 
 def _moved_reserve(reserve: dict[str, pa.Table], rebased: Rebased) -> pa.Table | None:

@@ -38,6 +38,7 @@ def on(cluster):
     return {"limits": {"max_fraction": 1, "scheduler": cluster.scheduler_address}}
 
 
+@pytest.mark.slow
 def test_the_plan_equals_the_local_one_and_no_data_passes_the_coordinator(lake, cluster, monkeypatch):
     from retention_agent.planner.sample import read
     from retention_agent.stores.s3.storage import S3Storage

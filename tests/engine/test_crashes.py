@@ -33,12 +33,14 @@ def every_step(new_site, operation, faults=({},)):
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.slow
 def test_a_kill_at_every_step_on_disk(tmp_path, operation):
     codes = every_step(lambda step: Site(tmp_path / str(step)), operation)
     assert set(codes) == {KILLED} and len(codes) > 10
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.slow
 def test_a_kill_at_every_step_on_s3(tmp_path, s3, operation):
     bucket = s3.bucket()
 
@@ -52,12 +54,14 @@ def test_a_kill_at_every_step_on_s3(tmp_path, s3, operation):
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.slow
 def test_a_full_disk_or_a_permission_error_at_every_step(tmp_path, operation):
     faults = {"error": errno.ENOSPC, "lasting": True}, {"error": errno.EACCES}
     codes = every_step(lambda step: Site(tmp_path / str(step)), operation, faults)
     assert set(codes) <= {0, 1, 4} and codes.count(1) > 3
 
 
+@pytest.mark.slow
 def test_many_files_go_through_worker_processes_that_die_with_the_run(site):
     site.policy("id % 2 = 0", limits={"workers": 2, "max_fraction": 1})
     for i in range(400):
@@ -78,6 +82,7 @@ def test_many_files_go_through_worker_processes_that_die_with_the_run(site):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.log"])
+@pytest.mark.slow
 def test_recovery_does_not_take_an_identical_file_for_the_one_that_was_removed(tmp_path, name):
     for step in itertools.count(1):
         site = Site(tmp_path / str(step)).policy([{"selector": "files", "include": "old/*"}])

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.engine.helpers import on_disk, versions
 from tests.site import Prefix, Site, orders
 
 SECRET = "zz-private"
@@ -28,11 +29,6 @@ def traces(blobs):
             data += repr([getattr(chunk, "dictionary", chunk).to_pylist() for chunk in chunks]).encode()
         found += [name] if SECRET.encode() in data else []
     return found
-
-
-def on_disk(site):
-    files = (path for path in site.root.rglob("*") if path.is_file() and path != site.policy_file)
-    return {str(path.relative_to(site.root)): path.read_bytes() for path in files}
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.csv"])
@@ -83,16 +79,6 @@ def versioned(request, tmp_path):
     )
     site.hot.write("a.csv", with_secrets(200))
     return site
-
-
-def versions(prefix):
-    listed = prefix.client.list_object_versions(Bucket=prefix.bucket).get("Versions", ())
-    return {
-        f"{v['Key']}@{v['VersionId']}": prefix.client.get_object(
-            Bucket=prefix.bucket, Key=v["Key"], VersionId=v["VersionId"]
-        )["Body"].read()
-        for v in listed
-    }
 
 
 def test_old_versions_are_pending_and_never_counted_as_reclaimed(versioned):

@@ -14,9 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import retention_agent
-from tests.engine.test_deletion import on_disk, versions
-from tests.engine.test_released import released  # noqa: F401
-from tests.engine.test_tiers import Chain, later
+from tests.engine.helpers import Chain, later, on_disk, released_site, versions
 from tests.killing import KILLED, interrupt
 from tests.site import Folder, Prefix, Site, as_bytes, decompressed, orders, same_content
 
@@ -79,7 +77,7 @@ def assert_others_restore(site, tables):
             assert same_content(name, site.hot.read(name), as_bytes(name, without(table)))
 
 
-@pytest.mark.parametrize("where", ["disk", "versioned S3"])
+@pytest.mark.parametrize("where", ["disk", pytest.param("versioned S3", marks=pytest.mark.slow)])
 def test_nothing_is_left_of_erased_rows_and_the_others_restore(request, tmp_path, where):
     site = Site(tmp_path)
     if where != "disk":
@@ -116,6 +114,7 @@ def test_nothing_is_left_of_erased_rows_and_the_others_restore(request, tmp_path
     assert traces(site) == []
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_an_erasure_is_finished_by_the_next(tmp_path):
     model, tables = Site(tmp_path / "model"), {"a.csv": flights(100), "b.parquet": flights(100, 100)}
     for name, table in tables.items():
@@ -235,8 +234,8 @@ def test_a_json_key_goes_with_its_only_line(site, how, rows):
     assert traces(site, "alice@example.com") == []
 
 
-@pytest.mark.parametrize("released", [1], indirect=True)
-def test_erasing_from_format_1_leaves_no_key_in_its_manifests(released):  # noqa: F811
+def test_erasing_from_format_1_leaves_no_key_in_its_manifests(tmp_path):
+    released = released_site(1, tmp_path)
     assert any(
         b'"name":"city"' in released.cold.read(name) for name in released.cold.names() if "ledger" in name
     )
@@ -306,6 +305,7 @@ def test_the_reserve_is_searched_when_its_file_is_gone(site):
     assert traces(site) == []
 
 
+@pytest.mark.slow
 def test_a_killed_erasure_is_finished_when_its_column_has_gone(tmp_path):
     for step in itertools.count(1, 3):
         site = Site(tmp_path / str(step)).policy("id = 2")

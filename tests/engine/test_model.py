@@ -381,6 +381,7 @@ WEIGHTS = {
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_random_histories_agree_with_the_model(site, seed):
     world = World(site, seed)
     for action in ["run", *world.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=30), "restore"]:

@@ -26,6 +26,7 @@ def site_behind(proxy, server, root, bucket):
 
 @pytest.mark.parametrize("operation", ["apply", "restore", "expire"])
 @pytest.mark.parametrize("kinds", [["drop"], ["fail", "timeout", "deny"]], ids=["unanswered", "not done"])
+@pytest.mark.slow
 def test_a_fault_at_every_write(tmp_path, s3, proxy, operation, kinds):
     bucket = s3.bucket()
     for method in ("PUT", "DELETE"):

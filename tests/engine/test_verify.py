@@ -1,12 +1,7 @@
 """`verify` names what is wrong, and `restore` never uses it."""
 
+from tests.engine.helpers import flip
 from tests.site import orders
-
-
-def flip(store, name, at=None):
-    data = bytearray(store.read(name))
-    data[len(data) // 2 if at is None else at] ^= 1
-    store.write(name, bytes(data))
 
 
 def test_a_flipped_byte_a_missing_part_and_a_detached_file_are_each_named(any_site):

@@ -1,11 +1,10 @@
 """What a released format stored opens, whole, in every later release. Never regenerate these files."""
 
 import os
-import tarfile
-from pathlib import Path
 
 import pytest
 
+from tests.engine.helpers import released_site
 from tests.site import Folder, Site, orders
 
 STORED = {1: (13, ["applied"] * 3, 90), 2: (12, ["applied"] * 3 + ["erased", "restored"], 128)}
@@ -14,14 +13,7 @@ STORED = {1: (13, ["applied"] * 3, 90), 2: (12, ["applied"] * 3 + ["erased", "re
 
 @pytest.fixture(params=STORED, ids=lambda version: f"format {version}")
 def released(request, tmp_path):
-    """Made-up tables after runs that took rows, a whole file and columns.
-
-    Format 2 also has a reserve, a compaction, an erasure and a restore of some rows.
-    """
-    with tarfile.open(Path(__file__).with_name("released") / f"{request.param}.tar.xz") as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(tmp_path)
-    return Site(tmp_path)
+    return released_site(request.param, tmp_path)
 
 
 @pytest.mark.parametrize("snapshot", [True, False])

@@ -6,9 +6,7 @@ import shutil
 import pytest
 from blake3 import blake3
 
-from tests.engine.test_released import released  # noqa: F401
-from tests.engine.test_tiers import later
-from tests.engine.test_verify import flip
+from tests.engine.helpers import flip, later, released_site
 from tests.killing import KILLED, interrupt
 from tests.site import Folder, Prefix, Site, as_bytes, orders
 
@@ -33,6 +31,7 @@ def copy_of(site, folder):
 
 
 @pytest.mark.parametrize("snapshot", [True, False], ids=["snapshot", "no snapshot"])
+@pytest.mark.slow
 def test_any_one_manifest_may_be_damaged_or_missing(site, snapshot):
     originals = fill(site.policy(STEPS))
     site("run")
@@ -64,8 +63,9 @@ def test_any_one_manifest_may_be_damaged_or_missing(site, snapshot):
         copy.assert_holds(originals)
 
 
-@pytest.mark.parametrize("released", [1], indirect=True)
-def test_any_one_manifest_of_format_1_may_be_damaged(released):  # noqa: F811
+@pytest.mark.slow
+def test_any_one_manifest_of_format_1_may_be_damaged(tmp_path):
+    released = released_site(1, tmp_path)
     originals = Folder(released.root / "originals").snapshot()
     for turn, name in enumerate(manifests(released)):
         copy = copy_of(released, released.root / str(turn))
@@ -205,6 +205,7 @@ def test_a_damaged_snapshot_costs_nothing(site):
     site.assert_holds(originals)
 
 
+@pytest.mark.slow
 def test_a_killed_run_whose_file_was_edited_since_leaves_one_copy(tmp_path):
     for step in range(1, 60):
         site = Site(tmp_path / str(step)).policy(STEPS)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from tests.engine.test_tiers import later
+from tests.engine.helpers import later
 from tests.site import Folder, Prefix, Site, as_bytes, orders
 
 RANDOM = [{"selector": "random", "fraction": 0.3}]
@@ -160,7 +160,7 @@ def test_a_large_file_under_a_rule_is_recognised_by_a_sample(site):
 
 
 def test_rows_are_paired_across_buckets(site, monkeypatch):
-    monkeypatch.setattr("retention_agent.reconcile.join._BYTES_A_ROW", 2_000_000)
+    monkeypatch.setattr("retention_agent.reconcile.digest_join._BYTES_A_ROW", 2_000_000)
     monkeypatch.setattr("retention_agent.reconcile.placement._WINDOW", 700)
     site.policy(RANDOM).hot.write("a.parquet", orders(10_000))
     site("run")

@@ -4,58 +4,19 @@ import io
 import itertools
 import shutil
 import tarfile
-from datetime import UTC, datetime, timedelta
 
 import pytest
-import time_machine
 
+from tests.engine.helpers import NAMES, Chain, later
 from tests.killing import KILLED, NOT_REACHED, interrupt
 from tests.servers import FaultProxy
 from tests.site import Folder, Prefix, Site, orders
-
-STEPS = [{"selector": "files", "include": "*.log*"}, {"selector": "where", "sql": "id % 2 = 0"}]
-NAMES = ["a.csv", "b.parquet", "c.log." + "記録" * 12]
-
-
-def later(days):
-    return time_machine.travel(datetime.now(UTC) + timedelta(days=days))
 
 
 def classes(prefix):
     """The storage class of each object that holds parts."""
     listing = prefix.client.list_objects_v2(Bucket=prefix.bucket, Prefix=f"{prefix.prefix}test/parts/")
     return [item["StorageClass"] for item in listing.get("Contents", ())]
-
-
-class Chain:
-    """A disk, then a bucket after 30 days, then Glacier after 90."""
-
-    def __init__(self, root, server, names=NAMES, bucket=None, **keys):
-        self.site, bucket = Site(root), bucket or server.bucket()
-        self.warm, self.ice = Prefix(server, "warm", bucket), Prefix(server, "ice", bucket)
-        self.tiers = [
-            self.site.cold.place,
-            self.warm.place | {"after": "30d"},
-            self.ice.place | {"after": "90d", "storage_class": "GLACIER"},
-        ]
-        self.policy(**keys)
-        for name in names:
-            self.site.hot.write(name, b"line\n" * 99 if ".log" in name else orders())
-        self.originals = self.site.hot.snapshot()
-        self.site("run")
-
-    def policy(self, **keys):
-        return self.site.policy(STEPS, **{"tiers": self.tiers} | keys)
-
-    def counts(self):
-        return [len(tier.parts()) for tier in (self.site.cold, self.warm, self.ice)]
-
-    def assert_restores(self):
-        """moto thaws an object as soon as it is asked to."""
-        if self.site.command("restore").code == 4:
-            self.site("restore")
-        self.site.assert_holds(self.originals)
-        assert self.counts() == [0, 0, 0]
 
 
 @pytest.fixture
@@ -233,6 +194,7 @@ def test_one_path_on_two_servers_is_a_mistake(site):
 
 
 @pytest.mark.parametrize(("start", "goal"), [(0, 1), (1, 2)], ids=["disk to S3", "S3 to Glacier"])
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_a_move_loses_nothing(tmp_path, moto, start, goal):
     """The killed process has a clock of its own, so the moves are brought forward instead."""
     bucket = moto.bucket()

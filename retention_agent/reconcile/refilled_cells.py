@@ -1,4 +1,4 @@
-"""Archived cells of rows in which their owner has put values since."""
+"""Archived cells that the file's owner has since filled with values of their own."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,19 +21,19 @@ from retention_agent.formats.base import ROW_ID
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Take
 
-_WINDOW = 1 << 22
+_WINDOW_ROWS = 1 << 22
 
 
-class Refills:
+class RefilledCells:
     """The values that one rewritten file has in columns that the agent had taken."""
 
     def __init__(self, context: TaskContext, file: SourceFile, columns: set[str]) -> None:
-        self._job, self._file, self._columns = context, file, columns
+        self._context, self._file, self._columns = context, file, columns
 
     @cached_property
     def _filled(self) -> dict[str, BitMap]:
         filled = {name: BitMap() for name in self._columns}
-        for ids, table in read_rows(self._job, self._file, self._columns):
+        for ids, table in read_rows(self._context, self._file, self._columns):
             for name, column in zip(table.column_names, table.columns, strict=True):
                 text = column.type == pa.string()
                 valid = pc.fill_null(pc.not_equal(column, ""), False) if text else column.is_valid()
@@ -41,38 +41,39 @@ class Refills:
         return filled
 
     def divide(self, take: Take) -> list[Take]:
-        """A take of cells without those that are hot again, and with those that were overwritten apart.
+        """Split a take of cells: drop those that are hot again, and put overwritten ones in their own take.
 
-        It is divided only if each of its columns has values again, so that none is left without its cells.
+        It is split only if each of its columns has values again, so that none is left without its cells.
         """
         file, filled = self._file.lineage, [self._filled[name.lower()] & take.rows for name in take.columns]
         if take.overwritten or not all(filled):
             return [take]
-        rest = take.rows - self._equal(take)
+        rest = take.rows - self._equal_rows(take)
         changed = rest & BitMap().union(*filled)
         overwritten = replace(subset(file, take, changed), id=short_digest(take.id), overwritten=True)
         takes = (subset(file, take, rest - changed), *([overwritten] if take.part else []))
         return [one for one in takes if one.rows]
 
-    def _equal(self, take: Take) -> BitMap:
-        """The hot rows that have the very values that the take has of them. An unreadable part shows none."""
+    def _equal_rows(self, take: Take) -> BitMap:
+        """The hot rows whose values equal the archived ones. An unreadable part gives none."""
         rows, equal = take.rows & self._file.lineage.ids, BitMap()
-        for start in range(0, len(rows), _WINDOW):
-            some = rows[start : start + _WINDOW]
+        names = set(map(str.lower, take.columns))
+        for start in range(0, len(rows), _WINDOW_ROWS):
+            some = rows[start : start + _WINDOW_ROWS]
             with suppress(FileError):
-                ids, archived = _joined(self._archived(subset(self._file.lineage, take, some)), take.columns)
-                hot = read_rows(
-                    self._job, self._file, set(map(str.lower, take.columns)), rowset.from_ids(ids)
+                ids, archived = _ids_and_digests(
+                    self._read_archived(subset(self._file.lineage, take, some)), take.columns
                 )
-                equal |= rowset.from_ids(ids[archived == _joined(hot, take.columns)[1]])
+                hot = read_rows(self._context, self._file, names, rowset.from_ids(ids))
+                equal |= rowset.from_ids(ids[archived == _ids_and_digests(hot, take.columns)[1]])
         return equal
 
-    def _archived(self, take: Take) -> Iterator[tuple[np.ndarray, pa.Table]]:
-        for batch in read_take(self._job, self._file.lineage, take, thaw=False):
+    def _read_archived(self, take: Take) -> Iterator[tuple[np.ndarray, pa.Table]]:
+        for batch in read_take(self._context, self._file.lineage, take, thaw=False):
             yield batch[ROW_ID].to_numpy(), pa.Table.from_batches([batch])
 
 
-def _joined(
+def _ids_and_digests(
     batches: Iterator[tuple[np.ndarray, pa.Table]], columns: tuple[str, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """All the ids, and a digest of each row's values of the columns."""

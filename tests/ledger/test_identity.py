@@ -4,8 +4,6 @@ import errno
 import json
 import os
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -13,6 +11,7 @@ from click.testing import CliRunner
 from retention_agent import api
 from retention_agent.cli.main import cli
 from retention_agent.errors import UsageError
+from tests.engine.helpers import released_site
 from tests.site import Folder, Prefix, Site, as_bytes, orders
 
 RANDOM = [{"selector": "random", "fraction": 0.3}]
@@ -85,10 +84,7 @@ def init(source):
 
 @pytest.fixture
 def released(tmp_path):
-    with tarfile.open(Path(__file__).with_name("released") / "1.tar.xz") as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(tmp_path)
-    return Site(tmp_path)
+    return released_site(1, tmp_path)
 
 
 def test_a_second_source_is_refused_the_ledger(any_site):
@@ -436,6 +432,7 @@ def test_init_and_query_pass_over_a_release_1_archive(released):
     assert other("query", "SELECT count(*) AS n FROM hot")["rows"] == [{"n": 200}]
 
 
+@pytest.mark.slow
 def test_the_demo_deletes_only_what_it_made(tmp_path):
     from retention_agent.commands.demo import run_demo
     from retention_agent.runtime.progress import silent

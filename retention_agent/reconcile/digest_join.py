@@ -19,36 +19,36 @@ from retention_agent.formats import rowset
 from retention_agent.formats.idmap import IdMap, Ids
 
 _ROW = np.dtype([("digest", "<u8"), ("place", "<i8")])
-_PAIR = np.dtype([("old", "<i8"), ("new", "<i8"), ("telling", "?"), ("unique", "?"), ("unsure", "?")])
+_PAIR = np.dtype([("old", "<i8"), ("new", "<i8"), ("significant", "?"), ("unique", "?"), ("ambiguous", "?")])
 _BYTES_A_ROW = 600
 """Of the memory limit, for each row of a bucket: both sides, their sorted copies, and room for the rest."""
-_CONTEXT, _ODD = 32, np.uint64(0x9E3779B97F4A7C15)
-_FILE, _ID_MASK = 32, 2**32 - 1
+_CONTEXT_ROWS, _MIX_FACTOR = 32, np.uint64(0x9E3779B97F4A7C15)
+_FILE_SHIFT, _ID_MASK = 32, 2**32 - 1
 
 
 @dataclass(frozen=True)
 class Side:
-    """Some rows of one file."""
+    """Some rows of one file, as an input of `join`."""
 
     ids: BitMap
     batches: Iterable[tuple[Ids, Hashes]]
-    """Those ids, ascending, with their digests."""
+    """The ids, ascending, with their digests."""
     tracked: BitMap = field(default_factory=BitMap)
     """Old rows whose pair is needed even if it is out of order."""
 
     def in_context(self) -> "Side":
-        """With digests of each row and the 31 after it, which tell equal rows apart by their order."""
+        """This side with each digest mixed with the next 31, which tells equal rows apart by position."""
         return replace(self, batches=_in_context(self.batches))
 
 
 def _in_context(batches: Iterable[tuple[Ids, Hashes]]) -> Iterator[tuple[Ids, Hashes]]:
     ids, digests = np.empty(0, np.int64), np.empty(0, np.uint64)
-    for more_ids, more in chain(batches, [(ids, np.zeros(_CONTEXT - 1, np.uint64))]):
+    for more_ids, more in chain(batches, [(ids, np.zeros(_CONTEXT_ROWS - 1, np.uint64))]):
         ids, digests = np.append(ids, more_ids), np.append(digests, more)
-        if (ready := len(digests) - _CONTEXT + 1) > 0:
+        if (ready := len(digests) - _CONTEXT_ROWS + 1) > 0:
             mixed = digests
             for step in (1, 2, 4, 8, 16):
-                mixed = (mixed[:-step] ^ mixed[:-step] >> np.uint64(29)) * _ODD + mixed[step:]
+                mixed = (mixed[:-step] ^ mixed[:-step] >> np.uint64(29)) * _MIX_FACTOR + mixed[step:]
             yield ids[:ready], mixed
             ids, digests = ids[ready:], digests[ready:]
 
@@ -63,30 +63,30 @@ class Pairing:
     """The pairs that have kept their order."""
     moved: list[tuple[Ids, Ids]] = field(default_factory=list)
     """The other pairs of the tracked rows."""
-    telling: int = 0
-    """The pairs whose digest is about as frequent on both sides, which by chance it seldom is."""
+    significant: int = 0
+    """How many pairs have a digest that is about as frequent on both sides, which is rare by chance."""
     unique: int = 0
-    """The pairs whose digest no other old row has."""
-    unsure: BitMap = field(default_factory=BitMap)
-    """The old rows that have equals, of which the new side has another number, so that any may be any."""
+    """How many pairs have a digest that no other old row has."""
+    ambiguous: BitMap = field(default_factory=BitMap)
+    """The old rows with duplicates of which the new side has another number, so the pairs are arbitrary."""
     returned: list["Pairing"] = field(default_factory=list)
-    """Those of the archived rows that the owner has put back."""
+    """The pairings of the archived rows that the owner has put back."""
 
     @classmethod
     def exact(cls, old: BitMap, new: BitMap) -> "Pairing":
         return cls(old.copy(), new.copy(), IdMap(old.copy(), new.copy()), [], len(old), len(old))
 
     def add(self, old: Ids, new: Ids, tracked: BitMap) -> None:
-        """More pairs, whose old ids ascend and follow those so far."""
+        """Add pairs whose old ids ascend and follow those added so far."""
         self.old |= rowset.from_ids(old)
         self.new |= rowset.from_ids(new)
         # A single row that was moved far ahead must not put all that follow it out of order.
-        steady = np.where(np.append(new[:-1] < new[1:], True), new, -1)
+        ascending = np.where(np.append(new[:-1] < new[1:], True), new, -1)
         highest = self.in_order.target.max() if self.in_order.target else -1
-        ahead = steady > np.maximum.accumulate(np.append(highest, steady))[:-1]
-        self.in_order.source.update(rowset.from_ids(old[ahead]))
-        self.in_order.target.update(rowset.from_ids(new[ahead]))
-        if (moved := ~ahead & rowset.isin(old, tracked)).any():
+        ordered = ascending > np.maximum.accumulate(np.append(highest, ascending))[:-1]
+        self.in_order.source.update(rowset.from_ids(old[ordered]))
+        self.in_order.target.update(rowset.from_ids(new[ordered]))
+        if (moved := ~ordered & rowset.isin(old, tracked)).any():
             self.moved.append((old[moved], new[moved]))
 
 
@@ -117,7 +117,7 @@ def _spill(buckets: _Buckets, count: int, digests: Hashes, places: Ids) -> None:
     buckets.add(rows, digests % np.uint64(count))
 
 
-def _pairs(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
+def _pair_bucket(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
     old, new = (rows.take(np.argsort(rows["digest"], kind="stable")) for rows in (old, new))
     digests, others = old["digest"].copy(), new["digest"].copy()
     first, found = np.searchsorted(digests, digests), np.searchsorted(others, digests)
@@ -127,16 +127,16 @@ def _pairs(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
     paired = occurrence < offered
     pairs = np.empty(int(paired.sum()), _PAIR)
     pairs["old"], pairs["new"] = old["place"][paired], new["place"][(found + occurrence)[paired]]
-    pairs["telling"] = (25 * (copies - offered) ** 2 <= copies)[paired]
+    pairs["significant"] = (25 * (copies - offered) ** 2 <= copies)[paired]
     pairs["unique"] = (copies == 1)[paired]
-    pairs["unsure"] = ((copies > 1) & (copies != offered))[paired]
+    pairs["ambiguous"] = ((copies > 1) & (copies != offered))[paired]
     return pairs
 
 
 def join(
     old: Sequence[Side], new: Sequence[Side], memory: int, scratch: Path
 ) -> dict[tuple[int, int], Pairing]:
-    """By the positions of an old and a new side, the rows that they have in common."""
+    """The rows that each old side has in common with each new one, by the indices of the two."""
     starts = np.cumsum([0, *(len(side.ids) for side in old)])
     size = max(1, memory // _BYTES_A_ROW)
     count = max(int(starts[-1]), sum(len(side.ids) for side in new)) // size + 1
@@ -149,27 +149,27 @@ def join(
                 _spill(olds, count, digests, np.arange(start, start := start + len(digests)))
         for number, side in enumerate(new):
             for ids, digests in side.batches:
-                _spill(news, count, digests, number << _FILE | ids)
-        for some in map(_pairs, olds, news):
+                _spill(news, count, digests, number << _FILE_SHIFT | ids)
+        for some in map(_pair_bucket, olds, news):
             pairs.add(some, some["old"] // size)
         for some in pairs:
             some = some.take(np.argsort(some["old"]))
             for number, of_one in enumerate(np.split(some, np.searchsorted(some["old"], starts[1:-1]))):
                 if len(of_one):
-                    _collect(found, number, old[number], of_one["old"] - starts[number], of_one)
+                    _add_to_pairings(found, number, old[number], of_one["old"] - starts[number], of_one)
     return found
 
 
-def _collect(
+def _add_to_pairings(
     found: dict[tuple[int, int], Pairing], number: int, side: Side, positions: Ids, pairs: NDArray[np.void]
 ) -> None:
     first = int(positions[0])
     ids = rowset.ids_at(side.ids, first, int(positions[-1]) - first + 1)[positions - first]
-    files = pairs["new"] >> _FILE
+    files = pairs["new"] >> _FILE_SHIFT
     order = np.argsort(files, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(files[order])) + 1):
         pairing = found.setdefault((number, int(files[rows[0]])), Pairing())
         pairing.add(ids[rows], pairs["new"][rows] & _ID_MASK, side.tracked)
-        pairing.telling += int(pairs["telling"][rows].sum())
+        pairing.significant += int(pairs["significant"][rows].sum())
         pairing.unique += int(pairs["unique"][rows].sum())
-        pairing.unsure |= rowset.from_ids(ids[rows[pairs["unsure"][rows]]])
+        pairing.ambiguous |= rowset.from_ids(ids[rows[pairs["ambiguous"][rows]]])
