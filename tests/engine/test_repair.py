@@ -166,7 +166,7 @@ def test_a_damaged_record_stops_no_restore_and_is_started_afresh(site, record):
     site("repair")
     result = site("run")
     assert result["steps"][0]["rows"] == 1800 and site("verify")["problems"] == []
-    assert any("baseline has been lost" in note for note in result["notes"]) == (record == "baseline")
+    assert any("earlier measurements were lost" in note for note in result["notes"]) == (record == "baseline")
 
 
 def test_lost_digests_are_taken_anew_from_a_file_that_was_appended_to_and_renamed(site):
