@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from retention_agent.ledger.plan import Plan
 from retention_agent.policy.units import parse_duration
-from retention_agent.runtime.progress import Progress, silent
+from retention_agent.runtime.progress import Progress, no_progress
 from retention_agent.workspace import Folder, PolicyLike, open_workspace
 
 if TYPE_CHECKING:
@@ -28,16 +28,18 @@ def _patterns(file: str | Sequence[str]) -> tuple[str, ...]:
     return (file,) if isinstance(file, str) else tuple(file)
 
 
-def index(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> results.IndexResult:
+def index(
+    policy: PolicyLike, *, state: Folder = None, progress: Progress = no_progress
+) -> results.IndexResult:
     """Update the index of the source's files."""
-    from retention_agent.catalog.indexing import summarise
+    from retention_agent.catalog.indexing import summarise_index
 
     with open_workspace(policy, state, progress) as workspace:
         found = workspace.catalog.refresh(workspace.ledger.read())
-        return summarise(workspace.policy, workspace.folder.catalog, found)
+        return summarise_index(workspace.policy, workspace.folder.catalog, found)
 
 
-def plan(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> Plan:
+def plan(policy: PolicyLike, *, state: Folder = None, progress: Progress = no_progress) -> Plan:
     """Work out and save what to archive or delete. `Plan.result` has the figures."""
     from retention_agent.commands.run import plan_and_save
 
@@ -50,7 +52,7 @@ def apply(
     plan: Plan | str | None = None,
     *,
     state: Folder = None,
-    progress: Progress = silent,
+    progress: Progress = no_progress,
 ) -> results.RunResult:
     """Carry out a plan, given itself or its id. Default: the latest that was saved."""
     from retention_agent.commands.run import apply_saved_plan
@@ -61,7 +63,7 @@ def apply(
         return apply_saved_plan(workspace, plan)
 
 
-def run(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> results.RunResult:
+def run(policy: PolicyLike, *, state: Folder = None, progress: Progress = no_progress) -> results.RunResult:
     """Plan and apply under one lock."""
     from retention_agent.commands.run import plan_and_apply
 
@@ -69,9 +71,9 @@ def run(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent
         return plan_and_apply(workspace)
 
 
-def recover(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> None:
+def recover(policy: PolicyLike, *, state: Folder = None, progress: Progress = no_progress) -> None:
     """Finish or undo an interrupted run, as every command that changes data does first."""
-    with open_workspace(policy, state, progress) as workspace, workspace.locked("bear"):
+    with open_workspace(policy, state, progress) as workspace, workspace.locked("tolerate"):
         pass
 
 
@@ -85,7 +87,7 @@ def restore(
     hold: timedelta | str | None = None,
     dry_run: bool = False,
     state: Folder = None,
-    progress: Progress = silent,
+    progress: Progress = no_progress,
 ) -> results.RestoreResult:
     """Put archived data back, or write the complete originals under `to`.
 
@@ -106,7 +108,7 @@ def restore(
             return restore_to(
                 workspace.context, workspace.pool, workspace.catalog, workspace.ledger, request, Path(to)
             )
-        with workspace.transaction("restore", "bear", dry_run) as transaction:
+        with workspace.transaction("restore", "tolerate", dry_run) as transaction:
             return restore_in_place(transaction, workspace.catalog, request)
 
 
@@ -116,7 +118,7 @@ def erase(
     *,
     dry_run: bool = False,
     state: Folder = None,
-    progress: Progress = silent,
+    progress: Progress = no_progress,
 ) -> results.EraseResult:
     """Remove the rows that meet a SQL condition for good, wherever they are. Always look at `remaining`."""
     from retention_agent.engine.erase import erase
@@ -129,7 +131,7 @@ def erase(
 
 
 def repair(
-    policy: PolicyLike, *, dry_run: bool = False, state: Folder = None, progress: Progress = silent
+    policy: PolicyLike, *, dry_run: bool = False, state: Folder = None, progress: Progress = no_progress
 ) -> results.RepairResult:
     """Repair the ledger after damage, and say what is lost."""
     from retention_agent.engine.repair import repair
@@ -141,7 +143,7 @@ def repair(
 
 
 def dismiss(
-    policy: PolicyLike, *, file: str | Sequence[str], state: Folder = None, progress: Progress = silent
+    policy: PolicyLike, *, file: str | Sequence[str], state: Folder = None, progress: Progress = no_progress
 ) -> results.DismissResult:
     """Confirm that these files, which have archived data, were deleted on purpose."""
     from retention_agent.engine.dismiss import dismiss
@@ -153,17 +155,23 @@ def dismiss(
 
 
 def adopt(
-    policy: PolicyLike, *, discarded: str | None = None, state: Folder = None, progress: Progress = silent
+    policy: PolicyLike,
+    *,
+    discarded: str | None = None,
+    state: Folder = None,
+    progress: Progress = no_progress,
 ) -> results.AdoptResult:
     """Update the ledger after the source or the archive has moved, or give up the archive of `discarded`."""
     from retention_agent.engine import adopt as adoption
 
     with open_workspace(policy, state, progress) as workspace:
         opened = workspace.context, workspace.pool, workspace.catalog, workspace.ledger
-        return adoption.discard(*opened, discarded) if discarded else adoption.adopt(*opened)
+        return adoption.discard_archive(*opened, discarded) if discarded else adoption.adopt(*opened)
 
 
-def verify(policy: PolicyLike, *, state: Folder = None, progress: Progress = silent) -> results.VerifyResult:
+def verify(
+    policy: PolicyLike, *, state: Folder = None, progress: Progress = no_progress
+) -> results.VerifyResult:
     """Check that everything archived can be restored."""
     from retention_agent.engine.verify import verify
 
@@ -209,7 +217,7 @@ def file_status(path: Path | str, policy: PolicyLike | None = None, *, state: Fo
 
 
 def init(
-    source: Path | str, target: str | None = None, *, progress: Progress = silent, **s3: str | None
+    source: Path | str, target: str | None = None, *, progress: Progress = no_progress, **s3: str | None
 ) -> Starter:
     """A commented policy for a dataset. `s3` may have `endpoint_url`, `profile` and `region`."""
     from retention_agent.commands.init import write_starter
@@ -225,7 +233,7 @@ def compare(
     keep: Sequence[float] = (),
     ignore: Sequence[str] = (),
     sample: int = 50_000,
-    progress: Progress = silent,
+    progress: Progress = no_progress,
     **s3: str | None,
 ) -> Comparison:
     """Try selectors on at most `sample` rows of a dataset, changing nothing. `s3` is as for `init`."""
@@ -235,7 +243,11 @@ def compare(
 
 
 def explain(
-    policy: PolicyLike, *, file: str | Sequence[str] = (), state: Folder = None, progress: Progress = silent
+    policy: PolicyLike,
+    *,
+    file: str | Sequence[str] = (),
+    state: Folder = None,
+    progress: Progress = no_progress,
 ) -> Explanation:
     """Why rows, columns and files were kept, archived or deleted."""
     from retention_agent.commands.explain import explain
@@ -252,7 +264,7 @@ def query(
     csv: TextIO | None = None,
     thaw: bool = False,
     state: Folder = None,
-    progress: Progress = silent,
+    progress: Progress = no_progress,
 ) -> QueryResult:
     """Read-only SQL over the source and the archive. With `csv`, the rows go there. Always check `gaps`."""
     from retention_agent.commands.query import run_query

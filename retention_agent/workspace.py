@@ -20,7 +20,7 @@ from retention_agent.ledger.tiers import Tiers
 from retention_agent.planner.validation import load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.runtime.pool import Pool
-from retention_agent.runtime.progress import Progress, silent
+from retention_agent.runtime.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from retention_agent.catalog.catalog import Catalog
@@ -34,7 +34,7 @@ PolicyLike = Policy | Path | str
 class Workspace:
     """A policy's source, ledger, catalog and workers. `status` needs no catalog, so it loads lazily."""
 
-    def __init__(self, policy: Policy, state: Folder = None, progress: Progress = silent) -> None:
+    def __init__(self, policy: Policy, state: Folder = None, progress: Progress = no_progress) -> None:
         self.policy = policy = with_ledger_located(policy, state)
         self.folder = StateFolder(policy, state)
         source = open_source(policy.source)
@@ -80,5 +80,5 @@ class Workspace:
             yield self.new_transaction(state, operation, new_run_id())
 
 
-def open_workspace(policy: PolicyLike, state: Folder = None, progress: Progress = silent) -> Workspace:
+def open_workspace(policy: PolicyLike, state: Folder = None, progress: Progress = no_progress) -> Workspace:
     return Workspace(policy if isinstance(policy, Policy) else load_policy(policy), state, progress)

@@ -40,14 +40,14 @@ def part_layout(part: Path) -> tuple[Layout, tuple[str, ...]]:
     return Layout("parquet", ()), tuple(first.schema.names[1:] if first else ())
 
 
-def id_map(take: Take) -> IdMap:
+def take_id_map(take: Take) -> IdMap:
     """The map from the ids in a take's part to those of its lineage."""
     return IdMap(take.origin.ids, take.rows, take.origin.order) if take.origin else identity_map(take.rows)
 
 
-def remapped(file: Lineage, take: Take, ids: IdMap) -> Take:
+def remap_take(file: Lineage, take: Take, ids: IdMap) -> Take:
     """The take for those of its rows that `ids` maps, under their new ids."""
-    own = id_map(take).compose(ids)
+    own = take_id_map(take).compose(ids)
     origin = Origin(
         take.origin.path if take.origin else file.path, part_format(file, take), own.source, own.order
     )
@@ -55,10 +55,10 @@ def remapped(file: Lineage, take: Take, ids: IdMap) -> Take:
     return replace(_with_steps(take, steps), origin=origin)
 
 
-def subset(file: Lineage, take: Take, rows: BitMap) -> Take:
+def narrow_take(file: Lineage, take: Take, rows: BitMap) -> Take:
     """The take for some of its rows. Its part still holds the others, until it is trimmed."""
     if take.origin:
-        return remapped(file, take, identity_map(take.rows & rows))
+        return remap_take(file, take, identity_map(take.rows & rows))
     return _with_steps(take, {label: ids & rows for label, ids in take.steps.items()})
 
 
@@ -72,17 +72,17 @@ def _with_steps(take: Take, steps: dict[str, BitMap]) -> Take:
 
 def trim_part(file: Lineage, take: Take, path: Path, out: Path, *, deleted: bool) -> None:
     """Copy the part at `path` to `out` with only the take's rows. `deleted`: some others were deleted."""
-    others = BitMap(range(2**32)) - id_map(take).source
+    others = BitMap(range(2**32)) - take_id_map(take).source
     get_format(part_format(file, take)).scrub_part(path, others, out, deleted=deleted)
 
 
-def mapped_piece(file: Lineage, take: Take, path: Path) -> MappedPart:
+def mapped_part(file: Lineage, take: Take, path: Path) -> MappedPart:
     """A take's part as a `MappedPart`. Partitions that its file's folder has lost become constants."""
     assert take.kind != "file"
     paths = (take.origin.path if take.origin else file.path, file.path)
     then, now = (partitions_of(paths)[one.rpartition("/")[0]] for one in paths)
     constants = {name: value for name, value in then.items() if name not in now and take.kind == "rows"}
-    return MappedPart(take.kind, path, part_format(file, take), id_map(take), constants)
+    return MappedPart(take.kind, path, part_format(file, take), take_id_map(take), constants)
 
 
 def read_take(
@@ -93,10 +93,10 @@ def read_take(
         raise FileError(_NO_LAYOUT)
     file_format = get_format(part_format(file, take))
     if thaw:
-        context.tiers.warm([take.part])
+        context.tiers.require_thawed([take.part])
     with context.tiers.fetch(take.part, context.scratch) as path:
         if take.origin or take.shared:
-            yield from read_mapped(mapped_piece(file, take, path))
+            yield from read_mapped(mapped_part(file, take, path))
         elif take.kind != "file":
             yield from file_format.read_part(path)
         else:

@@ -9,7 +9,7 @@ from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.database import CatalogFile
 from retention_agent.catalog.file_record import FileRecord, inspect_file
 from retention_agent.catalog.indexing import Index, Inspection, index_files
-from retention_agent.catalog.inventory import Inventory, Wanted, build_inventory
+from retention_agent.catalog.inventory import Inventory, PlainFileFilter, build_inventory
 from retention_agent.catalog.listing import list_source
 from retention_agent.errors import FileError
 from retention_agent.ledger.access import Ledger
@@ -38,7 +38,7 @@ class Catalog:
 
         def inspect(tasks: list[Inspection]) -> Iterator[tuple[Inspection, FileRecord | FileError]]:
             if not repairing:
-                self._ledger.check_first_history(state, [entry.key for entry, _ in tasks])
+                self._ledger.check_no_earlier_ledger(state, [entry.key for entry, _ in tasks])
             inspected.extend(entry for entry, _ in tasks)
             return self._pool.map("Indexing", partial(inspect_file, context, state.number, state.seed), tasks)
 
@@ -48,7 +48,7 @@ class Catalog:
         return index
 
     def inventory(
-        self, state: LedgerState, wanted: Wanted = lambda plain: True, *, repairing: bool = False
+        self, state: LedgerState, wanted: PlainFileFilter = lambda plain: True, *, repairing: bool = False
     ) -> Inventory:
         """Refresh the catalog, and match the source's files with the ledger's lineages."""
         index = self.refresh(state, repairing=repairing)

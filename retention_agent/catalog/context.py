@@ -34,7 +34,7 @@ class TaskContext:
         return Path(tempfile.gettempdir()) if self.on_cluster else self.local_scratch
 
     def cache_downloads_if_small(self, source_bytes: int) -> None:
-        """Make the folder in which `fetch` keeps its downloads, since a run reads a file several times."""
+        """Make the folder in which `fetch` keeps its downloads, so that a run pays for each only once."""
         if self.policy.source.is_s3 and not self.on_cluster and source_bytes <= _MAX_CACHED_BYTES:
             with suppress(OSError):
                 (self.local_scratch / _DOWNLOADS).mkdir()

@@ -7,16 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.partitions import as_time
+from retention_agent.catalog.partitions import to_epoch_seconds
 from retention_agent.errors import FileError
 from retention_agent.formats.base import FileInfo, Layout
 from retention_agent.formats.registry import format_name, get_format
-from retention_agent.ledger.content import Content, file_chunks, prefixes_of
+from retention_agent.ledger.content import Content, file_chunks, prefix_checksums
 from retention_agent.ledger.marks import has_own_mark
 from retention_agent.policy.model import Source
 from retention_agent.stores.base import Entry
 
-Known = dict[Content, Layout | None]
+KnownContents = dict[Content, Layout | None]
 """Contents that the ledger names, each with its layout."""
 
 
@@ -39,22 +39,22 @@ class FileRecord:
 
 
 def inspect_file(
-    context: TaskContext, ledger_number: int, seed: str, task: tuple[Entry, Known]
+    context: TaskContext, ledger_number: int, seed: str, task: tuple[Entry, KnownContents]
 ) -> FileRecord:
     """Read a file and make its record. `ledger_number` and `seed` are those of the ledger's state."""
     entry, known = task
     with context.fetch(entry) as path:
-        *heads, content = prefixes_of(file_chunks(path), (content.size for content in known))
+        *heads, content = prefix_checksums(file_chunks(path), (content.size for content in known))
         starts = tuple(head for head in heads if head in known)
         layout = next(filter(None, (known[head] for head in reversed(starts))), None)
-        record = describe(path, entry.key, context.policy.source, content, layout)
+        record = survey_file(path, entry.key, context.policy.source, content, layout)
     marked = any(head != content for head in starts) and has_own_mark(
         context.source, context.policy, seed, entry.key
     )
     return replace(record, starts=starts, ledger_number=ledger_number, marked=marked)
 
 
-def describe(path: Path, key: str, source: Source, content: Content, known: Layout | None) -> FileRecord:
+def survey_file(path: Path, key: str, source: Source, content: Content, known: Layout | None) -> FileRecord:
     """Survey a local file and make its record. A `FileError` becomes the record's `error`."""
     name = known.format if known else format_name(key)
     if name is None:
@@ -82,5 +82,5 @@ def _newest(path: Path, survey: FileInfo, time: str | None) -> float | None:
         if pa.types.is_timestamp(values.type):
             values = values.cast(pa.timestamp("s", values.type.tz), safe=False)
         candidates = values.unique().to_pylist() if column.kind == "text" else [pc.max(values).as_py()]
-        greatest += [as_time(value) for value in candidates if value is not None]
+        greatest += [to_epoch_seconds(value) for value in candidates if value is not None]
     return None if None in greatest else max(filter(None, greatest), default=None)

@@ -15,8 +15,8 @@ from retention_agent.formats.registry import get_format
 from retention_agent.formats.unify import require_distinct_names
 from retention_agent.stores.base import ChangedError
 
-Ids = NDArray[np.int64]
-Batch = tuple[Ids, pa.Table]
+RowIds = NDArray[np.int64]
+Batch = tuple[RowIds, pa.Table]
 """Rows, and the id of each."""
 
 
@@ -61,7 +61,7 @@ def read_rows(
     raise ChangedError("changed while it was being read")
 
 
-def rebatched(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
+def rebatch(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
     """The same rows in batches of this many, or fewer where their values are long."""
     held: list[Batch] = []
     count = size = 0

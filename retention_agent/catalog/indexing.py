@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.database import decode_record
-from retention_agent.catalog.file_record import FileRecord, Known
+from retention_agent.catalog.file_record import FileRecord, KnownContents
 from retention_agent.catalog.lineage_matching import (
     candidate_lineages,
     continues,
@@ -19,13 +19,13 @@ from retention_agent.catalog.lineage_matching import (
 )
 from retention_agent.errors import FileError
 from retention_agent.ledger.lineage import Lineage
-from retention_agent.ledger.results import IndexResult, Skip, listed
+from retention_agent.ledger.results import IndexResult, Skip, skips_to_list
 from retention_agent.ledger.state import LedgerState
 from retention_agent.policy.model import Policy
 from retention_agent.stores.base import Entry
 from retention_agent.stores.problems import FileProblem
 
-Inspection = tuple[Entry, Known]
+Inspection = tuple[Entry, KnownContents]
 Inspect = Callable[[list[Inspection]], Iterable[tuple[Inspection, FileRecord | FileError]]]
 """Opens files, and gives each one's record or failure."""
 
@@ -41,12 +41,12 @@ class Index:
     """The catalog's records of the files that the ledger names."""
 
 
-def entries(listing: pa.Table) -> list[Entry]:
+def listing_entries(listing: pa.Table) -> list[Entry]:
     columns = (listing[name].to_pylist() for name in ("key", "size", "mtime_ns", "token"))
     return list(map(Entry, *columns))
 
 
-def problems(listing: pa.Table) -> list[FileProblem | None]:
+def listing_problems(listing: pa.Table) -> list[FileProblem | None]:
     return [FileProblem[name] if name else None for name in listing["problem"].to_pylist()]
 
 
@@ -84,7 +84,7 @@ def index_files(listing: pa.Table, state: LedgerState, inspect: Inspect) -> Inde
             record.ledger_number != state.number and not any(continues(record, f) for f in lineages_at[key])
         )
 
-    checked = [entry for entry in entries(in_place) if needs_opening(entry.key)]
+    checked = [entry for entry in listing_entries(in_place) if needs_opening(entry.key)]
     open_all([(entry, known_contents(lineages_at[entry.key])) for entry in checked])
     records = cached | index.opened
     expected_files = [file for files in lineages_at.values() for file in files]
@@ -98,7 +98,7 @@ def index_files(listing: pa.Table, state: LedgerState, inspect: Inspect) -> Inde
     any_appendable = any(map(is_appendable, lost))
     unmatched = [entry for entry in checked if any_appendable and entry.key not in taken]
     known = known_contents(lost)
-    open_all([(entry, known) for entry in (*entries(listing.filter(wanted)), *unmatched)])
+    open_all([(entry, known) for entry in (*listing_entries(listing.filter(wanted)), *unmatched)])
     return index
 
 
@@ -110,12 +110,14 @@ def _rename_candidates(lost: list[Lineage], listing: pa.Table) -> pa.ChunkedArra
     return pc.or_(pc.is_in(listing["size"], sizes), rotated)
 
 
-def summarise(policy: Policy, catalog_file: Path, index: Index) -> IndexResult:
+def summarise_index(policy: Policy, catalog_file: Path, index: Index) -> IndexResult:
     listing = index.listing
     sizes = listing["size"].filter(listing["selected"])
     tables = listing.filter(pc.and_(listing["selected"], listing["tabular"]))
     failed = tables.filter(pc.or_(pc.is_valid(tables["problem"]), pc.is_valid(tables["error"])))
-    columns = zip(failed["key"].to_pylist(), problems(failed), failed["error"].to_pylist(), strict=True)
+    columns = zip(
+        failed["key"].to_pylist(), listing_problems(failed), failed["error"].to_pylist(), strict=True
+    )
     errors = {key: problem or error for key, problem, error in columns}
     errors |= index.unopened | {key: record.error for key, record in index.opened.items() if record.error}
     unchanged = tables.filter(pc.invert(pc.is_in(tables["key"], pa.array(list(index.opened), pa.string()))))
@@ -128,5 +130,5 @@ def summarise(policy: Policy, catalog_file: Path, index: Index) -> IndexResult:
         rows=rows + (pc.sum(unchanged["rows"]).as_py() or 0),
         bytes=pc.sum(sizes).as_py() or 0,
         catalog=str(catalog_file),
-        skipped=listed([Skip(key, str(cause), failed=True) for key, cause in errors.items()]),
+        skipped=skips_to_list([Skip(key, str(cause), failed=True) for key, cause in errors.items()]),
     )

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.file_record import FileRecord
-from retention_agent.catalog.indexing import Index, cached_records, entries, problems
+from retention_agent.catalog.indexing import Index, cached_records, listing_entries, listing_problems
 from retention_agent.catalog.lineage_matching import candidate_lineages, match_lineages
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.errors import FileError
@@ -16,7 +16,7 @@ from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.state import LedgerState
 from retention_agent.stores.base import Entry
-from retention_agent.stores.problems import HIDING_FILES, FileProblem, FileProblemError
+from retention_agent.stores.problems import UNLISTED_PROBLEMS, FileProblem, FileProblemError
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class SourceFile:
         return str(cause) if cause else None
 
     @property
-    def why_rows_are_unread(self) -> str | None:
+    def unread_reason(self) -> str | None:
         """The error of a table that could not be surveyed, or of a folder that may hold tables."""
-        may_have_rows = (self.tabular and self.entry.size) or self.problem in HIDING_FILES
+        may_have_rows = (self.tabular and self.entry.size) or self.problem in UNLISTED_PROBLEMS
         return self.error if may_have_rows and not self.survey else None
 
 
@@ -76,7 +76,7 @@ class Inventory:
     """The listing of the selected files that `files` leaves out."""
 
 
-Wanted = Callable[[pa.Table], pa.ChunkedArray | pa.Array | bool]
+PlainFileFilter = Callable[[pa.Table], pa.ChunkedArray | pa.Array | bool]
 """Which of a listing's plain files a caller needs. They are no tables, and the ledger knows none of them."""
 
 
@@ -84,7 +84,7 @@ def no_plain_files(plain: pa.Table) -> bool:
     return False
 
 
-def _split_listing(index: Index, state: LedgerState, wanted: Wanted) -> tuple[pa.Table, pa.Table]:
+def _split_listing(index: Index, state: LedgerState, wanted: PlainFileFilter) -> tuple[pa.Table, pa.Table]:
     """Split the listing into the files to make objects of, and the other selected files.
 
     A source may have millions of plain files, which as objects would cost a run most of its time.
@@ -99,7 +99,7 @@ def _split_listing(index: Index, state: LedgerState, wanted: Wanted) -> tuple[pa
     return pa.concat_tables([listing.filter(notable), plain.filter(needed)]), plain.filter(pc.invert(needed))
 
 
-def build_inventory(index: Index, state: LedgerState, wanted: Wanted, on_s3: bool) -> Inventory:
+def build_inventory(index: Index, state: LedgerState, wanted: PlainFileFilter, on_s3: bool) -> Inventory:
     listing, passed_over = _split_listing(index, state, wanted)
     listing = listing.sort_by("key")
     others = listing.filter(pc.invert(pc.is_in(listing["key"], pa.array(list(index.cached), pa.string()))))
@@ -112,7 +112,9 @@ def build_inventory(index: Index, state: LedgerState, wanted: Wanted, on_s3: boo
     partitions = partitions_of([*records, *(file.path for file in state.files.values())])
     flags = (listing[name].to_pylist() for name in ("selected", "tabular"))
     files, blocked = [], {}
-    for entry, listed, selected, tabular in zip(entries(listing), problems(listing), *flags, strict=True):
+    for entry, listed, selected, tabular in zip(
+        listing_entries(listing), listing_problems(listing), *flags, strict=True
+    ):
         matched, record = matches.get(entry.key), records.get(entry.key)
         error = index.unopened.get(entry.key)
         problem = listed or (error.problem if isinstance(error, FileProblemError) else error)
@@ -155,7 +157,7 @@ def _current_lineage(
     if matched is None:
         name = short_digest(entry.key, content or entry.token, state.number)
         return Lineage(
-            name, entry.key, content, entry.mtime_ns, survey.rows if survey else 0, stored_lineage(survey)
+            name, entry.key, content, entry.mtime_ns, survey.rows if survey else 0, stored_layout(survey)
         )
     # A listing gives the time of the agent's own overwrite of an object, not its owner's.
     mtime_ns = matched.mtime_ns if s3 and content == matched.content else entry.mtime_ns
@@ -164,11 +166,11 @@ def _current_lineage(
     if same and not appended and not matched.dismissed:
         return matched
     current = replace(matched, path=entry.key, content=content, mtime_ns=mtime_ns, dismissed=False)
-    layout = stored_lineage(survey) or matched.layout
+    layout = stored_layout(survey) or matched.layout
     return replace(current, rows=matched.rows + appended, layout=layout, missing_since=None)
 
 
-def stored_lineage(source: FileInfo | Layout | None) -> Layout | None:
+def stored_layout(source: FileInfo | Layout | None) -> Layout | None:
     """The layout as the ledger stores it: JSON keys hashed, and no columns for Parquet, which has its own."""
     layout = source.layout if isinstance(source, FileInfo) else source
     if layout and layout.format == "parquet":

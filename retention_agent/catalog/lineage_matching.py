@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from retention_agent.catalog.file_record import FileRecord, Known
+from retention_agent.catalog.file_record import FileRecord, KnownContents
 from retention_agent.ledger.content import Content
 from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.state import LedgerState
@@ -24,8 +24,8 @@ def is_emptied(file: Lineage) -> bool:
     return bool(file.takes) and not file.ids
 
 
-def known_contents(files: Iterable[Lineage]) -> Known:
-    known: Known = {}
+def known_contents(files: Iterable[Lineage]) -> KnownContents:
+    known: KnownContents = {}
     for file in files:
         for take in file.takes:
             known.setdefault(take.before, None)

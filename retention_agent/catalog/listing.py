@@ -23,10 +23,7 @@ def list_source(source: Dataset, policy: Policy, own: tuple[Path, ...] = ()) -> 
     source.check()
     listing = source.list()
     keys = listing["key"]
-    # Plain searches find the few keys that can be hidden or markers faster than a pattern does.
-    special = pc.or_(pc.match_substring(keys, "_"), pc.match_substring(keys, "/."))
-    special = pc.or_(special, pc.or_(pc.starts_with(keys, "."), pc.match_substring(keys, "metadata/")))
-    hidden = pc.match_substring_regex(keys, HIDDEN_PATH) if pc.any(special).as_py() else special
+    hidden = pc.match_substring_regex(keys, HIDDEN_PATH)
     selected = pc.and_not(pc.invert(hidden), _in_an_archive(source, keys))
     for path in own:
         relative = os.path.relpath(path, policy.source.path)
@@ -38,7 +35,7 @@ def list_source(source: Dataset, policy: Policy, own: tuple[Path, ...] = ()) -> 
         selected = pc.and_(selected, pa.array(np.array(wanted, bool)))
     suffixes = "|".join(map(re.escape, SUFFIXES))
     tabular = pc.match_substring_regex(keys, f"({suffixes})$", ignore_case=True)
-    problem = _problems(source, policy, listing, keys.filter(special))
+    problem = _problems(source, policy, listing)
     listing = listing.set_column(listing.schema.get_field_index("problem"), "problem", problem)
     return listing.append_column("selected", selected).append_column("tabular", tabular)
 
@@ -54,9 +51,7 @@ def _in_an_archive(source: Dataset, keys: pa.ChunkedArray) -> pa.ChunkedArray | 
     return pa.chunked_array([pc.match_substring_regex(chunk, AGENT_PATH) for chunk in paths], pa.bool_())
 
 
-def _problems(
-    source: Dataset, policy: Policy, listing: pa.Table, special_keys: pa.ChunkedArray
-) -> pa.ChunkedArray:
+def _problems(source: Dataset, policy: Policy, listing: pa.Table) -> pa.ChunkedArray:
     """The listing's `problem` column, with tables that have a log and Parquet summaries added."""
     keys, problem = listing["key"], listing["problem"].cast(pa.string())
     if table := source.enclosing_table():
@@ -68,7 +63,7 @@ def _problems(
         f"{re.escape(log)}/(?:{names})": table for table, (log, names) in LOG_FILES.items()
     } | summaries
     any_marker = f"(^|/)({'|'.join(markers)})$"
-    found = special_keys.filter(pc.match_substring_regex(special_keys, any_marker)).to_pylist()
+    found = keys.filter(pc.match_substring_regex(keys, any_marker)).to_pylist()
     for pattern, reason in markers.items():
         marker = re.compile(f"((?:.*?/)??)(?:{pattern})", re.DOTALL)
         for root in {match[1] for key in found if (match := marker.fullmatch(key))}:

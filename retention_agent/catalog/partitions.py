@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime
 
 import pyarrow as pa
 
-from retention_agent.catalog.paths import written_partitions
+from retention_agent.catalog.paths import parse_partitions
 
 _TYPES = (pa.int64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 _PERIOD = re.compile(r"(\d{4})(?:-(\d\d))?")
@@ -28,7 +28,7 @@ def _typed(values: list[str | None]) -> pa.Array:
 
 def partitions_of(paths: Iterable[str]) -> dict[str, dict[str, pa.Scalar]]:
     """By folder, the value of every partition. A partition has one type across the source."""
-    written = {folder: written_partitions(folder) for folder in {path.rpartition("/")[0] for path in paths}}
+    written = {folder: parse_partitions(folder) for folder in {path.rpartition("/")[0] for path in paths}}
     names = sorted({name for values in written.values() for name in values})
     columns = {name: _typed([values.get(name) for values in written.values()]) for name in names}
     return {
@@ -37,7 +37,7 @@ def partitions_of(paths: Iterable[str]) -> dict[str, dict[str, pa.Scalar]]:
     }
 
 
-def as_time(value: object) -> float | None:
+def to_epoch_seconds(value: object) -> float | None:
     """Seconds since 1970 of a date or time. A year or a month counts by its end."""
     if isinstance(value, int | str):
         text = str(value)

@@ -22,7 +22,7 @@ def is_selected(source: Source, key: str) -> bool:
     return not own and not re.search(HIDDEN_PATH, key) and is_included(source.include, source.exclude, key)
 
 
-def written_partitions(folder: str) -> dict[str, str | None]:
+def parse_partitions(folder: str) -> dict[str, str | None]:
     pairs = (name.partition("=") for name in folder.split("/"))
     return {
         unquote(key): None if value in _NULL else unquote(value) for key, mark, value in pairs if key and mark

@@ -47,7 +47,7 @@ class DigestHeader:
     signed: bool = False
 
 
-class Hasher:
+class RowHasher:
     """Turns one file's batches into row digests, and keeps a checksum of each column."""
 
     def __init__(self, seed: int) -> None:
@@ -84,7 +84,7 @@ class Hasher:
 def needs_every_row(policy: Policy, file: Lineage) -> bool:
     """Whether each row needs a digest, as for cells and selectors. A sample is enough to find a file."""
     judged = bool(file.judged) and not all(step.repeatable for step in policy.forget)
-    return judged or bool(file.blanks) or bool(file.digests and file.digests.complete)
+    return judged or bool(file.taken_cells) or bool(file.digests and file.digests.complete)
 
 
 def wants_digests(policy: Policy, file: Lineage) -> bool:
@@ -109,7 +109,7 @@ def _positions_to_digest(file: Lineage, complete: bool) -> BitMap:
 
 def write_digests(hot: Path, layout: Layout, file: Lineage, seed: str, complete: bool, out: Path) -> None:
     """Write a hot file's digest file. Blanked columns are left out, so restoring them changes no digest."""
-    names = [name for name in layout.names if name.lower() not in file.blanks]
+    names = [name for name in layout.names if name.lower() not in file.taken_cells]
     positions = _positions_to_digest(file, complete) if names else BitMap()
     file_format, number = get_format(layout.format), int(short_digest(seed), 16)
     if len(positions) == len(file.ids):
@@ -117,7 +117,7 @@ def write_digests(hot: Path, layout: Layout, file: Lineage, seed: str, complete:
     else:
         covered = BitMap(file.ids[at] for at in positions)
         batches = file_format.read_sample(hot, layout, positions)
-    hasher, columns, signed = Hasher(number), tuple(map(name_digest, names)), bool(file.blanks)
+    hasher, columns, signed = RowHasher(number), tuple(map(name_digest, names)), bool(file.taken_cells)
     with out.open("wb") as stream:
         # A file with a column that can't be read is thinned all the same, and is known by its checksum alone.
         with suppress(FileError):
@@ -131,7 +131,7 @@ def write_digests(hot: Path, layout: Layout, file: Lineage, seed: str, complete:
         stream.write(header + len(header).to_bytes(8, "little"))
 
 
-def read_header(path: Path) -> DigestHeader:
+def read_digest_header(path: Path) -> DigestHeader:
     with path.open("rb") as stream:
         stream.seek(-8, 2)
         length = int.from_bytes(stream.read(8), "little")
@@ -139,7 +139,7 @@ def read_header(path: Path) -> DigestHeader:
         return decode(DigestHeader, stream.read(length))
 
 
-def read_records(stream: BinaryIO, header: DigestHeader, rows: int) -> Hashes:
+def read_digest_records(stream: BinaryIO, header: DigestHeader, rows: int) -> Hashes:
     """The next rows of a digest file: each one's digest first, and its signature last if it has one."""
     width = 1 + header.signed
     return np.frombuffer(stream.read(8 * width * rows), "<u8").reshape(rows, width)
@@ -153,4 +153,4 @@ def read_digests(
         for start in range(0, len(header.covered), _BATCH_ROWS):
             ids = rowset.ids_at(header.covered, start, _BATCH_ROWS)
             wanted = rowset.isin(ids, only)
-            yield ids[wanted], read_records(stream, header, len(ids))[wanted]
+            yield ids[wanted], read_digest_records(stream, header, len(ids))[wanted]

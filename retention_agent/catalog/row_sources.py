@@ -9,7 +9,7 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import read_take
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import Batch, Ids, read_rows, with_partitions
+from retention_agent.catalog.hot_rows import Batch, RowIds, read_rows, with_partitions
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
@@ -18,7 +18,7 @@ from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.stores.base import ChangedError
 
-Wanted = Collection[str] | None
+ColumnFilter = Collection[str] | None
 """Lower-case column names, or None for all."""
 
 
@@ -29,14 +29,14 @@ class RowSource:
     file: Lineage
     home: SourceFile | Take
     partitions: dict[str, pa.Scalar] = field(default_factory=dict)
-    mended: bool = True
+    with_archived_cells: bool = True
     """Whether archived cells are put back. False leaves those columns as the hot file has them."""
 
     @property
     def ids(self) -> BitMap:
         return self.home.rows if isinstance(self.home, Take) else self.file.ids
 
-    def read(self, context: TaskContext, wanted: Wanted = None) -> Iterator[Batch]:
+    def read(self, context: TaskContext, wanted: ColumnFilter = None) -> Iterator[Batch]:
         home = self.home
         if isinstance(home, Take):
             batches = _read_archived(context, self.file, home, self.partitions, wanted)
@@ -46,11 +46,11 @@ class RowSource:
             needed = any(wanted is None or name.lower() in wanted for name in take.columns)
             if needed and not take.overwritten and take is not home and take.rows.intersect(self.ids):
                 cells = _read_archived(context, self.file, take, {}, wanted)
-                batches = _mend(batches, cells, self.ids & take.rows)
+                batches = _restore_cells(batches, cells, self.ids & take.rows)
         return batches
 
 
-def _read_hot(context: TaskContext, file: SourceFile, wanted: Wanted) -> Iterator[Batch]:
+def _read_hot(context: TaskContext, file: SourceFile, wanted: ColumnFilter) -> Iterator[Batch]:
     """Read a hot file, or raise if it has been replaced. No lock is held, and the ids would be wrong."""
 
     def check() -> None:
@@ -69,7 +69,7 @@ def _read_hot(context: TaskContext, file: SourceFile, wanted: Wanted) -> Iterato
 
 
 def _read_archived(
-    context: TaskContext, file: Lineage, take: Take, partitions: dict[str, pa.Scalar], wanted: Wanted
+    context: TaskContext, file: Lineage, take: Take, partitions: dict[str, pa.Scalar], wanted: ColumnFilter
 ) -> Iterator[Batch]:
     for batch in read_take(context, file, take, thaw=False):
         if len(batch):
@@ -80,7 +80,7 @@ def _read_archived(
             yield batch[ROW_ID].to_numpy(), chosen
 
 
-def _mend(batches: Iterator[Batch], cells: Iterator[Batch], rows: BitMap) -> Iterator[Batch]:
+def _restore_cells(batches: Iterator[Batch], cells: Iterator[Batch], rows: BitMap) -> Iterator[Batch]:
     """Put archived cells back into batches. Both come in order of id; `rows` are the ids that they share."""
     head = next(cells, None)
     if head is None:
@@ -99,7 +99,7 @@ def _mend(batches: Iterator[Batch], cells: Iterator[Batch], rows: BitMap) -> Ite
         yield ids, _fill(table, np.searchsorted(ids, np.concatenate(found_ids)), pa.concat_tables(found))
 
 
-def _fill(table: pa.Table, at: Ids, cells: pa.Table) -> pa.Table:
+def _fill(table: pa.Table, at: RowIds, cells: pa.Table) -> pa.Table:
     """Write cells over the rows `at`, except NULLs: those are the blanks that an earlier take left."""
     schema = unified_schema([table.schema, cells.schema])
     taken = {name.lower() for name in cells.column_names}

@@ -46,7 +46,7 @@ def _confined_database(pid: int) -> DuckDBPyConnection:
     return confine(connect(threads=1))
 
 
-def sandbox() -> DuckDBPyConnection:
+def sandboxed_connection() -> DuckDBPyConnection:
     """This thread's confined connection."""
     if not hasattr(_local, "connection"):
         with _starting:
@@ -57,7 +57,7 @@ def sandbox() -> DuckDBPyConnection:
 
 def syntax_tree(sql: str) -> dict[str, Any]:
     """DuckDB's parse of SELECT statements. For anything else, `error` is true."""
-    [(tree,)] = sandbox().execute(f"SELECT json_serialize_sql({quote_text(sql)})").fetchall()
+    [(tree,)] = sandboxed_connection().execute(f"SELECT json_serialize_sql({quote_text(sql)})").fetchall()
     parsed: dict[str, Any] = json.loads(tree)
     return parsed
 

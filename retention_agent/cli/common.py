@@ -15,7 +15,7 @@ import click
 
 from retention_agent.errors import RetentionError
 from retention_agent.report.wording import printable
-from retention_agent.runtime.progress import Progress, silent
+from retention_agent.runtime.progress import Progress, no_progress
 
 PATH = click.Path(path_type=Path)
 file_option = click.option("--file", metavar="GLOB", multiple=True, help="Only these files of the source.")
@@ -39,7 +39,7 @@ def parsed_by(parse: Callable[[Any], Any], hint: str = "") -> Callable[..., Any]
 @contextmanager
 def _progress_bars() -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield silent
+        yield no_progress
         return
     from rich import progress as bars
     from rich.console import Console
@@ -69,9 +69,9 @@ def _print_result(result: object, as_json: bool) -> None:
     from retention_agent.commands.validate import Validation
 
     if as_json:
-        from retention_agent.ledger.codec import plain
+        from retention_agent.ledger.codec import to_json_values
 
-        click.echo(json.dumps(plain(result), indent=2))
+        click.echo(json.dumps(to_json_values(result), indent=2))
     elif isinstance(result, Validation):
         # Printed here, since loading the renderer of the other results would add a fifth to the command.
         for file in result.policies:

@@ -10,7 +10,7 @@ import click
 import retention_agent
 from retention_agent.cli.common import PATH, file_option, policy_command, result_command
 from retention_agent.report.wording import printable
-from retention_agent.runtime.progress import Progress, silent
+from retention_agent.runtime.progress import Progress, no_progress
 
 _ROWS_SHOWN = 100
 
@@ -68,7 +68,7 @@ def query(as_csv: bool, progress: Progress, **options: Any) -> object:
         raise click.UsageError("choose --csv or --json")
     if not as_csv:
         return retention_agent.query(most_rows=None if as_json else _ROWS_SHOWN, progress=progress, **options)
-    progress = silent if sys.stdout.isatty() else progress
+    progress = no_progress if sys.stdout.isatty() else progress
     try:
         result = retention_agent.query(csv=sys.stdout, progress=progress, **options)
     except BrokenPipeError:

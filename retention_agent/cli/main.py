@@ -8,7 +8,7 @@ import click
 
 from retention_agent.cli import archiving, authoring, inspection, maintenance, serve
 from retention_agent.cli.common import state_option
-from retention_agent.runtime.process_tuning import keep_pandas_from_arrow, tune_process
+from retention_agent.runtime.process_tuning import hide_pandas_from_arrow, tune_process
 
 _OWN_PROCESS = object()
 """Marks a call from `main`, where process-wide settings affect no host program."""
@@ -31,7 +31,7 @@ def cli(context: click.Context, state: Path | None) -> None:
         # A selector's module imports NumPy, which would start a thread for each core.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
     elif context.invoked_subcommand not in ("status", "report", "serve"):
-        keep_pandas_from_arrow()
+        hide_pandas_from_arrow()
 
 
 for _command in (

@@ -29,7 +29,7 @@ from retention_agent.guard.sample import KEPT
 from retention_agent.guard.search import search_max
 from retention_agent.guard.splits import Splits, make_splits
 from retention_agent.guard.state import GuardState
-from retention_agent.ledger.results import listed
+from retention_agent.ledger.results import skips_to_list
 from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.duplicates import take_duplicates
 from retention_agent.planner.sample.build import build_sample, step_indices
@@ -219,5 +219,5 @@ def compare(
         selectors=tuple(trials),
         recompression={method: round(total * share) for method, share in shares.items()},
         notes=tuple(notes),
-        skipped=listed(preview.skips),
+        skipped=skips_to_list(preview.skips),
     )

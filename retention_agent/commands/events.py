@@ -82,4 +82,4 @@ def events(journal: Journal) -> Iterator[dict[str, object]]:
                     "taken_in": take.run,
                     "policy_text": begin.policy,
                 }
-        state.fold(manifest)
+        state.apply_manifest(manifest)

@@ -14,21 +14,21 @@ from retention_agent.catalog.column_types import column_types
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.row_sources import RowSource
-from retention_agent.catalog.sql import sandbox
+from retention_agent.catalog.sql import sandboxed_connection
 from retention_agent.commands.step_descriptions import StepDescription, describe_step, parse_steps
 from retention_agent.commands.stored_data import StoredData, ledger_gaps
 from retention_agent.errors import FileError, UsageError
 from retention_agent.formats import rowset
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.plan import Plan
-from retention_agent.ledger.results import Skip, listed
+from retention_agent.ledger.results import Skip, skips_to_list
 from retention_agent.ledger.state_folder import StateFolder
 from retention_agent.planner.eligibility import reason_to_skip
 from retention_agent.planner.validation import named_columns, protection
-from retention_agent.policy.globs import matcher
+from retention_agent.policy.globs import glob_matcher
 from retention_agent.policy.model import Policy
 from retention_agent.report.results import Example, Explanation, ForgottenRows, KeptRows
-from retention_agent.rules.scanning import PROTECT, Conditions, scan
+from retention_agent.rules.evaluation import PROTECT, Conditions, scan_file
 from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import StoreError
 from retention_agent.workspace import Workspace
@@ -73,11 +73,11 @@ def _examples(context: TaskContext, subsets: list[_FileRows], unread: list[Skip]
 
 
 def _as_text(table: pa.Table) -> list[dict[str, str | None]]:
-    sandbox().register("examples", table)
+    sandboxed_connection().register("examples", table)
     try:
-        rows = sandbox().sql("SELECT COLUMNS(*)::VARCHAR FROM examples").fetchall()
+        rows = sandboxed_connection().sql("SELECT COLUMNS(*)::VARCHAR FROM examples").fetchall()
     finally:
-        sandbox().unregister("examples")
+        sandboxed_connection().unregister("examples")
     return [dict(zip(table.column_names, row, strict=True)) for row in rows]
 
 
@@ -134,7 +134,7 @@ def _kept_by_reason(
     protected: dict[str, BitMap] = defaultdict(BitMap)
     if condition := protection(policy):
         sql = Conditions({PROTECT: condition}, {n.lower(): kind for n, kind in column_types(files).items()})
-        for file, found in pool.map("Evaluating rules", partial(scan, context, sql), files):
+        for file, found in pool.map("Evaluating rules", partial(scan_file, context, sql), files):
             if isinstance(found, FileError):
                 skips.append(Skip(file.path, str(found)))
             else:
@@ -157,7 +157,7 @@ def _kept_by_reason(
             ("Their files are left alone, for the reasons below." if skip else default_reason, rest),
         ):
             if rows := rows & rest:
-                unrestored = replace(stored.row_source(file.lineage), mended=False)
+                unrestored = replace(stored.row_source(file.lineage), with_archived_cells=False)
                 subsets[why].append(_FileRows(file.path, rows, unrestored))
                 rest = rest - rows
     return subsets
@@ -184,7 +184,7 @@ def _summarise_removed(
 
 def explain(workspace: Workspace, patterns: Sequence[str]) -> Explanation:
     policy, stored = workspace.policy, StoredData(workspace)
-    paths = set(filter(matcher(tuple(patterns) or ("**",)), (f.path for f in stored.lineages.values())))
+    paths = set(filter(glob_matcher(tuple(patterns) or ("**",)), (f.path for f in stored.lineages.values())))
     if patterns and not paths:
         raise UsageError(f"no file matches {', '.join(patterns)}; patterns are relative to the source")
     plan = _pending_plan(workspace.policy, workspace.folder, stored)
@@ -214,5 +214,5 @@ def explain(workspace: Workspace, patterns: Sequence[str]) -> Explanation:
         forgotten=tuple(sorted(forgotten, key=lambda group: (group.runs[0], group.step))),
         kept=tuple(kept),
         columns_kept={name: key.rstrip(".0123456789") for name, key in named.items() if "ignore" not in key},
-        skipped=listed(list(dict.fromkeys(skips))),
+        skipped=skips_to_list(list(dict.fromkeys(skips))),
     )

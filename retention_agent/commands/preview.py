@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.file_record import Known, inspect_file
-from retention_agent.catalog.indexing import entries, problems
+from retention_agent.catalog.file_record import KnownContents, inspect_file
+from retention_agent.catalog.indexing import listing_entries, listing_problems
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.catalog.listing import list_source
 from retention_agent.catalog.partitions import partitions_of
@@ -95,11 +95,11 @@ def preview_source(context: TaskContext, pool: Pool, max_files: int) -> Preview:
         raise UsageError(f"there are no files in {context.policy.source.path}")
     tables = listing.filter(listing["tabular"])
     blocked = tables.filter(pc.is_valid(tables["problem"]))
-    skips = list(map(Skip, blocked["key"].to_pylist(), map(str, problems(blocked))))
+    skips = list(map(Skip, blocked["key"].to_pylist(), map(str, listing_problems(blocked))))
     tables = tables.filter(pc.and_(pc.is_null(tables["problem"]), pc.greater(tables["size"], 0)))
     order = np.random.default_rng(0).permutation(len(tables))[:max_files]
     within_size = np.searchsorted(tables["size"].to_numpy()[order].cumsum(), _MAX_BYTES) + 1
-    tasks = [(entry, Known()) for entry in entries(tables.take(np.sort(order[:within_size])))]
+    tasks = [(entry, KnownContents()) for entry in listing_entries(tables.take(np.sort(order[:within_size])))]
     partitions, drafts = partitions_of(tables["key"].to_pylist()), []
     for (entry, _), record in pool.map("Reading files", partial(inspect_file, context, 0, ""), tasks):
         if isinstance(record, FileError) or record.survey is None:

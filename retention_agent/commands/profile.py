@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.partitions import as_time
+from retention_agent.catalog.partitions import to_epoch_seconds
 from retention_agent.commands.preview import Preview, sample_rows, total_size
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
@@ -17,7 +17,7 @@ from retention_agent.features.labels import LabelEncoder
 from retention_agent.formats.doubt import Doubt
 from retention_agent.guard.row_hashes import content_hashes
 from retention_agent.planner.sample.build import build_sample
-from retention_agent.policy.globs import matcher
+from retention_agent.policy.globs import glob_matcher
 from retention_agent.runtime.pool import Pool
 
 LOG_DAYS = 30
@@ -55,8 +55,8 @@ def profile_dataset(context: TaskContext, pool: Pool, preview: Preview) -> Datas
     sizes, ages = listing["size"].to_numpy(), time.time() - listing["mtime_ns"].to_numpy() / 1e9
     tabular, keys = listing["tabular"].to_numpy(), listing["key"].to_pylist()
     non_tables = [key for key, table in zip(keys, tabular, strict=True) if not table]
-    logs = tuple(pattern for pattern in _LOG_PATTERNS if any(map(matcher((pattern,)), non_tables)))
-    is_log = np.array(list(map(matcher(logs), keys)), bool)
+    logs = tuple(pattern for pattern in _LOG_PATTERNS if any(map(glob_matcher((pattern,)), non_tables)))
+    is_log = np.array(list(map(glob_matcher(logs), keys)), bool)
     under_age_rule = is_log if logs or tabular.any() else ~is_log
     aged = tabular if tabular.any() else ~tabular
     profile = DatasetProfile(
@@ -88,7 +88,9 @@ def _with_column_profile(
     doubts = {name: column.doubt for name, column in columns.items() if column.doubt}
     labels = [n for n in reversed(stored) if n in inputs and n not in doubts and inputs[n].kind != "time"]
     labels = [name for name in labels if _TARGET_NAME.search(name) or _has_few_values(table[name])]
-    dated = [name for name, value in files[0].partitions.items() if as_time(value.as_py()) is not None]
+    dated = [
+        name for name, value in files[0].partitions.items() if to_epoch_seconds(value.as_py()) is not None
+    ]
     dated += [name for name, feature in inputs.items() if feature.kind == "time"]
     duplicate_share = 1 - len(np.unique(content_hashes(table, table.column_names))) / len(table)
     return replace(

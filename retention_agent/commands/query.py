@@ -12,11 +12,11 @@ from typing import Any, TextIO
 import duckdb
 import pyarrow as pa
 
-from retention_agent.catalog.row_sources import Wanted
+from retention_agent.catalog.row_sources import ColumnFilter
 from retention_agent.catalog.sql import confine, connect, quote_name, syntax_tree
 from retention_agent.commands.query_views import ORIGIN_COLUMNS, VIEWS, Views
 from retention_agent.errors import RetentionError, UsageError
-from retention_agent.ledger.results import Skip, listed
+from retention_agent.ledger.results import Skip, skips_to_list
 from retention_agent.report.results import QueryResult
 from retention_agent.report.wording import printable
 from retention_agent.workspace import Workspace
@@ -48,7 +48,7 @@ def _leaves(tree: object, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, tree
 
 
-def _references(sql: str) -> tuple[list[str], Wanted, list[str]]:
+def _references(sql: str) -> tuple[list[str], ColumnFilter, list[str]]:
     """The views, their columns and the origin columns that the SQL could be using."""
     tree = syntax_tree(sql)
     if tree["error"] and tree["error_type"] == "parser":
@@ -156,7 +156,7 @@ def run_query(
             truncated = next(rows, None) is not None
         except (duckdb.Error, pa.ArrowException) as error:
             raise views.failure or _query_error(error, list(views.gaps)) from None
-    gaps = listed(list(views.gaps))
+    gaps = skips_to_list(list(views.gaps))
     return QueryResult(workspace.policy.name, columns, kept, truncated, not gaps, gaps)
 
 

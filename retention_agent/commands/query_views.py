@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from retention_agent.catalog.column_types import column_types
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.row_sources import RowSource, Wanted
+from retention_agent.catalog.row_sources import ColumnFilter, RowSource
 from retention_agent.commands.events import EVENTS, events
 from retention_agent.commands.stored_data import FILES, StoredData, ledger_gaps
 from retention_agent.errors import FileError
@@ -54,7 +54,7 @@ def _record_stream(schema: pa.Schema, records: Callable[[], Iterator[dict[str, o
 @dataclass(frozen=True)
 class _Reader:
     context: TaskContext
-    wanted: Wanted
+    wanted: ColumnFilter
     origins: tuple[str, ...]
 
     def tables(self, source: RowSource) -> Iterator[pa.Table]:
@@ -85,7 +85,9 @@ class _Reader:
 class Views:
     """Opens the views and collects their `gaps`, which are complete only once the query has ended."""
 
-    def __init__(self, workspace: Workspace, wanted: Wanted, origins: Iterable[str], thaw: bool) -> None:
+    def __init__(
+        self, workspace: Workspace, wanted: ColumnFilter, origins: Iterable[str], thaw: bool
+    ) -> None:
         self._workspace, self._thaw = workspace, thaw
         self._reader = _Reader(workspace.context, wanted, tuple(origins))
         self.gaps: dict[Skip, None] = {}
@@ -111,7 +113,7 @@ class Views:
             sources += stored.archived_sources()
             self._add_gaps(stored.archive_gaps())
         if name != "forgotten":
-            sources += [replace(source, mended=name != "hot") for source in stored.hot_sources()]
+            sources += [replace(source, with_archived_cells=name != "hot") for source in stored.hot_sources()]
             self._add_gaps(stored.hot_gaps())
         return self._row_stream(name, sorted(sources, key=lambda source: source.file.path))
 
@@ -126,7 +128,9 @@ class Views:
             )
             try:
                 if self._thaw:
-                    self._reader.context.tiers.warm([take.part for take in source.file.takes if take.part])
+                    self._reader.context.tiers.require_thawed(
+                        [take.part for take in source.file.takes if take.part]
+                    )
             except FileError as thawing:
                 cause = str(thawing)
         self._add_gaps([Skip(source.file.path, cause, failed=True)])
@@ -163,7 +167,9 @@ class Views:
         wanted, schema = self._reader.wanted, unified_schema(peeked)
         files = self._stored.inventory.files
         known = column_types(
-            [replace(file, lineage=file.lineage.bare()) for file in files] if view == "hot" else files
+            [replace(file, lineage=file.lineage.without_takes()) for file in files]
+            if view == "hot"
+            else files
         )
         for file in self._stored.lineages.values():
             known = dict.fromkeys(file.layout.names if file.layout else (), pa.null()) | known

@@ -46,7 +46,7 @@ def _read_status(workspace: Workspace) -> PolicyStatus:
     end = next((m for m in newest_first if isinstance(m, Manifest) and m.phase == "end"), None)
     totals = state.totals()
     problems = quick_check(journal, workspace.context.tiers, state, folder.known_problems())
-    if state.number < (seen := int(folder.recall("ledger") or 0)):
+    if state.number < (seen := int(folder.note("ledger") or 0)):
         problems.append(Problem("missing", LEDGER, f"its files {state.number + 1} to {seen} are missing"))
     last = LastRun(end.run, end.time, _past_run(end).status) if end else None
     # A run that changed nothing is known to the state folder only.

@@ -9,7 +9,7 @@ import pyarrow as pa
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.row_sources import RowSource
 from retention_agent.engine.restore import DETACHED
-from retention_agent.engine.restore_selection import RestoreRequest, find_work, set_aside
+from retention_agent.engine.restore_selection import RestoreRequest, dismissed_gap, select_rebuilds
 from retention_agent.formats.registry import format_name
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.lineage import Lineage, Take
@@ -58,7 +58,7 @@ class StoredData:
         self.state, self.inventory = reconciled.state, reconciled.inventory
         self.hot = {file.lineage.id: file for file in self.inventory.files}
         self.lineages = self.state.files | {name: file.lineage for name, file in self.hot.items()}
-        self._restorable = find_work(
+        self._restorable = select_rebuilds(
             workspace.context,
             workspace.pool,
             workspace.ledger.journal,
@@ -87,7 +87,7 @@ class StoredData:
 
     def hot_gaps(self) -> Iterator[Skip]:
         for file in self.inventory.files:
-            if cause := file.why_rows_are_unread:
+            if cause := file.unread_reason:
                 yield Skip(file.path, cause, failed=True)
 
     def archive_gaps(self) -> Iterator[Skip]:
@@ -96,7 +96,7 @@ class StoredData:
         yield from (gap for gap in (*self._restorable.gaps, *self._restorable.skips) if gap.path in tables)
         for rebuild in self._restorable.detached:
             left_out = Skip(rebuild.file.path, f"its archived data is left out: {DETACHED}", failed=True)
-            yield set_aside(rebuild) if rebuild.file.dismissed else left_out
+            yield dismissed_gap(rebuild) if rebuild.file.dismissed else left_out
 
     def file_records(self) -> Iterator[dict[str, object]]:
         for file in sorted(self.lineages.values(), key=lambda file: file.path):

@@ -147,7 +147,7 @@ def _find_moved_parts(context: TaskContext, state: LedgerState) -> dict[str, Par
     paths = {store.url: path for path, store in tiers.stores.items()}
     for _, take, part in state.archived():
         try:
-            tier = paths[tiers.home(part).url]
+            tier = paths[tiers.store_of(part).url]
         except FileError:
             raise context.policy.error(
                 "tiers",
@@ -159,7 +159,9 @@ def _find_moved_parts(context: TaskContext, state: LedgerState) -> dict[str, Par
     return moved
 
 
-def discard(context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger, name: str) -> AdoptResult:
+def discard_archive(
+    context: TaskContext, pool: Pool, catalog: Catalog, ledger: Ledger, name: str
+) -> AdoptResult:
     """Record that the archive of the policy `name` is gone, so that the files it thinned are new data.
 
     Raises `UsageError` if its ledger is seen to be still there.

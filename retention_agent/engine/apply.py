@@ -16,15 +16,15 @@ from retention_agent.engine.staging import StagedFile, Stager
 from retention_agent.engine.tier_moves import move_parts
 from retention_agent.engine.transaction import Transaction
 from retention_agent.errors import FileError, RefusedError
-from retention_agent.ledger.due_moves import due_moves, require_present
+from retention_agent.ledger.due_moves import due_moves, require_tiers_mounted
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.plan import FilePlan, Plan, step_totals
-from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, TierChanges, listed
+from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, TierChanges, skips_to_list
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import new_key
 from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
 from retention_agent.stores.base import Entry
-from retention_agent.stores.layout import COLD
+from retention_agent.stores.layout import COLD_CLASSES
 
 NO_GAIN = "left as it is: the rewrite would not be smaller. Only a rule in `forget` takes rows regardless"
 FIRST_COPY_CHANGED = "a file that holds the first copies of its repeats has changed since the plan was made"
@@ -61,12 +61,12 @@ def apply_plan(
     if stale := plan.why_stale(context.policy, state):
         return plan.result.refused(stale)
     found = (
-        (found or reconcile(catalog, state, no_plain_files, patient=True)) if plan.reconciliation else None
+        (found or reconcile(catalog, state, no_plain_files, skip_young=True)) if plan.reconciliation else None
     )
     if found and found.digest != plan.reconciliation:
         cause = f"owners have rewritten files since plan {plan.id} was made"
         return plan.result.refused(f"{cause}; run `plan` again")
-    untrimmed = (take.shared and part.storage_class not in COLD for _, take, part in state.archived())
+    untrimmed = (take.shared and part.storage_class not in COLD_CLASSES for _, take, part in state.archived())
     work = (plan.files, plan.moves, plan.expiries, plan.baseline, plan.undigested, plan.vanished, found)
     if not (any(work) or any(untrimmed)):
         return replace(plan.result, notes=plan.result.notes + undeleted_note(state))
@@ -170,7 +170,7 @@ def _expire_and_move(transaction: Transaction, plan: Plan, skips: list[Skip]) ->
     lost = (take.lost for file in state.files.values() for take in file.takes if take.id in expiries)
     expired = [part.content.size for part in (*parts, *lost) if part]
     if expiries:
-        require_present(transaction.context.tiers, parts)
+        require_tiers_mounted(transaction.context.tiers, parts)
         transaction.write("commit", expired=plan.expiries)
     # New parts take the first tier's storage class at once, and packs that lost a part are written anew.
     moved = move_parts(transaction, due_moves(transaction.context.policy, state, datetime.now(UTC)), skips)
@@ -196,7 +196,7 @@ def _measured_result(
             overhead=sum(part.content.size for _, part in state.auxiliary()),
         ),
         columns_forgotten=tuple(dict.fromkeys(name for item in counters.done for name in item.columns)),
-        skipped=listed([*planned.skipped, *counters.skips]),
+        skipped=skips_to_list([*planned.skipped, *counters.skips]),
         skipped_total=planned.skipped_total + len(counters.skips),
         files_changed=len(counters.done),
         steps=step_totals(counters.done) if planned.status == "planned" else planned.steps,

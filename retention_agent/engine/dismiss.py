@@ -30,7 +30,7 @@ def dismiss(transaction: Transaction, catalog: Catalog, patterns: Sequence[str])
     if files:
         transaction.begin()
         record_reconciliation(transaction, found)
-        transaction.commit([Change(replace(file.bare(), dismissed=True)) for file in files])
+        transaction.commit([Change(replace(file.without_takes(), dismissed=True)) for file in files])
         transaction.clean_up()
         transaction.end(status="dismissed")
     return DismissResult(

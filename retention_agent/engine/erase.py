@@ -14,7 +14,7 @@ from typing import Literal
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.archived_rows import subset
+from retention_agent.catalog.archived_rows import narrow_take
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.datasets.base import Dataset
 from retention_agent.engine.erase_search import Occurrences, find_occurrences
@@ -32,15 +32,15 @@ from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.marks import foreign_marks
 from retention_agent.ledger.plan import FilePlan, policy_digest
 from retention_agent.ledger.redaction import redact, redact_text
-from retention_agent.ledger.reserve_file import by_lineage, dump_reserve, load_reserve, only
-from retention_agent.ledger.results import LEDGER, EraseResult, RowCounts, Skip, listed
+from retention_agent.ledger.reserve_file import by_lineage, dump_reserve, filter_reserve, load_reserve
+from retention_agent.ledger.results import LEDGER, EraseResult, RowCounts, Skip, skips_to_list
 from retention_agent.ledger.state import LedgerState
 from retention_agent.policy.labels import ERASE
 from retention_agent.policy.model import Policy
 from retention_agent.reconcile.reconciliation import reconcile
-from retention_agent.rules.scanning import Conditions
-from retention_agent.rules.search import Matches, is_table
-from retention_agent.rules.where import WHERE, parse_where, require_sense
+from retention_agent.rules.evaluation import Conditions
+from retention_agent.rules.search import LineageMatches, is_table
+from retention_agent.rules.where import WHERE, parse_where, validate_where
 from retention_agent.stores.base import ColdError
 
 Failures = list[tuple[str, FileError]]
@@ -55,7 +55,7 @@ def erase(transaction: Transaction, catalog: Catalog, where: str, dry_run: bool)
     occurrences = find_occurrences(
         transaction, reconciled.state, reconciled.inventory, reserve, conditions, thaw=not dry_run
     )
-    require_sense(conditions, occurrences.files, resuming=state.erasing)
+    validate_where(conditions, occurrences.files, resuming=state.erasing)
     non_tables = sum(not file.tabular for file in reconciled.inventory.files if file.selected)
     non_tables += sum(not is_table(file) for file in reconciled.state.files.values() if file.archived)
     notes = tuple(_notes(context.policy, reconciled.state, conditions, occurrences, non_tables))
@@ -66,7 +66,7 @@ def erase(transaction: Transaction, catalog: Catalog, where: str, dry_run: bool)
             erased=Occurrences(list(_masked(occurrences.files, sub)), occurrences.reserve).counts,
             remaining=Occurrences(list(_masked(occurrences.files, and_))).counts,
             old_versions=len(occurrences.versions),
-            skipped=listed([*occurrences.unsearched, *occurrences.protected]),
+            skipped=skips_to_list([*occurrences.unsearched, *occurrences.protected]),
         )
     failures = Failures()
     transaction.begin()
@@ -127,7 +127,10 @@ def _verify_erasure(
     if not redact(transaction.ledger.journal, conditions.by_key[WHERE].values, columns):
         causes.append((LEDGER, "its manifests may name erased values, and could not be rewritten"))
     skips = [*(Skip(path, cause, failed=True) for path, cause in causes), *left.unsearched, *left.protected]
-    removed, skipped = before.versions.keys() - left.versions.keys(), listed(list(dict.fromkeys(skips)))
+    removed, skipped = (
+        before.versions.keys() - left.versions.keys(),
+        skips_to_list(list(dict.fromkeys(skips))),
+    )
     result = replace(result, remaining=left.counts, old_versions=len(removed), skipped=skipped)
     unfinished: Literal["thawing", "incomplete"] = "thawing" if thawing else "incomplete"
     return replace(result, status=unfinished if result.exit_code else "erased")
@@ -147,7 +150,9 @@ def _notes(
         yield f"{policy.file} names a value of the condition. Take it out, or the next run records it again."
 
 
-def _masked(files: list[Matches], mask: Callable[[BitMap, BitMap], BitMap]) -> Iterator[Matches]:
+def _masked(
+    files: list[LineageMatches], mask: Callable[[BitMap, BitMap], BitMap]
+) -> Iterator[LineageMatches]:
     """The matches without their protected rows if `mask` is `sub`, or only those if it is `and_`."""
     for one in files:
         hot, archived, cells = (mask(rows, one.protected) for rows in (one.hot, one.archived, one.cells))
@@ -157,11 +162,13 @@ def _masked(files: list[Matches], mask: Callable[[BitMap, BitMap], BitMap]) -> I
 def _erase_reserve(transaction: Transaction, reserve: pa.Table, rows: dict[str, BitMap]) -> None:
     if rows:
         every = {name: rowset.from_ids(t[ROW_ID].to_numpy()) for name, t in by_lineage(reserve).items()}
-        left = only(reserve, {name: ids - rows.get(name, BitMap()) for name, ids in every.items()})
+        left = filter_reserve(reserve, {name: ids - rows.get(name, BitMap()) for name, ids in every.items()})
         transaction.commit((), reserve=transaction.put_reserve(dump_reserve([left])))
 
 
-def _erase_hot(transaction: Transaction, targets: list[Matches], failures: Failures) -> tuple[int, int]:
+def _erase_hot(
+    transaction: Transaction, targets: list[LineageMatches], failures: Failures
+) -> tuple[int, int]:
     """Rewrite hot files as a rule that deletes would. Returns the rows erased and the bytes freed."""
     context, items = transaction.context, []
     unknown = [one.file.path for one in targets if one.source and not one.source.matched]
@@ -174,7 +181,7 @@ def _erase_hot(transaction: Transaction, targets: list[Matches], failures: Failu
         if cause := elsewhere or file.problem or file.survey.unwritable:
             failures.append((one.file.path, FileError(str(cause))))
         else:
-            item = FilePlan(file.entry, one.file.bare(), file.layout, file.rows)
+            item = FilePlan(file.entry, one.file.without_takes(), file.layout, file.rows)
             items.append(replace(item, rows={ERASE: one.hot}, ordered=True))
     transaction.commit([Change(item.file) for item in items])
     source = context.policy.source.model_copy(update={"old_versions": "purge"})
@@ -199,7 +206,7 @@ def _erase_hot(transaction: Transaction, targets: list[Matches], failures: Failu
     return rows, freed
 
 
-def _erase_archived(transaction: Transaction, targets: list[Matches], failures: Failures) -> int:
+def _erase_archived(transaction: Transaction, targets: list[LineageMatches], failures: Failures) -> int:
     """Remove the rows from their takes, and count them. The values stay until `trim_parts` runs."""
     files = transaction.state.files
     tasks = [(files[one.file.id], one.archived, one.cells) for one in targets if one.archived or one.cells]
@@ -220,12 +227,12 @@ def _change_without_rows(writer: PartWriter, now: datetime, task: tuple[Lineage,
         elif take.kind == "file":
             whole.append(writer.split_whole(file, gone, keep=False)[0])
         elif gone != take.rows:
-            takes.append(subset(file, take, take.rows - gone))
+            takes.append(narrow_take(file, take, take.rows - gone))
     freed = sum(take.freed for take in file.takes) - sum(take.freed for take in (*takes, *whole))
     before = next(take.before for take in file.archived if take.rows.intersect(rows | cells))
     name = short_digest(writer.run, file.id, "archived")
     erased = [Take(name, writer.run, now, "rows", before, {ERASE: rows}, freed)] if rows else []
-    return Change(file.bare(), (*erased, *whole), takes=tuple(takes))
+    return Change(file.without_takes(), (*erased, *whole), takes=tuple(takes))
 
 
 def _remove_versions(source: Dataset, occurrences: Occurrences, failures: Failures) -> None:

@@ -11,7 +11,7 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import part_layout
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import Ids, with_partitions
+from retention_agent.catalog.hot_rows import RowIds, with_partitions
 from retention_agent.catalog.inventory import Inventory
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.catalog.paths import is_selected
@@ -23,16 +23,16 @@ from retention_agent.ledger.health import unlisted_parts
 from retention_agent.ledger.results import RowCounts, Skip
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import kind_in_name
-from retention_agent.policy.globs import protects
-from retention_agent.rules.scanning import PROTECT, Conditions, scan_batches
-from retention_agent.rules.search import Matches, is_table, search, search_reserve
+from retention_agent.policy.globs import is_protected
+from retention_agent.rules.evaluation import PROTECT, Conditions, scan_batches
+from retention_agent.rules.search import LineageMatches, is_table, search_lineages, search_reserve
 from retention_agent.rules.where import WHERE
 from retention_agent.stores.base import ColdError
 
 
 @dataclass
 class Occurrences:
-    files: list[Matches] = field(default_factory=list)
+    files: list[LineageMatches] = field(default_factory=list)
     reserve: dict[str, BitMap] = field(default_factory=dict)
     versions: dict[Version, tuple[int, bool]] = field(default_factory=dict)
     """The old versions of source objects that have matches: how many, and whether any is protected."""
@@ -70,15 +70,17 @@ def find_occurrences(
     """Search the hot files, the parts, the reserve, old object versions and leftover files of the tiers."""
     context, pool = transaction.context, transaction.pool
     occurrences, policy = Occurrences(), context.policy
-    wanted = {file.id: Matches(file) for file in state.files.values() if file.archived and is_table(file)}
+    wanted = {
+        file.id: LineageMatches(file) for file in state.files.values() if file.archived and is_table(file)
+    }
     for file in inventory.files:
         if file.survey:
-            wanted[file.lineage.id] = Matches(file.lineage, file)
-        elif cause := file.why_rows_are_unread:
+            wanted[file.lineage.id] = LineageMatches(file.lineage, file)
+        elif cause := file.unread_reason:
             occurrences.fail(file.path, FileError(cause))
-    occurrences.files = search(context, pool, conditions, wanted.values(), thaw=thaw)
+    occurrences.files = search_lineages(context, pool, conditions, wanted.values(), thaw=thaw)
     for one in occurrences.files:
-        one.protected |= one.rows if protects(policy, one.file.path) else BitMap()
+        one.protected |= one.rows if is_protected(policy, one.file.path) else BitMap()
         for error in one.errors[:1]:
             occurrences.fail(one.file.path, error)
     occurrences.reserve = search_reserve(conditions, reserve, occurrences.files)
@@ -89,7 +91,7 @@ def find_occurrences(
             if isinstance(found, FileError):
                 occurrences.fail(f"{version.key} (an old version)", found)
             elif rows := found[WHERE]:
-                protected = protects(policy, version.key) or rows.intersect(found.get(PROTECT, BitMap()))
+                protected = is_protected(policy, version.key) or rows.intersect(found.get(PROTECT, BitMap()))
                 occurrences.versions[version] = (len(rows), protected)
     lost = (take.lost.key for file in state.files.values() for take in file.takes if take.lost)
     keys = {*unlisted_parts(context.tiers, state, anywhere=True), *state.undeleted, *state.ignored, *lost}
@@ -103,7 +105,7 @@ def find_occurrences(
     return occurrences
 
 
-def _with_row_ids(batches: Iterator[pa.RecordBatch], key: str) -> Iterator[tuple[Ids, pa.Table]]:
+def _with_row_ids(batches: Iterator[pa.RecordBatch], key: str) -> Iterator[tuple[RowIds, pa.Table]]:
     start, partitions = 0, partitions_of([key])[key.rpartition("/")[0]]
     for batch in filter(len, batches):
         yield np.arange(start, start := start + len(batch)), with_partitions(batch, partitions)

@@ -11,20 +11,25 @@ from pathlib import Path
 
 from pyroaring import BitMap
 
-from retention_agent.catalog.archived_rows import subset
+from retention_agent.catalog.archived_rows import narrow_take
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import Inventory
 from retention_agent.datasets.base import Dataset, listing_schema
 from retention_agent.engine.rebuild import Rebuild, write_rebuilt
-from retention_agent.engine.restore_selection import RestoreRequest, final_result, find_work, restored_summary
+from retention_agent.engine.restore_selection import (
+    RestoreRequest,
+    final_result,
+    restored_summary,
+    select_rebuilds,
+)
 from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.journal import new_run_id
 from retention_agent.ledger.lineage import Take, rows_removed_by
 from retention_agent.ledger.results import RestoreResult, Skip
 from retention_agent.ledger.state import LedgerState
-from retention_agent.policy.checks import contains
+from retention_agent.policy.checks import place_contains
 from retention_agent.policy.model import Place
 from retention_agent.reconcile.reconciliation import Reconciliation, reconcile
 from retention_agent.runtime.pool import Pool
@@ -76,8 +81,12 @@ def _archive_only_rebuilds(rebuild: Rebuild) -> Iterator[Rebuild]:
         by_origin[(take.origin.path, take.origin.format) if take.origin else (file.path, None)].append(take)
     for (path, _), takes in by_origin.items():
         rows, absent = rows_removed_by(takes), file.absent if rebuild.whole else BitMap()
-        of_archived_rows = [subset(file, t, rows) if t.kind == "cells" and t.origin else t for t in takes]
-        of_other_rows = [subset(file, t, t.rows - rows - file.deleted) for t in takes if t.kind == "cells"]
+        of_archived_rows = [
+            narrow_take(file, t, rows) if t.kind == "cells" and t.origin else t for t in takes
+        ]
+        of_other_rows = [
+            narrow_take(file, t, t.rows - rows - file.deleted) for t in takes if t.kind == "cells"
+        ]
         for group in (of_archived_rows if rows else [], of_other_rows):
             if some := tuple(take for take in group if take.rows or take.kind == "file"):
                 yield Rebuild(replace(file, path=path, takes=some, absent=absent), some, only=rebuild.only)
@@ -98,10 +107,10 @@ def restore_to(
     """Write the complete files under `folder`, overwriting nothing. It needs no lock."""
     state = ledger.read(any_source=True)
     policy, folder = context.policy, Path(os.path.abspath(folder))
-    if contains(policy.source, Place(path=str(folder))):
+    if place_contains(policy.source, Place(path=str(folder))):
         raise UsageError(f"{folder} is inside the source; choose another folder, or restore in place")
     found = _reconciled(context.source, catalog, state)
-    work = find_work(context, pool, ledger.journal, found.state, found.inventory, request)
+    work = select_rebuilds(context, pool, ledger.journal, found.state, found.inventory, request)
     readable = {f.path for f in found.inventory.files if f.selected and not (f.problem and not f.record)}
     untouched = (
         [] if request.run else [rebuild for rebuild in work.untouched if rebuild.file.path in readable]

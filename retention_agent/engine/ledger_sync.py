@@ -37,7 +37,7 @@ def _store_digests(writer: PartWriter, file: Lineage) -> Digests | None:
 def record_reconciliation(transaction: Transaction, found: Reconciliation) -> None:
     """Commit a reconciliation: all of it, or none if one of its files has changed again."""
     with suppress(FileError):
-        transaction.context.tiers.warm(list(found.cold))
+        transaction.context.tiers.require_thawed(list(found.cold))
     files = [found.state.files[change.file.id] for change in found.changes if change.file.content]
     digests, task = {}, partial(_store_digests, transaction.writer)
     for file, answer in transaction.pool.map("Recording rewritten files", task, files):
@@ -68,7 +68,11 @@ def renew_digests(transaction: Transaction, lineages: Iterable[str], paths: Mapp
     due = [known[name] for name in lineages if name in known and digests_are_due(policy, known[name])]
     due = [replace(file, path=paths.get(file.id, file.path)) for file in due]
     answers = transaction.pool.map("Taking row digests", partial(_store_digests, transaction.writer), due)
-    changes = (Change(file.bare(), digests=answer) for file, answer in answers if isinstance(answer, Digests))
+    changes = (
+        Change(file.without_takes(), digests=answer)
+        for file, answer in answers
+        if isinstance(answer, Digests)
+    )
     for batch in in_batches(changes):
         transaction.commit(batch)
 
@@ -76,7 +80,7 @@ def renew_digests(transaction: Transaction, lineages: Iterable[str], paths: Mapp
 def _trim_part(writer: PartWriter, thaw: bool, task: tuple[Lineage, Take]) -> Part:
     file, take = task
     if thaw and take.part:
-        writer.context.tiers.warm([take.part])
+        writer.context.tiers.require_thawed([take.part])
     return writer.trimmed(file, take)
 
 
@@ -96,6 +100,6 @@ def trim_parts(
             if isinstance(part, FileError):
                 failures[file.path] = part
             else:
-                changes.append(Change(file.bare(), scrubbed={take.id: part}))
+                changes.append(Change(file.without_takes(), scrubbed={take.id: part}))
         transaction.commit(changes)
     return failures

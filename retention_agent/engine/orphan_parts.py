@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap
 
-from retention_agent.catalog.archived_rows import id_map, part_layout
+from retention_agent.catalog.archived_rows import part_layout, take_id_map
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.inventory import Inventory, stored_lineage
+from retention_agent.catalog.inventory import Inventory, stored_layout
 from retention_agent.engine.part_writer import LabelFile, PartLabel, work_folder
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
@@ -30,7 +30,7 @@ from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import WHOLE_FILES, kind_in_name
 from retention_agent.policy.labels import RECOVERED
 from retention_agent.stores.base import ColdError
-from retention_agent.stores.layout import COLD
+from retention_agent.stores.layout import COLD_CLASSES
 
 UNKNOWN = "_unknown"
 """The folder that `restore --to` gives a file whose name is lost."""
@@ -151,7 +151,7 @@ class OrphanParts:
         return part is not None and bool(self.context.tiers.tier_with(part.key))
 
     def _is_cold(self, part: Part | None) -> bool:
-        return part is not None and part.storage_class in COLD and self._exists(part)
+        return part is not None and part.storage_class in COLD_CLASSES and self._exists(part)
 
     def _is_intact(self, part: Part | None) -> bool:
         with suppress(FileError):
@@ -205,7 +205,7 @@ class OrphanParts:
         if match := self._matching_take(orphan):
             file, known = match
             take = replace(
-                known, part=orphan.part, lost=None, shared=bool(orphan.rows - id_map(known).source)
+                known, part=orphan.part, lost=None, shared=bool(orphan.rows - take_id_map(known).source)
             )
             if orphan.label and orphan.kind == "rows" and not known.origin and not orphan.rows >= known.rows:
                 # The manifests that are gone had erased or restored some of its rows.
@@ -256,9 +256,9 @@ class OrphanParts:
             drop = bool(hot and hot.layout and not set(columns) & set(hot.layout.names))
             take = replace(take, kind="cells", columns=columns, drop=drop)
         if hot and hot.record and hot.rows == len(file.ids) - len(orphan.rows) * (orphan.kind == "rows"):
-            file = replace(file, content=hot.record.content, layout=stored_lineage(hot.layout))
+            file = replace(file, content=hot.record.content, layout=stored_layout(hot.layout))
             file = replace(file, judged=BitMap(range(file.rows)))
-        return PartLabel(file.bare(), take)
+        return PartLabel(file.without_takes(), take)
 
 
 def _row_ids(part: Path) -> BitMap:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pyroaring import BitMap
 
-from retention_agent.catalog.archived_rows import subset, trim_part
+from retention_agent.catalog.archived_rows import narrow_take, trim_part
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.row_digests import needs_every_row, wants_digests, write_digests
 from retention_agent.errors import FileError
@@ -48,7 +48,7 @@ def _label(file: Lineage, take: Take) -> PartLabel:
     deleted = (other.rows for other in file.takes if other.kind == "rows" and not other.part)
     if take.kind != "file" and len(take.steps) == 1 and not take.origin:
         take = replace(take, steps=dict.fromkeys(take.steps, BitMap()), part=None)
-    return PartLabel(replace(file.bare(), absent=file.absent.union(*deleted)), take, file.digests)
+    return PartLabel(replace(file.without_takes(), absent=file.absent.union(*deleted)), take, file.digests)
 
 
 @contextmanager
@@ -109,7 +109,7 @@ class PartWriter:
         assert take.part
         with work_folder(self.context) as work:
             with self.context.tiers.fetch(take.part, work) as path:
-                own = subset(file, take, take.rows - without) if without else take
+                own = narrow_take(file, take, take.rows - without) if without else take
                 trim_part(file, own, path, work / "part", deleted=bool(without or file.deleted))
             return self.put(file, replace(take, shared=False), work / "part")
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from pyroaring import BitMap
 
 from retention_agent.catalog.archived_rows import (
-    mapped_piece,
+    mapped_part,
+    narrow_take,
     part_format,
     part_layout,
-    remapped,
-    subset,
+    remap_take,
     trim_part,
 )
 from retention_agent.catalog.context import TaskContext
@@ -59,7 +59,7 @@ class Rebuild:
             if take.kind == "file" or back == take.rows or not take.rows - back - self.file.deleted:
                 found[take.id] = take
             elif back:
-                found[take.id] = subset(self.file, take, back)
+                found[take.id] = narrow_take(self.file, take, back)
         return found
 
     @cached_property
@@ -69,10 +69,12 @@ class Rebuild:
         for take in self.file.takes:
             back = self.restored_takes.get(take.id)
             if back is not take:
-                rest = replace(subset(self.file, take, take.rows - back.rows), drop=False) if back else take
+                rest = (
+                    replace(narrow_take(self.file, take, take.rows - back.rows), drop=False) if back else take
+                )
                 # A merge by values does not keep the file's form, which the exact merge of a part relies on.
                 converted = self.merges_by_value and rest.part and not rest.origin and rest.kind != "file"
-                takes.append(remapped(self.file, rest, identity_map(rest.rows)) if converted else rest)
+                takes.append(remap_take(self.file, rest, identity_map(rest.rows)) if converted else rest)
         return tuple(takes)
 
     @cached_property
@@ -118,7 +120,7 @@ class Rebuild:
         if not takes:
             return None
         absent = BitMap(range(self.file.rows)) - takes[0].rows
-        return replace(self.file.bare(), id=takes[0].id, absent=absent, takes=takes)
+        return replace(self.file.without_takes(), id=takes[0].id, absent=absent, takes=takes)
 
 
 def takes_to_restore(file: Lineage, run: str | None) -> tuple[Take, ...]:
@@ -137,7 +139,7 @@ def _fetch_parts(
 ) -> tuple[Rebuild, dict[str, Path]]:
     """The rebuild without the takes whose parts are damaged or missing, and the others' parts by take."""
     parts = {take.id: take.part for take in rebuild.restored_takes.values() if take.part}
-    context.tiers.warm([part for part in parts.values() if context.tiers.tier_with(part.key)])
+    context.tiers.require_thawed([part for part in parts.values() if context.tiers.tier_with(part.key)])
     paths, errors = {}, []
     for name, part in parts.items():
         try:
@@ -197,7 +199,7 @@ def write_rebuilt(
         if hot and not layout.columns:
             layout = file_format.survey(hot, file.path, context.policy.source.csv, layout).layout
         if rebuild.merges_by_value or not (hot or rebuild.rows):
-            pieces = [mapped_piece(file, take, paths[take.id]) for take in takes]
+            pieces = [mapped_part(file, take, paths[take.id]) for take in takes]
             names = {name.lower() for name in layout.names}
             pieces = [
                 replace(p, constants={k: v for k, v in p.constants.items() if k.lower() in names})

@@ -16,15 +16,15 @@ from retention_agent.engine.orphan_parts import OrphanParts
 from retention_agent.engine.transaction import Transaction
 from retention_agent.errors import FileError, RetentionError
 from retention_agent.ledger.access import Ledger
-from retention_agent.ledger.content import prefixes_of
+from retention_agent.ledger.content import prefix_checksums
 from retention_agent.ledger.health import check_warm_parts, require_undamaged
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.state import LedgerState
 from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import MissingError, OutcomeUnknownError, StoreError
 
-OnDamage = Literal["stop", "bear", "repair"]
-"""What a command does about a damaged ledger: refuse (`stop`), work around it (`bear`), or repair it."""
+OnDamage = Literal["stop", "tolerate", "repair"]
+"""What a command does about a damaged ledger: refuse (`stop`), work around it (`tolerate`), or repair it."""
 
 IN_FLIGHT_SECONDS = 5.0
 """The wait before recovery on S3, where a request of the dead process may still be carried out."""
@@ -47,7 +47,7 @@ def _was_removed(source: Dataset, change: Change) -> bool:
     """Whether the file has left its path. The same bytes elsewhere prove nothing: they may be a copy."""
     path, before = change.file.path, change.added[-1].before
     try:
-        return source.stat(path) is None or before not in prefixes_of(source.chunks(path), [before.size])
+        return source.stat(path) is None or before not in prefix_checksums(source.chunks(path), [before.size])
     except MissingError:
         return True
     except FileError as error:

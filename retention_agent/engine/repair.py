@@ -5,17 +5,17 @@ from functools import partial
 
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.inventory import SourceFile, no_plain_files, stored_lineage
+from retention_agent.catalog.inventory import SourceFile, no_plain_files, stored_layout
 from retention_agent.engine.ledger_sync import renew_digests
 from retention_agent.engine.orphan_parts import OrphanParts
 from retention_agent.engine.transaction import Transaction
 from retention_agent.engine.verify import manifest_problems
-from retention_agent.ledger.due_moves import require_present
+from retention_agent.ledger.due_moves import require_tiers_mounted
 from retention_agent.ledger.health import check_part, stored_parts, unlisted_parts
 from retention_agent.ledger.journal import SNAPSHOT
 from retention_agent.ledger.lineage import Lineage, Part
 from retention_agent.ledger.manifest import Change
-from retention_agent.ledger.results import LEDGER, Problem, RepairResult, Skip, listed
+from retention_agent.ledger.results import LEDGER, Problem, RepairResult, Skip, skips_to_list
 from retention_agent.ledger.state import LedgerState
 from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ColdError
@@ -35,7 +35,7 @@ def repair(transaction: Transaction, catalog: Catalog, dry_run: bool) -> RepairR
     context, recorded = transaction.context, transaction.state
     log, state = _RepairLog(), recorded.copy()
     ledger = context.policy.ledger_place.path
-    require_present(context.tiers, (part for _, _, part in state.archived() if part.tier != ledger))
+    require_tiers_mounted(context.tiers, (part for _, _, part in state.archived() if part.tier != ledger))
     unreadable = manifest_problems(transaction.ledger.journal, state)
     for number, problem in unreadable.items():
         if problem.part == SNAPSHOT:
@@ -56,14 +56,14 @@ def repair(transaction: Transaction, catalog: Catalog, dry_run: bool) -> RepairR
             setattr(state, name, None)
             remedy = "the guard starts a new one from the rows that arrive next"
             log.lost.append(Skip(f"the {name}", f"{bad[part].cause}; {remedy}"))
-    lists = map(listed, (log.mended, log.lost, log.skips))
+    lists = map(skips_to_list, (log.mended, log.lost, log.skips))
     result = RepairResult(context.policy.name, transaction.run, "planned" if dry_run else "repaired", *lists)
     if not (log.mended or log.lost or state.skipped):
         result = replace(result, status="nothing_to_do")
     elif not dry_run:
         _commit_repair(transaction, state, orphans, hot)
     if not dry_run:
-        transaction.ledger.folder.remember(ledger=recorded.number)
+        transaction.ledger.folder.set_note(ledger=recorded.number)
         transaction.ledger.folder.save_problems(())
     return result
 
@@ -113,7 +113,7 @@ def _drop_restored_takes(
         takes = tuple(take for take in file.takes if take.part not in bad or bad[take.part].kind != "missing")
         back = replace(file, takes=takes)
         if takes != file.takes and there and there.record and there.rows == len(back.ids):
-            content, layout = there.record.content, stored_lineage(there.layout)
+            content, layout = there.record.content, stored_layout(there.layout)
             state.files[file.id] = replace(back, content=content, layout=layout, digests=None)
             log.mended.append(Skip(file.path, "it has been restored, which the ledger did not show"))
 

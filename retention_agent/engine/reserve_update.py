@@ -20,9 +20,9 @@ from retention_agent.ledger.reserve_file import (
     COPIED,
     by_lineage,
     dump_reserve,
+    filter_reserve,
     load_reserve,
     model_view,
-    only,
     reserve_rows,
 )
 from retention_agent.ledger.state import LedgerState
@@ -56,7 +56,7 @@ def next_reserve(
     """The reserve after this plan, if it changes, and the lineages whose rows could not be copied."""
     if plan.old_reserve is None:
         return None, set()
-    tables, failed = [only(load_reserve(context.tiers, state.reserve), plan.old_reserve)], set()
+    tables, failed = [filter_reserve(load_reserve(context.tiers, state.reserve), plan.old_reserve)], set()
     partitions = partitions_of(item.entry.key for item in plan.files)
     tasks = [
         (item, state.with_takes(item.file), partitions[item.entry.key.rpartition("/")[0]])
@@ -90,5 +90,5 @@ def reserve_without_deleted(tiers: Tiers, state: LedgerState) -> bytes | None:
             rows -= copied & BitMap(range(take.rows.max() + 1 if biased else 0))
             rows -= BitMap() if take.kind == "cells" else take.rows
         kept[lineage] = rows
-    left = only(reserve, kept)
+    left = filter_reserve(reserve, kept)
     return dump_reserve([left]) if len(left) < len(reserve) else None

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 
 from retention_agent.catalog.catalog import Catalog
-from retention_agent.catalog.inventory import no_plain_files, stored_lineage
+from retention_agent.catalog.inventory import no_plain_files, stored_layout
 from retention_agent.engine.delete_parts import undeleted_note
 from retention_agent.engine.ledger_sync import record_reconciliation, trim_parts
 from retention_agent.engine.part_writer import PartWriter
@@ -14,10 +14,10 @@ from retention_agent.engine.rebuild import Rebuild, write_rebuilt
 from retention_agent.engine.restore_selection import (
     RestoreRequest,
     RestoreWork,
+    dismissed_gap,
     final_result,
-    find_work,
     restored_summary,
-    set_aside,
+    select_rebuilds,
 )
 from retention_agent.engine.staging import flush_while_writing
 from retention_agent.engine.tier_moves import repack
@@ -39,24 +39,28 @@ def restore_in_place(transaction: Transaction, catalog: Catalog, request: Restor
     """Put archived data back into the source. Unless it is a dry run, the caller holds the lock."""
     context, state, journal = transaction.context, transaction.state, transaction.ledger.journal
     found = reconcile(catalog, state, no_plain_files)
-    work = find_work(context, transaction.pool, journal, found.state, found.inventory, request)
+    work = select_rebuilds(context, transaction.pool, journal, found.state, found.inventory, request)
     work.skips += [Skip(r.file.path, DETACHED, failed=True) for r in work.detached if not r.file.dismissed]
-    work.gaps += [set_aside(rebuild) for rebuild in work.detached if rebuild.file.dismissed]
+    work.gaps += [dismissed_gap(rebuild) for rebuild in work.detached if rebuild.file.dismissed]
     work.thawing |= bool(found.cold)
     result = RestoreResult(context.policy.name, transaction.run, "restored", hold_until=request.hold_until)
     if request.dry_run:
         return final_result(
             replace(result, status="planned"), work, list(map(restored_summary, work.rebuilds))
         )
-    held = [r.file for r in work.untouched if r.file.hold_until and request.rehold and not request.run]
+    held = [r.file for r in work.untouched if r.file.hold_until and request.replace_hold and not request.run]
     if not (work.rebuilds or held or found.digest):
         return final_result(result, work, [])
     transaction.begin()
     record_reconciliation(transaction, found)
     # Renames and appended rows are recorded first, so that recovery knows the file as it was.
-    moved = [r.file for r in work.rebuilds if r.entry and r.file.bare() != state.files[r.file.id].bare()]
+    moved = [
+        r.file
+        for r in work.rebuilds
+        if r.entry and r.file.without_takes() != state.files[r.file.id].without_takes()
+    ]
     changes = [*moved, *(replace(file, hold_until=request.hold_until) for file in held)]
-    transaction.commit([Change(file.bare()) for file in changes])
+    transaction.commit([Change(file.without_takes()) for file in changes])
     files, grown = _restore_files(transaction, work, request)
     trim_parts(transaction)
     if not work.thawing:
@@ -122,7 +126,7 @@ def _split_whole_files(
 ) -> Iterator[Rebuild]:
     """Yield the rebuilds. Where only some rows of a whole file go back, first split the others off."""
     for rebuild in rebuilds:
-        file = transaction.state.with_takes(rebuild.file.bare())
+        file = transaction.state.with_takes(rebuild.file.without_takes())
         if (whole := rebuild.whole) and rebuild.only is not None and (others := whole.rows - rebuild.only):
             try:
                 rest, taken = transaction.writer.split_whole(file, others, keep=True)
@@ -130,7 +134,7 @@ def _split_whole_files(
                 work.fail(file.path, error)
                 continue
             takes = tuple(take for take in file.takes if take.id != whole.id)
-            transaction.commit([Change(file.bare(), (taken, rest), takes=takes)])
+            transaction.commit([Change(file.without_takes(), (taken, rest), takes=takes)])
             file = transaction.state.files[file.id]
         chosen = {take.id for take in rebuild.takes}
         yield replace(rebuild, file=file, takes=tuple(take for take in file.takes if take.id in chosen))
@@ -153,7 +157,7 @@ def _stage_rebuilt(
             rebuild, layout = write_rebuilt(context, rebuild, out)
             content = content_of(out)
         after = rebuild.restored()
-        after = replace(after, content=content, layout=stored_lineage(layout), hold_until=hold_until)
+        after = replace(after, content=content, layout=stored_layout(layout), hold_until=hold_until)
         digests, mark = writer.digests(after, out, layout), writer.mark if after.takes else None
         staged = context.source.stage(
             file.path, out, writer.run, attributes_from, remote=context.on_cluster, mark=mark
@@ -164,5 +168,5 @@ def _stage_rebuilt(
     # Most restores only remove takes, and need not repeat the others.
     restored = tuple(rebuild.restored_takes)
     if after.takes == tuple(take for take in file.takes if take.id not in restored):
-        return rebuild, Change(after.bare(), restored=restored, staged=staged, digests=digests)
-    return rebuild, Change(after.bare(), staged=staged, takes=after.takes, digests=digests)
+        return rebuild, Change(after.without_takes(), restored=restored, staged=staged, digests=digests)
+    return rebuild, Change(after.without_takes(), staged=staged, takes=after.takes, digests=digests)

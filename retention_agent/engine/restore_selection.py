@@ -12,12 +12,12 @@ from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.health import ledger_problems
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.lineage import Lineage
-from retention_agent.ledger.results import Restored, RestoreResult, Skip, listed
+from retention_agent.ledger.results import Restored, RestoreResult, Skip, skips_to_list
 from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.tiers import DamagedError, Tiers
-from retention_agent.policy.globs import below, matcher
-from retention_agent.rules.search import Matches, is_table, search
-from retention_agent.rules.where import parse_where, require_sense
+from retention_agent.policy.globs import glob_matcher, relative_pattern
+from retention_agent.rules.search import LineageMatches, is_table, search_lineages
+from retention_agent.rules.where import parse_where, validate_where
 from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ColdError, MissingError
 
@@ -27,7 +27,7 @@ class RestoreRequest:
     run: str | None = None
     files: tuple[str, ...] = ()
     hold_until: datetime | None = None
-    rehold: bool = False
+    replace_hold: bool = False
     """The user gave the hold, so it also replaces the hold on files restored earlier."""
     dry_run: bool = False
     where: str | None = None
@@ -69,17 +69,19 @@ def path_filter(
     """
 
     def in_source(pattern: str) -> str:
-        if pattern in paths or any(map(matcher((pattern,)), paths)):
+        if pattern in paths or any(map(glob_matcher((pattern,)), paths)):
             return pattern
-        return below(context.source.url, pattern if context.policy.source.is_s3 else os.path.abspath(pattern))
+        return relative_pattern(
+            context.source.url, pattern if context.policy.source.is_s3 else os.path.abspath(pattern)
+        )
 
     relative = list(map(in_source, patterns))
     named = {pattern.removeprefix("./") for pattern in relative}.intersection(paths)
-    matches = matcher(tuple(pattern for pattern in relative if pattern.removeprefix("./") not in named))
+    matches = glob_matcher(tuple(pattern for pattern in relative if pattern.removeprefix("./") not in named))
     return lambda path: not patterns or path in named or matches(path)
 
 
-def find_work(
+def select_rebuilds(
     context: TaskContext,
     pool: Pool,
     journal: Journal,
@@ -130,9 +132,9 @@ def _narrow_to_condition(
     sql = parse_where(request.where or "", inventory)
     hot = {file.lineage.id: file for file in inventory.files}
     rebuilds = [rebuild for rebuild in rebuilds if rebuild.takes and is_table(rebuild.file)]
-    wanted = (Matches(r.file, hot.get(r.file.id) if r.file.blanks else None) for r in rebuilds)
-    searched = search(context, pool, sql, wanted, thaw=not request.dry_run)
-    require_sense(sql, searched)
+    wanted = (LineageMatches(r.file, hot.get(r.file.id) if r.file.taken_cells else None) for r in rebuilds)
+    searched = search_lineages(context, pool, sql, wanted, thaw=not request.dry_run)
+    validate_where(sql, searched)
     for rebuild, matches in zip(rebuilds, searched, strict=True):
         for error in matches.errors[:1]:
             work.fail(rebuild.file.path, error)
@@ -155,7 +157,7 @@ def _gaps_without_part(file: Lineage, run: str | None) -> Iterator[Skip]:
             yield Skip(file.path, f"{take.description_with_run}: {fate}")
 
 
-def set_aside(rebuild: Rebuild) -> Skip:
+def dismissed_gap(rebuild: Rebuild) -> Skip:
     """The gap that a dismissed lineage leaves in the source."""
     what = " and ".join(
         f"{take.description}{f' in {len(take.rows):,} rows' * bool(take.columns)}"
@@ -173,7 +175,7 @@ def restored_summary(rebuild: Rebuild, size: int | None = None) -> Restored:
 
 def final_result(result: RestoreResult, work: RestoreWork, files: list[Restored]) -> RestoreResult:
     """The result with its files, gaps, skips and final status."""
-    result = replace(result, files=tuple(files), gaps=tuple(work.gaps), skipped=listed(work.skips))
+    result = replace(result, files=tuple(files), gaps=tuple(work.gaps), skipped=skips_to_list(work.skips))
     if work.thawing:
         return replace(result, status="thawing")
     if files:

@@ -10,8 +10,8 @@ from typing import Literal
 from pyroaring import BitMap
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.file_record import FileRecord, describe
-from retention_agent.catalog.inventory import stored_lineage
+from retention_agent.catalog.file_record import FileRecord, survey_file
+from retention_agent.catalog.inventory import stored_layout
 from retention_agent.engine.part_writer import PartWriter, whole_file_key, work_folder
 from retention_agent.errors import FileError
 from retention_agent.formats.base import FileInfo, Layout, Removal, SplitOutputs
@@ -22,7 +22,7 @@ from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.plan import FilePlan
 from retention_agent.ledger.tiers import new_key
 from retention_agent.stores.base import ChangedError, Entry
-from retention_agent.stores.local.writeback import writing_back
+from retention_agent.stores.local.writeback import background_sync
 
 CHANGED = "changed since the plan was made; the next run looks at it again"
 _MIN_FLUSHED_BYTES = 20_000_000
@@ -40,7 +40,7 @@ class StagedFile:
 def flush_while_writing(context: TaskContext, size: int, *paths: Path) -> AbstractContextManager[None]:
     """Write large files back to disk while they grow, unless they are in the scratch folder."""
     permanent = [path for path in paths if not path.is_relative_to(context.scratch)]
-    return writing_back(permanent if size >= _MIN_FLUSHED_BYTES else [])
+    return background_sync(permanent if size >= _MIN_FLUSHED_BYTES else [])
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Stager(PartWriter):
             take = replace(take, part=part, attributes=self.context.source.describe(file.path))
         scrubbed = self._scrub_cell_parts(file, file.ids)
         taken = (replace(take, freed=before.size),)
-        change = Change(replace(file.bare(), content=None), taken, scrubbed=scrubbed, removes=entry)
+        change = Change(replace(file.without_takes(), content=None), taken, scrubbed=scrubbed, removes=entry)
         return StagedFile(change, before)
 
     def _stage_rewrite(
@@ -120,11 +120,11 @@ class Stager(PartWriter):
             with flush_while_writing(context, before.size, hot, *drafts.values()):
                 layout = get_format(layout.format).split(path, layout, removal, outputs)
                 after = content_of(hot)
-            judged = replace(file.bare(), judged=file.judged | item.judged)
+            judged = replace(file.without_takes(), judged=file.judged | item.judged)
             if after.size >= before.size and not item.ordered:
                 hot.unlink()
                 return StagedFile(Change(judged), before)
-            thinned = replace(judged, content=after, layout=stored_lineage(layout), mtime_ns=entry.mtime_ns)
+            thinned = replace(judged, content=after, layout=stored_layout(layout), mtime_ns=entry.mtime_ns)
             added = list(takes.values())
             added[0] = replace(added[0], freed=before.size - after.size)
             thinned = replace(thinned, takes=file.takes, digests=file.digests)
@@ -151,14 +151,14 @@ class Stager(PartWriter):
         after = replace(after, digests=self.digests(after, hot, layout))
         if archiving:
             added = [replace(take, part=self.put(after, take, drafts[take.kind])) for take in added]
-        return Change(file.bare(), tuple(added), scrubbed=scrubbed, digests=after.digests)
+        return Change(file.without_takes(), tuple(added), scrubbed=scrubbed, digests=after.digests)
 
     def _scrub_cell_parts(self, file: Lineage, deleted: BitMap) -> dict[str, Part]:
         """By take, a copy of each earlier part of cells without the rows that are being deleted."""
         scrubbed = {}
         for take in file.archived if self.context.policy.action == "delete" else ():
             if take.part and take.kind == "cells" and take.rows.intersect(deleted):
-                self.context.tiers.warm([take.part])
+                self.context.tiers.require_thawed([take.part])
                 if take.shared:
                     raise FileError(
                         "another file's archive has cells of its rows too; the next run separates them"
@@ -172,5 +172,5 @@ class Stager(PartWriter):
         source = self.context.policy.source
         if item.settles and not source.time:
             return FileRecord(content, FileInfo(layout, rows), settled=self.policy_digest)
-        record = describe(hot, item.entry.key, source, content, layout)
+        record = survey_file(hot, item.entry.key, source, content, layout)
         return replace(record, settled=self.policy_digest if item.settles else None)

@@ -13,7 +13,7 @@ from retention_agent.catalog.context import TaskContext
 from retention_agent.engine.part_writer import work_folder
 from retention_agent.engine.transaction import Transaction, in_batches
 from retention_agent.errors import FileError
-from retention_agent.ledger.due_moves import due_moves, parts_in_stale_packs, require_present
+from retention_agent.ledger.due_moves import due_moves, parts_in_stale_packs, require_tiers_mounted
 from retention_agent.ledger.lineage import Part
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.tiers import DamagedError, new_key
@@ -104,7 +104,7 @@ def _move_group(context: TaskContext, run: str, group: _Group) -> _Moved:
         else:
             moved = {members[0].take: _move_alone(context, run, tier.path, members[0])}
     except ColdError:
-        context.tiers.warm([member.part for member in members])
+        context.tiers.require_thawed([member.part for member in members])
         raise
     parts = {take: part for take, part in moved.items() if isinstance(part, Part)}
     if tier.storage_class:
@@ -145,7 +145,7 @@ def move_parts(transaction: Transaction, moves: dict[str, int], skips: list[Skip
     groups = _group_moves(transaction, moves)
     targets = {tier.path for tier, _ in groups}
     there = [part for _, _, part in transaction.state.archived() if part.tier in targets]
-    require_present(transaction.context.tiers, there)
+    require_tiers_mounted(transaction.context.tiers, there)
     for path in targets - {part.tier for part in there}:
         transaction.context.tiers.stores[path].check(create=True)
     if groups:

@@ -72,7 +72,7 @@ class Transaction:
         unlisted = () if self.operation == "apply" else tuple(unlisted_parts(self.context.tiers, self.state))
         source, ledger = policy.source.path, policy.ledger_place.path
         self.write("begin", policy=policy.text, source=source, ledger=ledger, unlisted=unlisted)
-        self.ledger.folder.remember(ledger=self.state.number)
+        self.ledger.folder.set_note(ledger=self.state.number)
 
     @property
     def writer(self) -> PartWriter:
@@ -83,7 +83,7 @@ class Transaction:
         number, now = self.state.number + 1, datetime.now(UTC)
         manifest = Manifest(VERSION, number, phase, self.run, self.operation, now, current_user(), **fields)
         self.ledger.journal.append(manifest)
-        self.state.fold(manifest)
+        self.state.apply_manifest(manifest)
 
     def commit(self, changes: Sequence[Change], **fields: Any) -> None:
         """Write a `commit` for changes that need no swap, unless there is nothing to record."""
@@ -180,4 +180,4 @@ class Transaction:
         fields = {"totals": replace(state.totals(), **totals), "undeleted": tuple(sorted(state.undeleted))}
         self.write("end", result=result, restore=restore, status=status, **fields)
         self.ledger.journal.save_snapshot(state)
-        self.ledger.folder.remember(ledger=state.number)
+        self.ledger.folder.set_note(ledger=state.number)

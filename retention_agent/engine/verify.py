@@ -38,7 +38,7 @@ def manifest_problems(journal: Journal, state: LedgerState) -> dict[int, Problem
         if snapshot and not problems:
             replayed = LedgerState()
             for manifest in journal.manifests(range(1, snapshot.number + 1)):
-                replayed.fold(manifest)
+                replayed.apply_manifest(manifest)
             if replayed.files != snapshot.files:
                 raise DamagedError("it differs from the manifests")
     except DamagedError as error:

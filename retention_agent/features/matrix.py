@@ -43,7 +43,7 @@ class Matrix:
         """Build a matrix from a 2-D array of numbers, with columns called `x0`, `x1` and so on."""
         with np.errstate(over="ignore"):
             values = np.ascontiguousarray(numbers, np.float32)
-            # One pass shows whether anything needs clipping, as a NaN does too. `pca` is twice as fast for it.
+            # One pass shows whether anything needs clipping, as a NaN does too. It makes `pca` twice as fast.
             if not np.vdot(values, values) < MAX_MAGNITUDE**2:
                 values = np.clip(values, -MAX_MAGNITUDE, MAX_MAGNITUDE)
         return cls(values, tuple(Feature(f"x{i}", "number") for i in range(values.shape[1])))

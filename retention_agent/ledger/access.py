@@ -27,13 +27,13 @@ def with_ledger_located(policy: Policy, state: Path | str | None) -> Policy:
     """The policy with `ledger` set to the place that has its ledger, even after an edit of `tiers`."""
     folder, places = StateFolder(policy, state), [place.path for place in archive_places(policy)]
     # Once the ledger was found where the policy says, the later tiers need not be asked again.
-    if len(places) == 1 or folder.recall("searched") == short_digest(places):
+    if len(places) == 1 or folder.note("searched") == short_digest(places):
         return policy
     place = find_ledger(policy)
     if place and place.path != policy.ledger_place.path:
         return policy.model_copy(update={"ledger": place})
     if place:
-        folder.remember(searched=short_digest(places))
+        folder.set_note(searched=short_digest(places))
     return policy
 
 
@@ -46,7 +46,7 @@ class Ledger:
 
     def check_place(self, *, create: bool) -> None:
         """Check the ledger's folder. Only a first run may create it: later, it means a missing disk."""
-        has_run = int(self.folder.recall("ledger") or 0) > 0
+        has_run = int(self.folder.note("ledger") or 0) > 0
         if has_run or create:
             self.journal.store.check(create=not has_run)
         if has_run and not self.journal.store.folders():
@@ -66,7 +66,7 @@ class Ledger:
         """
         self.check_place(create=False)
         state = self.journal.load()
-        if state.number < int(self.folder.recall("ledger") or 0) and not repairing:
+        if state.number < int(self.folder.note("ledger") or 0) and not repairing:
             raise StoreError(
                 f"the ledger at {self.journal.store.url} is older than when it was last seen. "
                 "Is its disk mounted? If manifests were lost, `repair` takes the parts in again"
@@ -79,10 +79,10 @@ class Ledger:
             check_source(self.policy, self.journal, state)
         if not (repairing or any_source):
             source, place = self.policy.source.path, self.policy.ledger_place.path
-            self.folder.remember(ledger=state.number, source=source, place=place)
+            self.folder.set_note(ledger=state.number, source=source, place=place)
         return state
 
-    def check_first_history(self, state: LedgerState, keys: Sequence[str]) -> None:
+    def check_no_earlier_ledger(self, state: LedgerState, keys: Sequence[str]) -> None:
         """Without a ledger, raise `UsageError` if these files' marks show that the policy has had one."""
         source, place = self.policy.source.path, self.policy.ledger_place
         for mark in () if state.number else foreign_marks(self._source, self.policy, state, keys).values():
@@ -92,7 +92,7 @@ class Ledger:
             if place.is_s3 or os.path.exists(place.path) or not same_place(mark.ledger, place.path):
                 raise self._missing_ledger_error(mark.ledger)
             # Its disk is absent. A command that only reads names that gap, and no later one makes the folder.
-            self.folder.remember(ledger=1)
+            self.folder.set_note(ledger=1)
             return
 
     def _check_no_ledger_elsewhere(self) -> None:

@@ -41,6 +41,6 @@ def decode(kind: type[Value], data: bytes | str) -> Value:
     return value
 
 
-def plain(value: object) -> Any:
+def to_json_values(value: object) -> Any:
     """A dataclass with every field, as JSON's own types."""
     return _adapter(type(value)).dump_python(value, mode="json")

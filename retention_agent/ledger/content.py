@@ -30,7 +30,7 @@ def file_chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def prefixes_of(chunks: Iterable[bytes], sizes: Iterable[int]) -> list[Content]:
+def prefix_checksums(chunks: Iterable[bytes], sizes: Iterable[int]) -> list[Content]:
     """In one pass, the checksum of each prefix of these sizes that the data has, and last of all the data."""
     hasher, position, found = blake3(), 0, []
     stops = sorted(set(sizes), reverse=True)
@@ -47,12 +47,12 @@ def prefixes_of(chunks: Iterable[bytes], sizes: Iterable[int]) -> list[Content]:
 
 
 def content_of(data: Path | Iterable[bytes]) -> Content:
-    return prefixes_of(file_chunks(data) if isinstance(data, Path) else data, ())[-1]
+    return prefix_checksums(file_chunks(data) if isinstance(data, Path) else data, ())[-1]
 
 
 def file_starts_with(source: Dataset, path: str, content: Content | None) -> bool:
     """Whether a source file can be read and begins with this content."""
     with suppress(FileError):
         if content:
-            return content in prefixes_of(source.chunks(path, 0, content.size or None), [content.size])
+            return content in prefix_checksums(source.chunks(path, 0, content.size or None), [content.size])
     return False

@@ -38,7 +38,7 @@ def due_moves(policy: Policy, state: LedgerState, now: datetime) -> dict[str, in
     return moves
 
 
-def require_present(tiers: Tiers, parts: Iterable[Part]) -> None:
+def require_tiers_mounted(tiers: Tiers, parts: Iterable[Part]) -> None:
     """Raise `StoreError` if a tier of these parts is not mounted: a deletion would only seem to work."""
     for path in sorted({part.tier for part in parts} & tiers.stores.keys()):
         store = tiers.stores[path]

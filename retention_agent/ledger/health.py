@@ -63,7 +63,7 @@ def check_part(tiers: Tiers, named: tuple[str, Part]) -> Problem | None:
     """Read a part, named with its file's path, and return its problem. Raises `ColdError` if it is cold."""
     path, part = named
     try:
-        entry = tiers.home(part).stat(part.key)
+        entry = tiers.store_of(part).stat(part.key)
         if entry and part.offset is None and entry.size != part.content.size:
             raise DamagedError(f"the part {part.key} in {part.tier} is damaged: its size differs")
         tiers.check(part)

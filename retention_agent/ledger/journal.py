@@ -130,7 +130,7 @@ class Journal:
         state = start or LedgerState()
         head = self.head(state.number)
         for manifest in self.manifests(range(state.number + 1, head + 1)):
-            state.fold(manifest)
+            state.apply_manifest(manifest)
         state.skip_to(head)
         return state
 

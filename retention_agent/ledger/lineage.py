@@ -95,7 +95,7 @@ class Take:
     """The lineages that hold the kept copies of the duplicates that it took."""
 
     @property
-    def repeats(self) -> bool:
+    def has_duplicates(self) -> bool:
         """Whether some of its rows were taken as duplicates of rows that stayed."""
         return any(StepLabel.parse(label).is_duplicates for label in self.steps)
 
@@ -176,7 +176,7 @@ class Lineage:
         return self.content is None and whole_file_fates in ([], ["lost"]) and has_rows
 
     @cached_property
-    def blanks(self) -> dict[str, BitMap]:
+    def taken_cells(self) -> dict[str, BitMap]:
         """For each column's lower-case name, the rows whose value the agent took."""
         blanks: dict[str, BitMap] = {}
         for take in self.takes:
@@ -201,6 +201,6 @@ class Lineage:
             if part := take.part or take.lost:
                 yield from filter(None, (part.key, take.label))
 
-    def bare(self) -> "Lineage":
+    def without_takes(self) -> "Lineage":
         """The lineage as a manifest stores it: without takes and digests, and with its JSON keys hashed."""
         return replace(self, takes=(), digests=None, layout=self.layout and hash_json_keys(self.layout))

@@ -46,7 +46,7 @@ class Change:
     @classmethod
     def restating(cls, file: Lineage) -> "Change":
         """The change that sets a lineage, with its takes and digests, to exactly this one."""
-        return cls(file.bare(), takes=file.takes, digests=file.digests)
+        return cls(file.without_takes(), takes=file.takes, digests=file.digests)
 
 
 @dataclass(frozen=True)

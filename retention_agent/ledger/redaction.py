@@ -20,7 +20,9 @@ def redact(journal: Journal, values: Collection[str] | None = None, columns: Col
     """
     done = True
     for manifest in journal.manifests():
-        edited = replace(manifest, changes=tuple(replace(c, file=c.file.bare()) for c in manifest.changes))
+        edited = replace(
+            manifest, changes=tuple(replace(c, file=c.file.without_takes()) for c in manifest.changes)
+        )
         if values is not None:
             result = edited.result and _redacted_result(
                 edited.result, values, {name.lower() for name in columns}

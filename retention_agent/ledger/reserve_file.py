@@ -91,7 +91,7 @@ def by_lineage(reserve: pa.Table) -> dict[str, pa.Table]:
     }
 
 
-def only(reserve: pa.Table, rows: Mapping[str, BitMap]) -> pa.Table:
+def filter_reserve(reserve: pa.Table, rows: Mapping[str, BitMap]) -> pa.Table:
     wanted = [
         rowset.isin(table[ROW_ID].to_numpy(), rows.get(lineage, BitMap()))
         for lineage, table in by_lineage(reserve).items()

@@ -278,6 +278,6 @@ class Totals:
         return sum(tier.bytes for tier in self.tiers)
 
 
-def listed(skips: list[Skip]) -> tuple[Skip, ...]:
+def skips_to_list(skips: list[Skip]) -> tuple[Skip, ...]:
     """The skips that a result names: failures first, and at most `MAX_SKIPS_LISTED`."""
     return tuple(sorted(skips, key=lambda skip: (not skip.failed, skip.path))[:MAX_SKIPS_LISTED])

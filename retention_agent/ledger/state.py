@@ -60,7 +60,7 @@ class LedgerState:
     def copy(self) -> "LedgerState":
         return LedgerState(**{name: copy(value) for name, value in vars(self).items()})
 
-    def fold(self, manifest: Manifest) -> None:
+    def apply_manifest(self, manifest: Manifest) -> None:
         """Apply the next manifest."""
         self.skip_to(manifest.number - 1)
         self.number, self.last_run = manifest.number, manifest.run
@@ -151,7 +151,7 @@ class LedgerState:
         trimmed = change.scrubbed
         kept = tuple(replace(t, part=trimmed[t.id], shared=False) if t.id in trimmed else t for t in kept)
         digests = change.digests or (old.digests if old else None)
-        return replace(change.file.bare(), takes=kept + change.added, digests=digests)
+        return replace(change.file.without_takes(), takes=kept + change.added, digests=digests)
 
     def with_takes(self, file: Lineage) -> Lineage:
         return self.after(Change(file))

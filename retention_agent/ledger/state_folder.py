@@ -82,7 +82,7 @@ class StateFolder:
                 f"can't write to the state folder {self.root}: {error.strerror}; choose one with --state"
             ) from None
 
-    def remember(self, **facts: object) -> None:
+    def set_note(self, **facts: object) -> None:
         about = _read_about(self.path / "about.json")
         new = about | {key: str(value) for key, value in facts.items()}
         new["policy"] = os.path.abspath(self._policy.file)
@@ -90,7 +90,7 @@ class StateFolder:
             with suppress(OSError):
                 write_atomically(self.path / "about.json", json.dumps(new).encode())
 
-    def recall(self, fact: str) -> str | None:
+    def note(self, fact: str) -> str | None:
         return _read_about(self.path / "about.json").get(fact)
 
     def used_ledgers(self) -> dict[Path, str | None]:
@@ -138,7 +138,7 @@ class StateFolder:
         folder = self.path / "plans"
         folder.mkdir(exist_ok=True)
         write_atomically(folder / f"{plan.id}.json", encode(plan))
-        self.remember(plan=plan.id)
+        self.set_note(plan=plan.id)
         for old in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_PLANS_KEPT]:
             old.unlink(missing_ok=True)
 
@@ -156,14 +156,14 @@ class StateFolder:
 
     def save_problems(self, problems: tuple[Problem, ...]) -> None:
         """Store what `verify` found, for `status` to show."""
-        self.remember(problems=json.dumps([vars(problem) for problem in problems[:MAX_SKIPS_LISTED]]))
+        self.set_note(problems=json.dumps([vars(problem) for problem in problems[:MAX_SKIPS_LISTED]]))
 
     def known_problems(self) -> list[Problem]:
-        return [Problem(**fields) for fields in json.loads(self.recall("problems") or "[]")]
+        return [Problem(**fields) for fields in json.loads(self.note("problems") or "[]")]
 
     def load_plan(self, plan_id: str | None = None) -> Plan:
         saved = {path.stem: path for path in self.path.glob("plans/*.json")}
-        path = saved.get(plan_id or self.recall("plan") or "")
+        path = saved.get(plan_id or self.note("plan") or "")
         if path is None:
             raise UsageError(f"no saved plan {plan_id or 'for this policy'} in {self.root}; run `plan` first")
         try:

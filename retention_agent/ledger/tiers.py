@@ -52,7 +52,7 @@ class Tiers:
             raise StoreError(f"{store.url}/{key} did not read back as written; check that storage")
         return Part(tier, key, expected)
 
-    def home(self, part: Part) -> BlobStore:
+    def store_of(self, part: Part) -> BlobStore:
         """The store that has a part. Keys are unique, so it is found even in a tier that has moved."""
         for tier in sorted(self.stores, key=lambda path: path != part.tier):
             if self.stores[tier].stat(part.key):
@@ -67,16 +67,16 @@ class Tiers:
         stores = self.stores.values()
         return {key for store in stores for folder in FOLDERS for key in store.keys(f"{folder}/{run}")}
 
-    def warm(self, parts: list[Part]) -> None:
+    def require_thawed(self, parts: list[Part]) -> None:
         """Request a thaw of the parts that are cold, and raise `ColdError` unless all can be read now."""
         by_key = {part.key: part for part in parts}
-        ready = [self.home(part).thaw(key) for key, part in by_key.items()]
+        ready = [self.store_of(part).thaw(key) for key, part in by_key.items()]
         if not all(ready):
             raise ColdError("its parts are thawing in cold storage; run the command again in some hours")
 
     def chunks(self, part: Part) -> Iterator[bytes]:
         length = None if part.offset is None else part.content.size
-        return iter(()) if length == 0 else self.home(part).chunks(part.key, part.offset or 0, length)
+        return iter(()) if length == 0 else self.store_of(part).chunks(part.key, part.offset or 0, length)
 
     def check(self, part: Part, data: Path | list[bytes] | None = None) -> None:
         """Raise `DamagedError` unless `data`, or else the stored part, has the part's checksum."""
@@ -92,7 +92,7 @@ class Tiers:
     def fetch(self, part: Part, scratch: Path) -> Iterator[Path]:
         """The part on local disk, checked against its checksum."""
         if part.offset is None:
-            with self.home(part).fetch(part.key, scratch) as path:
+            with self.store_of(part).fetch(part.key, scratch) as path:
                 self.check(part, path)
                 yield path
             return

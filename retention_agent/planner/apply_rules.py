@@ -18,7 +18,7 @@ from retention_agent.planner.validation import conditions, where_keys
 from retention_agent.policy.mistakes import PolicyError
 from retention_agent.policy.model import Policy
 from retention_agent.rules.condition import ConditionTypeError
-from retention_agent.rules.scanning import PROTECT, Conditions, scan
+from retention_agent.rules.evaluation import PROTECT, Conditions, scan_file
 from retention_agent.rules.steps import Columns
 from retention_agent.runtime.pool import Pool
 
@@ -68,7 +68,9 @@ def _apply_to_tables(
 
     drafts = [_with_eligible_rows(policy, d).with_columns(columns) if is_undecided(d) else d for d in drafts]
     to_scan = list(filter(needs_scan, drafts))
-    answers = pool.map("Evaluating rules", partial(scan, context, sql), [draft.file for draft in to_scan])
+    answers = pool.map(
+        "Evaluating rules", partial(scan_file, context, sql), [draft.file for draft in to_scan]
+    )
     scanned = [(draft, matches) for draft, (_, matches) in zip(to_scan, answers, strict=True)]
     type_errors = [matches for _, matches in scanned if isinstance(matches, ConditionTypeError)]
     if type_errors and len(type_errors) == len(drafts):

@@ -65,7 +65,7 @@ class Draft:
         """Also takes those of these lower-case columns in which the file has values left to take."""
         if not columns or not self.file.layout:
             return self
-        exposed, blanks = self.file.lineage.ids - self.protected, self.file.lineage.blanks
+        exposed, blanks = self.file.lineage.ids - self.protected, self.file.lineage.taken_cells
         more = {
             name: columns[name.lower()]
             for name in self.file.layout.names

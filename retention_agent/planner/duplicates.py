@@ -14,10 +14,10 @@ from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.draft import Draft, updated
 from retention_agent.planner.eligibility import skip_foreign_files, type_defining_rows
 from retention_agent.planner.validation import protection
-from retention_agent.policy.globs import protects
+from retention_agent.policy.globs import is_protected
 from retention_agent.policy.model import Policy, Step
 from retention_agent.rules.duplicates import DuplicateInput, DuplicateRows, find_duplicates
-from retention_agent.rules.scanning import PROTECT, Conditions, scan
+from retention_agent.rules.evaluation import PROTECT, Conditions, scan_file
 from retention_agent.rules.steps import Files, Where
 from retention_agent.runtime.pool import Pool
 
@@ -60,7 +60,7 @@ def needed_originals(drafts: list[Draft]) -> Iterator[tuple[Draft, Skip]]:
         )
         for take in dependant.file.lineage.takes:
             originals = [draft for lineage in take.relies_on for draft in by_id.get(lineage, ())]
-            if take.kind == "rows" and not take.relies_on and take.repeats:
+            if take.kind == "rows" and not take.relies_on and take.has_duplicates:
                 # Format 1 did not record them, so any table that was there then may be one.
                 originals = [
                     d for d in leaving.values() if d.file.lineage.mtime_ns <= take.time.timestamp() * 1e9
@@ -80,9 +80,13 @@ def _take(
     by_path: Mapping[str, Draft],
 ) -> Draft:
     spared = draft.reserve if context.policy.action == "delete" else BitMap()
-    draft = _make_eligible_again(context, state, draft, (found.outlived & draft.file.lineage.judged) - spared)
+    draft = _make_eligible_again(
+        context, state, draft, (found.with_longer_lived_copy & draft.file.lineage.judged) - spared
+    )
     rows = (found.rows & draft.eligible) - spared
-    originals = {by_path[path].file.lineage.id: by_path[path].file.entry for path in found.firsts if rows}
+    originals = {
+        by_path[path].file.lineage.id: by_path[path].file.entry for path in found.original_paths if rows
+    }
     return replace(draft, taken={**draft.taken, step: rows}, originals={**draft.originals, **originals})
 
 
@@ -93,7 +97,7 @@ def _make_eligible_again(context: TaskContext, state: LedgerState, draft: Draft,
         return draft
     if condition := protection(context.policy):
         try:
-            protected = scan(context, Conditions({PROTECT: condition}, {}), draft.file)[PROTECT]
+            protected = scan_file(context, Conditions({PROTECT: condition}, {}), draft.file)[PROTECT]
         except FileError:
             return draft
     eligible = draft.eligible | (rows - protected - type_defining_rows(draft.file))
@@ -103,7 +107,7 @@ def _make_eligible_again(context: TaskContext, state: LedgerState, draft: Draft,
 def _seconds_left(policy: Policy, draft: Draft) -> float:
     """The time until a `files` rule takes the file, which is infinite if none will."""
     path, size = draft.path, draft.file.entry.size
-    if draft.protected or protects(policy, path):
+    if draft.protected or is_protected(policy, path):
         return math.inf
     rules = (step for step in policy.forget if isinstance(step, Files) and step.matches(path, size, math.inf))
     limits = (rule.older_than.total_seconds() if rule.older_than else 0.0 for rule in rules)

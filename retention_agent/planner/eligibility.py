@@ -10,7 +10,7 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.inventory import Inventory, SourceFile
-from retention_agent.catalog.partitions import as_time
+from retention_agent.catalog.partitions import to_epoch_seconds
 from retention_agent.errors import FileError
 from retention_agent.formats.unify import require_distinct_names
 from retention_agent.ledger.identity import adopt_command
@@ -19,10 +19,10 @@ from retention_agent.ledger.results import MAX_SKIPS_LISTED, DeferredSkip, Skip
 from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.draft import Draft, updated
 from retention_agent.planner.file_plans import estimate_bytes
-from retention_agent.policy.globs import protects
+from retention_agent.policy.globs import is_protected
 from retention_agent.policy.model import Policy
 from retention_agent.rules.steps import Columns, Files
-from retention_agent.stores.problems import HIDING_FILES, LINKS
+from retention_agent.stores.problems import LINK_PROBLEMS, UNLISTED_PROBLEMS
 
 NOT_TABULAR = "not tabular; a `files` rule can take it whole"
 
@@ -44,7 +44,7 @@ def age_seconds(policy: Policy, file: SourceFile, now: datetime) -> float | None
         if file.record and file.record.newest is not None:
             newest = file.record.newest
         elif partition is not None:
-            newest = as_time(partition.as_py())
+            newest = to_epoch_seconds(partition.as_py())
         elif file.tabular and (file.rows or not file.survey):
             newest = None
     return None if newest is None else max(now.timestamp() - newest, 0.0)
@@ -63,8 +63,8 @@ def relevant_plain_files(policy: Policy, now: datetime, plain: pa.Table) -> pa.A
         # A partition may make such a file older than it looks.
         ages[pc.match_substring(keys, "=").to_numpy()] = np.inf
     for rule in (step for step in policy.forget if isinstance(step, Files)):
-        fitting = np.flatnonzero(rule.fits(sizes, ages) & ~wanted)
-        wanted[fitting] = list(map(rule.covers, keys.take(fitting).to_pylist()))
+        fitting = np.flatnonzero(rule.matches_size_and_age(sizes, ages) & ~wanted)
+        wanted[fitting] = list(map(rule.matches_path, keys.take(fitting).to_pylist()))
     if len(plain):
         wanted[pc.bottom_k_unstable(keys, MAX_SKIPS_LISTED).to_numpy()] = True
     return pa.array(wanted)
@@ -89,16 +89,16 @@ def _ambiguity(policy: Policy, file: SourceFile) -> str | None:
 def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | None:
     """Why the file is ineligible, whatever its rows hold. None if steps may change it."""
     rules = [step for step in policy.forget if isinstance(step, Files)]
-    covered = any(rule.covers(file.path) for rule in rules)
+    covered = any(rule.matches_path(file.path) for rule in rules)
     reads_tables = len(rules) < len(policy.forget)
     hold, age = file.lineage.hold_until, age_seconds(policy, file, now)
     error = file.record.error if file.record else None
-    if protects(policy, file.path):
+    if is_protected(policy, file.path):
         return Skip(file.path, "protected by `protect.files`")
     if hold and hold > now:
         until = "for good" if hold.year == datetime.max.year else f"until {hold:%Y-%m-%d %H:%M} UTC"
         return Skip(file.path, f"on hold {until} after a restore; `restore --hold 0s` lifts it")
-    if file.problem in HIDING_FILES:
+    if file.problem in UNLISTED_PROBLEMS:
         return Skip(file.path, str(file.problem), failed=True)
     if not file.tabular and not covered:
         return Skip(file.path, NOT_TABULAR if reads_tables else "matches no `files` rule")
@@ -108,7 +108,7 @@ def reason_to_skip(policy: Policy, file: SourceFile, now: datetime) -> Skip | No
         return Skip(file.path, "younger than `source.min_age`")
     if file.problem:
         # A link has no bytes of its own to reclaim, so leaving it is no failure.
-        failed = (reads_tables or covered) and file.problem not in LINKS
+        failed = (reads_tables or covered) and file.problem not in LINK_PROBLEMS
         return Skip(file.path, str(file.problem), failed=failed)
     if age is None:
         return Skip(file.path, error or "has no date or time in `source.time`", failed=bool(error))

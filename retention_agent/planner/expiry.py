@@ -13,13 +13,13 @@ from retention_agent.catalog.hot_rows import with_partitions
 from retention_agent.catalog.partitions import partitions_of
 from retention_agent.errors import FileError
 from retention_agent.formats.registry import format_name
-from retention_agent.ledger.due_moves import require_present
+from retention_agent.ledger.due_moves import require_tiers_mounted
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.results import Skip
 from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.validation import protection
-from retention_agent.policy.globs import protects
-from retention_agent.rules.scanning import PROTECT, Conditions
+from retention_agent.policy.globs import is_protected
+from retention_agent.rules.evaluation import PROTECT, Conditions
 from retention_agent.stores.base import ColdError
 
 _MISSING_BEFORE_DISMISSAL = timedelta(days=30)
@@ -53,7 +53,7 @@ def plan_expiry(context: TaskContext, state: LedgerState, now: datetime) -> Expi
                     break
             else:
                 takes.append(take)
-    require_present(context.tiers, (take.part for take in takes if take.part))
+    require_tiers_mounted(context.tiers, (take.part for take in takes if take.part))
     return Expiry(
         takes, sum(take.freed for take in takes if take.expires is None or take.expires > now), skips
     )
@@ -63,9 +63,9 @@ def vanished_files(detached: Iterable[Lineage], now: datetime) -> Iterator[Linea
     """Marks files that are gone and have nothing archived as missing, and later as dismissed."""
     for file in (file for file in detached if file.digests and not file.archived):
         if file.missing_since is None:
-            yield replace(file.bare(), missing_since=now)
+            yield replace(file.without_takes(), missing_since=now)
         elif now - file.missing_since >= _MISSING_BEFORE_DISMISSAL:
-            yield replace(file.bare(), dismissed=True)
+            yield replace(file.without_takes(), dismissed=True)
 
 
 def _reason_to_keep(
@@ -74,7 +74,7 @@ def _reason_to_keep(
     try:
         if take.part and take.part.tier not in context.tiers.stores:
             # What can't be found can't be deleted, and must not be recorded as such.
-            context.tiers.home(take.part)
+            context.tiers.store_of(take.part)
         if _protected(context, file, take, partitions):
             return Skip(file.path, "`protect` keeps its archived data past `delete_after`")
     except ColdError:
@@ -89,7 +89,7 @@ def _reason_to_keep(
 def _protected(context: TaskContext, file: Lineage, take: Take, partitions: dict[str, pa.Scalar]) -> bool:
     protect, condition = context.policy.protect, protection(context.policy)
     columns = {name.lower() for name in protect.columns} & {name.lower() for name in take.columns}
-    if columns or protects(context.policy, file.path):
+    if columns or is_protected(context.policy, file.path):
         return True
     if (
         condition is None

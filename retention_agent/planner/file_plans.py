@@ -52,7 +52,7 @@ def file_plans(
         cells, freed = _cell_rows(policy, draft), estimate_bytes(policy, draft)
         plan = FilePlan(
             entry=file.entry,
-            file=replace(lineage.bare(), seen=lineage.rows if newly_seen else lineage.seen),
+            file=replace(lineage.without_takes(), seen=lineage.rows if newly_seen else lineage.seen),
             layout=file.layout,
             hot_rows=file.rows,
             whole=None if draft.whole is None else policy.label(draft.whole),
@@ -102,7 +102,7 @@ def _cell_rows(policy: Policy, draft: Draft) -> BitMap:
         rows -= draft.reserve
     if _drops_columns(policy, draft, rows):
         return rows
-    blanks = draft.file.lineage.blanks
+    blanks = draft.file.lineage.taken_cells
     return rows - BitMap.intersection(*(blanks.get(name.lower(), BitMap()) for name in draft.columns))
 
 

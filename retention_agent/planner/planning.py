@@ -45,7 +45,7 @@ def make_plan(
 ) -> tuple[Plan, Reconciliation]:
     """The plan, and the owners' changes that it builds on."""
     policy, started, now = context.policy, time.monotonic(), datetime.now(UTC)
-    found = reconcile(catalog, recorded, partial(relevant_plain_files, policy, now), patient=True)
+    found = reconcile(catalog, recorded, partial(relevant_plain_files, policy, now), skip_young=True)
     state = found.state
     check_source(policy, context.source, state, found.inventory)
     drafts = first_drafts(policy, found.inventory, now)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from retention_agent.ledger.impact import Impact
 from retention_agent.ledger.plan import FilePlan, step_totals
-from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, TierChanges, listed
+from retention_agent.ledger.results import Bytes, Rows, RunResult, Skip, TierChanges, skips_to_list
 from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.expiry import Expiry
@@ -54,7 +54,7 @@ def summarise(policy: Policy, state: LedgerState, run: str, proposal: Proposal) 
         bytes=Bytes(size, size - freed, freed, archived=freed if policy.action == "archive" else 0),
         columns_forgotten=tuple(dict.fromkeys(name for file in changing for name in file.columns)),
         impact=_with_bytes(decision.impact, size) if decision and decision.impact else None,
-        skipped=listed(proposal.skips),
+        skipped=skips_to_list(proposal.skips),
         skipped_total=len(proposal.skips) + len(proposal.passed_over),
         notes=(*proposal.notes, *(decision.notes if decision else ())),
         action=policy.action,

@@ -13,9 +13,9 @@ from retention_agent.ledger.state import LedgerState
 from retention_agent.ledger.state_folder import StateFolder
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.validation import conditions, uses_clock
-from retention_agent.policy.globs import protects
-from retention_agent.rules.scanning import PROTECT, Conditions
-from retention_agent.rules.search import Matches, is_table, search
+from retention_agent.policy.globs import is_protected
+from retention_agent.rules.evaluation import PROTECT, Conditions
+from retention_agent.rules.search import LineageMatches, is_table, search_lineages
 from retention_agent.runtime.pool import Pool
 
 
@@ -32,7 +32,9 @@ def unreachable_rows(
     policy, sql = context.policy, conditions(context.policy)
     if policy.action != "delete" or not sql.keys() - {PROTECT}:
         return []
-    wanted = {file.id: Matches(file) for file in state.files.values() if file.archived and is_table(file)}
+    wanted = {
+        file.id: LineageMatches(file) for file in state.files.values() if file.archived and is_table(file)
+    }
     by_id = {draft.file.lineage.id: draft for draft in drafts}
     for name, draft in by_id.items():
         file = draft.file.lineage
@@ -40,17 +42,17 @@ def unreachable_rows(
         if draft.file.rows and (
             held or (draft.changeable and any(take.kind == "cells" for take in file.archived))
         ):
-            wanted[name] = Matches(file, draft.file)
-    places = [one for one in wanted.values() if not protects(policy, one.file.path)]
+            wanted[name] = LineageMatches(file, draft.file)
+    places = [one for one in wanted.values() if not is_protected(policy, one.file.path)]
     stored = [
         (one.source and one.file.content, [t.part.content for t in one.file.takes if t.part])
         for one in places
     ]
     question = short_digest(policy_digest(context.policy), stored)
-    if not places or folder.recall("unmatched") == question:
+    if not places or folder.note("unmatched") == question:
         return []
     skips = []
-    for one in search(
+    for one in search_lineages(
         context, pool, Conditions(sql, {n.lower(): t for n, t in types.items()}), places, thaw=False
     ):
         left = one.rows - one.protected
@@ -65,5 +67,5 @@ def unreachable_rows(
                 Skip(one.file.path, f"not searched for rows that a deleting rule matches: {one.errors[0]}")
             )
     if not skips and not uses_clock(policy):
-        folder.remember(unmatched=question)
+        folder.set_note(unmatched=question)
     return skips

@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import ConfigDict
 
 from retention_agent.guard.model_registry import model_names
-from retention_agent.policy.load import Registry, parse_policy
-from retention_agent.policy.mistakes import Mistake, PolicyError, suggest
+from retention_agent.policy.load import StepRegistry, parse_policy
+from retention_agent.policy.mistakes import Mistake, PolicyError, suggest_name
 from retention_agent.policy.model import Policy, Step
 from retention_agent.rules.condition import Condition, parse_condition
 from retention_agent.rules.steps import RULES, Where
@@ -29,7 +29,7 @@ def step_class(name: str) -> type[Step]:
 
 def read_policy(file: Path) -> tuple[Policy, list[Mistake]]:
     """As `parse_policy`, with the built-in and plug-in steps."""
-    policy, mistakes = parse_policy(file, Registry(step_names, step_class, model_names))
+    policy, mistakes = parse_policy(file, StepRegistry(step_names, step_class, model_names))
     try:
         protection(policy)
     except ValueError as error:
@@ -53,7 +53,7 @@ class _UnreadStep(Step):
 
 def load_outline(path: Path | str) -> Policy:
     """Reads a policy without checking its steps, which are slow to load. Enough for `status`."""
-    policy, mistakes = parse_policy(Path(path), Registry(list, lambda name: _UnreadStep, model_names))
+    policy, mistakes = parse_policy(Path(path), StepRegistry(list, lambda name: _UnreadStep, model_names))
     if mistakes:
         raise PolicyError(mistakes)
     return policy
@@ -100,7 +100,7 @@ def named_columns(policy: Policy) -> Iterator[tuple[str, str]]:
 def unknown_columns(policy: Policy, columns: Collection[str]) -> list[Mistake]:
     known = {name.lower() for name in columns}
     return [
-        policy.mistake(key, f"no file has a column `{name}`; {suggest(name, columns)}")
+        policy.mistake(key, f"no file has a column `{name}`; {suggest_name(name, columns)}")
         for key, name in named_columns(policy)
         if name.lower() not in known
     ]

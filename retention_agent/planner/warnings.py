@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from retention_agent.planner.draft import Draft
-from retention_agent.policy.globs import protects
+from retention_agent.policy.globs import is_protected
 from retention_agent.policy.model import Policy
 from retention_agent.reconcile.reconciliation import Reconciliation
 from retention_agent.rules.steps import Where
@@ -25,9 +25,9 @@ def policy_warnings(
     notes += [
         f"`protect.files` has the pattern {pattern}, which matches no file in the source."
         for pattern in policy.protect.files
-        if not any(protects(policy, path, (pattern,)) for path in paths())
+        if not any(is_protected(policy, path, (pattern,)) for path in paths())
     ]
-    blanked = {name for draft in drafts for name in draft.file.lineage.blanks}
+    blanked = {name for draft in drafts for name in draft.file.lineage.taken_cells}
     rules = (step for step in policy.forget if isinstance(step, Where))
     notes += [
         f"Earlier runs took values of `{name}`, and a rule can't match a row by a value that is gone."

@@ -7,14 +7,14 @@ from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
-from retention_agent.policy.mistakes import suggest
+from retention_agent.policy.mistakes import suggest_name
 from retention_agent.policy.model import Place, Policy
 
 PATTERN_KEYS = ("include", "exclude", "files")
 Issues = Iterator[tuple[str, str]]
 
 
-def contains(outer: Place, inner: Place, below: str = "") -> bool:
+def place_contains(outer: Place, inner: Place, below: str = "") -> bool:
     """Whether `inner` is `outer`, or its folder `below`, or lies in it."""
     if outer.is_s3 != inner.is_s3 or (outer.is_s3 and outer.endpoint_url != inner.endpoint_url):
         return False
@@ -51,9 +51,9 @@ def _check_places(policy: Policy) -> Issues:
         same_path = next(other for other in places.values() if other.path == place.path)
         if same_path is not policy.source and same_path.endpoint_url != place.endpoint_url:
             yield f"{key}.path", "is also used on another server; give each server's place its own prefix"
-        if key != "source" and contains(policy.source, place):
+        if key != "source" and place_contains(policy.source, place):
             yield f"{key}.path", "is inside the source, so nothing would be reclaimed; choose another place"
-        elif key != "source" and contains(place, policy.source, policy.name):
+        elif key != "source" and place_contains(place, policy.source, policy.name):
             yield f"{key}.path", f"its folder `{policy.name}` would hold the source; choose another place"
 
 
@@ -104,14 +104,14 @@ def _check_target_and_guard(
         yield "guard.metric", f"`{guard.metric}` does not measure {policy.task}"
     for name in guard.models if "models" in guard.model_fields_set else ():
         if name not in model_names():
-            yield "guard.models", f"unknown model `{name}`; {suggest(name, model_names())}"
+            yield "guard.models", f"unknown model `{name}`; {suggest_name(name, model_names())}"
 
 
 def _check_schedule(policy: Policy) -> Issues:
     try:
         ZoneInfo(policy.timezone)
     except (KeyError, ValueError, OSError):
-        yield "timezone", f"unknown time zone; {suggest(policy.timezone, sorted(available_timezones()))}"
+        yield "timezone", f"unknown time zone; {suggest_name(policy.timezone, sorted(available_timezones()))}"
     if policy.schedule is not None:
         from cronsim import CronSim, CronSimError
 

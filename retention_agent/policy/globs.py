@@ -8,7 +8,7 @@ from retention_agent.policy.model import Policy
 
 
 @lru_cache(maxsize=256)
-def matcher(patterns: tuple[str, ...], any_case: bool = False) -> Callable[[str], bool]:
+def glob_matcher(patterns: tuple[str, ...], any_case: bool = False) -> Callable[[str], bool]:
     """A function that tells whether a relative path matches any pattern.
 
     As in .gitignore, a pattern without a slash matches at any depth, and a folder's pattern matches all that
@@ -30,18 +30,18 @@ def matcher(patterns: tuple[str, ...], any_case: bool = False) -> Callable[[str]
 
 def is_included(include: tuple[str, ...], exclude: tuple[str, ...], path: str) -> bool:
     """Whether a path matches `include`, where that is given, and does not match `exclude`."""
-    return (not include or matcher(include)(path)) and not matcher(exclude)(path)
+    return (not include or glob_matcher(include)(path)) and not glob_matcher(exclude)(path)
 
 
-def below(root: str, pattern: str) -> str:
+def relative_pattern(root: str, pattern: str) -> str:
     """Make a pattern relative to the source if it starts with the source's full path."""
     root = root.rstrip("/") + "/"
     return "./" + pattern.removeprefix(root) if pattern.startswith(root) else pattern
 
 
-def protects(policy: Policy, path: str, patterns: tuple[str, ...] | None = None) -> bool:
+def is_protected(policy: Policy, path: str, patterns: tuple[str, ...] | None = None) -> bool:
     """Whether `protect.files` covers a path, in any letter case, with or without the source's own name."""
-    matches = matcher(policy.protect.files if patterns is None else patterns, any_case=True)
+    matches = glob_matcher(policy.protect.files if patterns is None else patterns, any_case=True)
     with_folders = tuple(pattern for pattern in patterns or policy.protect.files if "/" in pattern.strip("/"))
-    from_above = matcher(with_folders, any_case=True)
+    from_above = glob_matcher(with_folders, any_case=True)
     return matches(path) or from_above(f"{policy.source.path.rstrip('/').rpartition('/')[2]}/{path}")

@@ -12,8 +12,8 @@ from pydantic_core import ErrorDetails
 
 from retention_agent.policy.checks import PATTERN_KEYS, check_policy
 from retention_agent.policy.document import Document, read_document
-from retention_agent.policy.globs import below
-from retention_agent.policy.mistakes import Mistake, suggest
+from retention_agent.policy.globs import relative_pattern
+from retention_agent.policy.mistakes import Mistake, suggest_name
 from retention_agent.policy.model import Place, Policy, Step, auto_step
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -29,7 +29,7 @@ _MESSAGES = {
 
 
 @dataclass(frozen=True)
-class Registry:
+class StepRegistry:
     """The steps and guard models that a policy may name."""
 
     step_names: Callable[[], list[str]]
@@ -37,7 +37,7 @@ class Registry:
     model_names: Callable[[], list[str]]
 
 
-def parse_policy(file: Path, registry: Registry) -> tuple[Policy, list[Mistake]]:
+def parse_policy(file: Path, registry: StepRegistry) -> tuple[Policy, list[Mistake]]:
     """The policy and its mistakes. With any, the policy has the valid keys only and must not be run."""
     document = read_document(file)
     values = dict(document.values)
@@ -65,7 +65,7 @@ def _partial_policy(valid: dict[str, Any], values: dict[str, Any]) -> Policy:
     return Policy.model_validate(_PLACEHOLDERS | valid | {"forget": values["forget"]})
 
 
-def _parse_steps(values: dict[str, Any], document: Document, registry: Registry) -> tuple[Step, ...]:
+def _parse_steps(values: dict[str, Any], document: Document, registry: StepRegistry) -> tuple[Step, ...]:
     entries = values.get("forget")
     if entries == "auto":
         entries = [auto_step(bool(values.get("target")))]
@@ -78,7 +78,7 @@ def _parse_steps(values: dict[str, Any], document: Document, registry: Registry)
     )
 
 
-def _parse_step(entry: object, key: str, document: Document, registry: Registry) -> Step | None:
+def _parse_step(entry: object, key: str, document: Document, registry: StepRegistry) -> Step | None:
     entry = {"selector": entry} if isinstance(entry, str) else entry
     if not isinstance(entry, dict) or not isinstance(entry.get("selector"), str):
         document.add(key, "a step needs `selector`, as in `{selector: enn}`")
@@ -86,7 +86,7 @@ def _parse_step(entry: object, key: str, document: Document, registry: Registry)
     try:
         step_class = registry.step_class(entry["selector"])
     except (KeyError, ValueError):
-        hint = suggest(entry["selector"], registry.step_names())
+        hint = suggest_name(entry["selector"], registry.step_names())
         document.add(f"{key}.selector", f"unknown selector `{entry['selector']}`; {hint}")
         return None
     return _validate(step_class, entry, key, document)
@@ -106,11 +106,11 @@ def _validate(model: type[_Model], values: dict[str, Any], key: str, document: D
 
 def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
     if detail["type"] == "extra_forbidden":
-        return f"unknown key; {suggest(detail['loc'][-1], _section(model, detail['loc'][:-1]).model_fields)}"
+        return f"unknown key; {suggest_name(detail['loc'][-1], _section(model, detail['loc'][:-1]).model_fields)}"
     if detail["type"] == "literal_error":
         expected = detail["ctx"]["expected"]
         options = re.findall(r"'([^']*)'", expected)
-        hint = suggest(detail["input"], options) if options else f"write {expected}"
+        hint = suggest_name(detail["input"], options) if options else f"write {expected}"
         return f"`{detail['input']}` is not valid; {hint}"
     return _MESSAGES.get(detail["type"]) or re.sub("^(Value error,|Input) ", "", detail["msg"])
 
@@ -152,7 +152,9 @@ def _resolve_places(policy: Policy, folder: Path) -> Policy:
 def _relative_patterns(policy: Policy) -> Policy:
     def relative(section: _Model) -> _Model:
         keys = (key for key in PATTERN_KEYS if key in type(section).model_fields)
-        patterns = {key: tuple(below(policy.source.path, p) for p in getattr(section, key)) for key in keys}
+        patterns = {
+            key: tuple(relative_pattern(policy.source.path, p) for p in getattr(section, key)) for key in keys
+        }
         return section.model_copy(update=patterns)
 
     steps = tuple(relative(step) if step.is_rule else step for step in policy.forget)

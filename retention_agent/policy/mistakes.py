@@ -48,7 +48,7 @@ def line_of(key: str, lines: dict[str, int]) -> int:
     return lines.get(key, 1)
 
 
-def suggest(name: object, valid: Iterable[str]) -> str:
+def suggest_name(name: object, valid: Iterable[str]) -> str:
     """The end of a message: the nearest valid name, or some of the names if none is near."""
     by_lower = {option.lower(): option for option in valid}
     near = get_close_matches(str(name).lower(), by_lower, n=1)

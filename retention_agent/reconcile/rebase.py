@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from pyroaring import BitMap
 
-from retention_agent.catalog.archived_rows import remapped, subset
+from retention_agent.catalog.archived_rows import narrow_take, remap_take
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.inventory import stored_lineage
-from retention_agent.catalog.paths import written_partitions
+from retention_agent.catalog.inventory import stored_layout
+from retention_agent.catalog.paths import parse_partitions
 from retention_agent.formats.idmap import IdMap, ascending_union
 from retention_agent.ledger.content import short_digest
 from retention_agent.ledger.lineage import Lineage
@@ -32,7 +32,7 @@ def _main_successor(old: Predecessor) -> SuccessorCandidate | None:
     """The successor that gets the archived rows: that with most survivors, if its partitions fit them."""
 
     def partitions(path: str) -> set[tuple[str, str | None]]:
-        return set(written_partitions(path.rpartition("/")[0]).items())
+        return set(parse_partitions(path.rpartition("/")[0]).items())
 
     fitting = [c for c in old.found if partitions(c.file.path) <= partitions(old.file.path)]
     return max(fitting, key=lambda candidate: len(old.found[candidate].old), default=None)
@@ -69,7 +69,7 @@ def _add_successor(context: TaskContext, candidate: SuccessorCandidate, number: 
         for take in old.file.takes:
             carried = ids if take.kind == "cells" else inserted
             if (take.kind == "cells" or take.part) and (rows := take.rows & carried.source):
-                takes.append(replace(remapped(old.file, take, carried), id=short_digest(name, take.id)))
+                takes.append(replace(remap_take(old.file, take, carried), id=short_digest(name, take.id)))
                 result.carried[take.id] = result.carried.get(take.id, BitMap()) | rows
         # When what was taken is back, every row is judged afresh, as after a restore.
         if old.file.judged and (old.file.deleted or not old.superseded or old.archived - old.superseded):
@@ -83,7 +83,7 @@ def _add_successor(context: TaskContext, candidate: SuccessorCandidate, number: 
         file.lineage.content,
         file.entry.mtime_ns,
         file.rows + sum(map(len, archived)),
-        stored_lineage(file.survey),
+        stored_layout(file.survey),
         judged,
         seen.max() + 1 if seen else 0,
         max(filter(None, (old.file.hold_until for old in predecessors)), default=None),
@@ -92,9 +92,11 @@ def _add_successor(context: TaskContext, candidate: SuccessorCandidate, number: 
             dict.fromkeys(name for old in predecessors for name in (*old.file.formerly, old.file.id))
         ),
     )
-    refills = RefilledCells(context, replace(file, lineage=lineage), set(lineage.blanks))
+    refills = RefilledCells(context, replace(file, lineage=lineage), set(lineage.taken_cells))
     takes = [one for take in takes for one in (refills.divide(take) if take.kind == "cells" else [take])]
-    result.changes.append(Change(lineage.bare(), takes=tuple(sorted(takes, key=lambda take: take.time))))
+    result.changes.append(
+        Change(lineage.without_takes(), takes=tuple(sorted(takes, key=lambda take: take.time)))
+    )
 
 
 def _anchors(pairing: Pairing) -> IdMap:
@@ -109,8 +111,10 @@ def _remainder(old: Predecessor, carried: dict[str, BitMap]) -> Change:
     for take in old.file.takes:
         left = take.rows - carried.get(take.id, BitMap()) - old.returned
         if left := left - old.file.deleted if take.kind == "cells" else left:
-            takes += [subset(old.file, take, left)] if take.part or take.kind == "rows" else []
+            takes += [narrow_take(old.file, take, left)] if take.part or take.kind == "rows" else []
     absent = BitMap(range(old.file.rows)).difference(*(take.rows for take in takes if take.kind == "rows"))
     restorable = any(take.part and take.kind == "rows" and take.rows - old.superseded for take in takes)
-    file = replace(old.file.bare(), content=None, absent=absent, judged=BitMap(), dismissed=not restorable)
+    file = replace(
+        old.file.without_takes(), content=None, absent=absent, judged=BitMap(), dismissed=not restorable
+    )
     return Change(replace(file, hold_until=None), takes=tuple(takes))

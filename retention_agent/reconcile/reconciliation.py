@@ -11,13 +11,13 @@ from pyroaring import BitMap
 
 from retention_agent.catalog.catalog import Catalog
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.inventory import Inventory, SourceFile, Wanted
-from retention_agent.catalog.row_digests import read_header
+from retention_agent.catalog.inventory import Inventory, PlainFileFilter, SourceFile
+from retention_agent.catalog.row_digests import read_digest_header
 from retention_agent.datasets.base import Dataset
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
-from retention_agent.ledger.content import prefixes_of, short_digest
+from retention_agent.ledger.content import prefix_checksums, short_digest
 from retention_agent.ledger.lineage import Lineage, Part
 from retention_agent.ledger.manifest import Change
 from retention_agent.ledger.reserve_file import LINEAGE, by_lineage, load_reserve
@@ -69,14 +69,18 @@ class _Findings:
 
 
 def reconcile(
-    catalog: Catalog, state: LedgerState, wanted: Wanted = lambda plain: True, *, patient: bool = False
+    catalog: Catalog,
+    state: LedgerState,
+    wanted: PlainFileFilter = lambda plain: True,
+    *,
+    skip_young: bool = False,
 ) -> Reconciliation:
     """Match the source's files with the ledger's lineages, following their owners' rewrites.
 
-    `patient` leaves out files that are younger than `source.min_age`, which may be half written.
+    `skip_young` leaves out files that are younger than `source.min_age`, which may be half written.
     """
     inventory = catalog.inventory(state, wanted)
-    found = _find_changes(catalog, state, inventory, patient)
+    found = _find_changes(catalog, state, inventory, skip_young)
     if found.changes:
         state = state.copy()
         for change in found.changes:
@@ -92,7 +96,7 @@ def reconcile(
     return Reconciliation(state, inventory, tuple(found.changes), found.reserve, tuple(found.cold))
 
 
-def _find_changes(catalog: Catalog, state: LedgerState, inventory: Inventory, patient: bool) -> _Findings:
+def _find_changes(catalog: Catalog, state: LedgerState, inventory: Inventory, skip_young: bool) -> _Findings:
     """Search new and grown files for the rows of detached lineages. A search in vain is cached."""
     files = [file for file in inventory.files if file.selected and not (file.problem and not file.record)]
     files = [file for file in files if file.matched is None or file.lineage.rows > file.matched.rows]
@@ -127,7 +131,7 @@ def _find_changes(catalog: Catalog, state: LedgerState, inventory: Inventory, pa
     lost = [*(old for old in lost if not old.whole), *whole_files.values()]
     candidates = [SuccessorCandidate.of(file) for file in unsearched if file.rows]
     if lost and candidates:
-        _match_by_rows(catalog, state, lost, candidates, none_vanished, patient, found)
+        _match_by_rows(catalog, state, lost, candidates, none_vanished, skip_young, found)
     if found.conclusive and not (found.changes or found.waiting):
         with suppress(OSError):
             write_atomically(cache, json.dumps([versions, names]).encode())
@@ -146,7 +150,7 @@ def _match_exact_copies(
         befores = (take.before for old in by_path[file.path] for take in old.takes)
         sizes = [before.size for before in befores if before.size <= file.entry.size]
         with suppress(FileError):
-            prefixes = prefixes_of(source.chunks(file.path), sizes) if sizes else []
+            prefixes = prefix_checksums(source.chunks(file.path), sizes) if sizes else []
             prefixes = [*(one for one in prefixes if one != prefixes[-1]), *prefixes[-1:]]
             changes = (
                 undo_takes_if_exact_copy(old, file, prefixes) for old in by_path[file.path] if prefixes
@@ -163,7 +167,7 @@ def _match_by_rows(
     lost: list[Lineage],
     candidates: list[SuccessorCandidate],
     none_vanished: bool,
-    patient: bool,
+    skip_young: bool,
     found: _Findings,
 ) -> None:
     """Find the lineages' rows in the candidates, and add the changes and the files that wait to `found`."""
@@ -189,7 +193,7 @@ def _match_by_rows(
     unreadable = any(old.file.digests and not old.digests for old in predecessors)
     found.conclusive = not (unreadable or any(candidate.error for candidate in candidates))
     successors = [candidate for candidate in candidates if candidate.claims]
-    if patient and not context.policy.source.time:
+    if skip_young and not context.policy.source.time:
         newest_ns = time.time_ns() - context.policy.source.min_age.total_seconds() * 1e9
         found.waiting |= {c: _TOO_YOUNG for c in successors if c.file.entry.mtime_ns > newest_ns}
     failed = (c for c in candidates if c.error and (c.claims or isinstance(c.error, ChangedError)))
@@ -223,7 +227,7 @@ def _predecessor(
     if file.digests:
         with suppress(FileError):  # `verify` names digests that are damaged
             path = stack.enter_context(context.tiers.fetch(file.digests.part, context.local_scratch))
-            header = read_header(path)
+            header = read_digest_header(path)
             return Predecessor(file, header.hot, (path, header), _tracked_rows(file, reserve))
     return Predecessor(file, file.ids if file.content else BitMap(), None, _tracked_rows(file, reserve))
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap
 
-from retention_agent.catalog.archived_rows import read_take, subset
+from retention_agent.catalog.archived_rows import narrow_take, read_take
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import read_rows
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.row_digests import Hasher
+from retention_agent.catalog.row_digests import RowHasher
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID
@@ -50,8 +50,8 @@ class RefilledCells:
             return [take]
         rest = take.rows - self._equal_rows(take)
         changed = rest & BitMap().union(*filled)
-        overwritten = replace(subset(file, take, changed), id=short_digest(take.id), overwritten=True)
-        takes = (subset(file, take, rest - changed), *([overwritten] if take.part else []))
+        overwritten = replace(narrow_take(file, take, changed), id=short_digest(take.id), overwritten=True)
+        takes = (narrow_take(file, take, rest - changed), *([overwritten] if take.part else []))
         return [one for one in takes if one.rows]
 
     def _equal_rows(self, take: Take) -> BitMap:
@@ -62,7 +62,7 @@ class RefilledCells:
             some = rows[start : start + _WINDOW_ROWS]
             with suppress(FileError):
                 ids, archived = _ids_and_digests(
-                    self._read_archived(subset(self._file.lineage, take, some)), take.columns
+                    self._read_archived(narrow_take(self._file.lineage, take, some)), take.columns
                 )
                 hot = read_rows(self._context, self._file, names, rowset.from_ids(ids))
                 equal |= rowset.from_ids(ids[archived == _ids_and_digests(hot, take.columns)[1]])
@@ -80,5 +80,5 @@ def _ids_and_digests(
     ids, digests, wanted = [np.empty(0, np.int64)], [np.empty(0, np.uint64)], set(map(str.lower, columns))
     for some, table in batches:
         ids.append(some)
-        digests.append(Hasher(0)(table, [name for name in table.column_names if name.lower() in wanted]))
+        digests.append(RowHasher(0)(table, [name for name in table.column_names if name.lower() in wanted]))
     return np.concatenate(ids), np.concatenate(digests)

@@ -8,10 +8,10 @@ from dataclasses import replace
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.archived_rows import subset
+from retention_agent.catalog.archived_rows import narrow_take
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.inventory import SourceFile, stored_lineage
-from retention_agent.catalog.row_digests import Hasher, Hashes
+from retention_agent.catalog.inventory import SourceFile, stored_layout
+from retention_agent.catalog.row_digests import Hashes, RowHasher
 from retention_agent.catalog.row_sources import RowSource
 from retention_agent.errors import FileError
 from retention_agent.formats.base import name_digest
@@ -30,17 +30,19 @@ _MIN_EVIDENCE_ROWS = 8
 def undo_takes_if_exact_copy(old: Lineage, file: SourceFile, prefixes: list[Content]) -> Change | None:
     """The change that undoes the takes since the file last had these bytes. `prefixes` ends with them."""
     if len(old.takes) == 1 and old.takes[0].kind == "file" and old.takes[0].before in prefixes[:-1]:
-        return Change(old.bare(), takes=()) if old.takes[0].before.size else None
+        return Change(old.without_takes(), takes=()) if old.takes[0].before.size else None
     first = next((i for i, t in enumerate(old.takes) if t.before == prefixes[-1] and not t.origin), None)
     if first is None:
         return None
-    undone, layout = old.takes[first:], stored_lineage(file.survey) or old.layout
+    undone, layout = old.takes[first:], stored_layout(file.survey) or old.layout
     back = replace(old, content=prefixes[-1], takes=old.takes[:first], layout=layout)
     # Rows that were appended or restored since then are not in those bytes.
     if (file.survey or len(undone) > 1 or undone[0].kind != "file") and len(back.ids) != file.rows:
         return None
     judged = old.judged.difference(*(take.rows for take in undone)) if first else BitMap()
-    return Change(replace(back.bare(), judged=judged, mtime_ns=file.entry.mtime_ns), takes=back.takes)
+    return Change(
+        replace(back.without_takes(), judged=judged, mtime_ns=file.entry.mtime_ns), takes=back.takes
+    )
 
 
 def is_fresh_copy(context: TaskContext, file: SourceFile) -> bool:
@@ -50,10 +52,10 @@ def is_fresh_copy(context: TaskContext, file: SourceFile) -> bool:
     tail = BitMap(range(old.ids.max() + 1 if old.ids else 0, old.rows))
     take = next((t for t in reversed(old.archived) if t.kind == "rows" and t.rows.intersect(tail)), None)
     appended = file.lineage.rows - old.rows
-    if take is None or take.repeats or min(len(take.rows & tail), appended) < _MIN_EVIDENCE_ROWS:
+    if take is None or take.has_duplicates or min(len(take.rows & tail), appended) < _MIN_EVIDENCE_ROWS:
         return False
     with suppress(FileError):
-        source = RowSource(old, subset(old, take, tail))
+        source = RowSource(old, narrow_take(old, take, tail))
         found = _join(
             context, [source], _archived_columns(context, old, [source]), SuccessorCandidate.of(file)
         ).values()
@@ -76,7 +78,7 @@ def find_returned(
     for old in predecessors if surplus > 0 else ():
         in_place = candidate.file.path == old.file.path
         with_repeats = none_vanished and in_place
-        takes = (t for t in old.file.archived if t.kind != "cells" and (with_repeats or not t.repeats))
+        takes = (t for t in old.file.archived if t.kind != "cells" and (with_repeats or not t.has_duplicates))
         sources = [RowSource(old.file, take) for take in takes if not take.rows <= old.returned]
         try:
             by_columns[_archived_columns(context, old.file, sources)] += [(old, source) for source in sources]
@@ -149,7 +151,7 @@ def _join(
 
 
 def _digests(context: TaskContext, source: RowSource, names: frozenset[str]) -> Iterator[tuple[Ids, Hashes]]:
-    hasher = Hasher(0)
+    hasher = RowHasher(0)
     for ids, table in source.read(context, names):
         table = table if table.num_columns else pa.table({"": pa.nulls(len(ids))})
         yield ids, hasher(table, table.column_names)

@@ -12,7 +12,13 @@ from pyroaring import BitMap
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import read_rows
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.row_digests import DigestHeader, Hasher, Hashes, read_digests, read_records
+from retention_agent.catalog.row_digests import (
+    DigestHeader,
+    Hashes,
+    RowHasher,
+    read_digest_records,
+    read_digests,
+)
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import name_digest
@@ -62,13 +68,13 @@ class SuccessorCandidate:
         """By position, the unclaimed rows' digests and signatures, made as this header says."""
         key = header.seed, header.columns
         if key not in self._rows:
-            names, hasher, self._rows[key] = self.names(header.columns), Hasher(header.seed), {}
+            names, hasher, self._rows[key] = self.names(header.columns), RowHasher(header.seed), {}
             for ids, table in self.read(context, set(map(str.lower, names)), self.unclaimed) if names else ():
                 self._rows[key] |= _rows_by_id(ids, hasher(table, names), hasher.signatures(header.columns))
         return self._rows[key]
 
     def side(self, context: TaskContext, seed: int, columns: Collection[str]) -> Side:
-        names, hasher = self.names(columns), Hasher(seed)
+        names, hasher = self.names(columns), RowHasher(seed)
         rows = self.unclaimed.copy() if names else BitMap()
         batches = self.read(context, {name.lower() for name in names}, rows)
         return Side(rows, ((ids, hasher(table, names)) for ids, table in batches))
@@ -137,7 +143,7 @@ def find_survivors(
                 old.claim(candidate, aligned)
             else:
                 _claim_by_digests(context, [old], [candidate])
-        by_digest_kind[old.digests[1].seed, frozenset(old.file.blanks)] += [old] if old.unmatched else []
+        by_digest_kind[old.digests[1].seed, frozenset(old.file.taken_cells)] += [old] if old.unmatched else []
     for group in filter(None, by_digest_kind.values()):
         _claim_by_digests(context, group, [candidate for candidate in candidates if candidate.unclaimed])
     for old in lost:
@@ -208,11 +214,11 @@ def _pair_by_position(
     if candidate.file.rows != len(old.hot) or not (names := candidate.names(header.columns)):
         return None
     every = IdMap(old.hot, candidate.unclaimed)
-    positions, hasher, differing = every.image(header.covered), Hasher(header.seed), BitMap()
+    positions, hasher, differing = every.image(header.covered), RowHasher(header.seed), BitMap()
     changed: list[tuple[Hashes, Hashes]] = []
     with path.open("rb") as stored:
         for places, table in candidate.read(context, None, positions):
-            after, before = hasher(table, names), read_records(stored, header, len(table))[:, 0]
+            after, before = hasher(table, names), read_digest_records(stored, header, len(table))[:, 0]
             differs = after != before
             if len(differing) < _MAX_EDITS:
                 changed.append((before[differs], after[differs]))

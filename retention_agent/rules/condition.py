@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
-from retention_agent.catalog.sql import quote_name, quote_text, sandbox, syntax_tree
+from retention_agent.catalog.sql import quote_name, quote_text, sandboxed_connection, syntax_tree
 from retention_agent.errors import FileError
 
 if TYPE_CHECKING:
@@ -92,7 +92,11 @@ def _to_sql(expression: Node) -> str:
     """Print a parsed expression as SQL. Only this text is run, so it can't be more than one expression."""
     query = _parse("SELECT 1")
     query["statements"][0]["node"]["select_list"] = [expression]
-    [(sql,)] = sandbox().execute(f"SELECT json_deserialize_sql({quote_text(json.dumps(query))})").fetchall()
+    [(sql,)] = (
+        sandboxed_connection()
+        .execute(f"SELECT json_deserialize_sql({quote_text(json.dumps(query))})")
+        .fetchall()
+    )
     return str(sql).removeprefix("SELECT ")
 
 
@@ -112,7 +116,7 @@ class Condition:
         import duckdb
         import pyarrow as pa
 
-        connection = sandbox()
+        connection = sandboxed_connection()
         connection.register("batch", table if table.num_columns else pa.table({"_": pa.nulls(len(table))}))
         try:
             answer = connection.sql(f"SELECT {self.sql} FROM {self._rows(table)}").to_arrow_table().column(0)
@@ -164,7 +168,11 @@ def _time_filter(node: Node) -> Callable[[Times], bool]:
         if len(column.get("column_names", ())) == 1 and not _columns(limit):
             name = column["column_names"][0].lower()
             try:
-                [(cutoff,)] = sandbox().execute(f"SELECT epoch(({_to_sql(limit)})::TIMESTAMPTZ)").fetchall()
+                [(cutoff,)] = (
+                    sandboxed_connection()
+                    .execute(f"SELECT epoch(({_to_sql(limit)})::TIMESTAMPTZ)")
+                    .fetchall()
+                )
             except duckdb.Error:
                 cutoff = None
             if cutoff is not None:

@@ -40,9 +40,9 @@ class DuplicateRows:
     """The rows of one file that repeat another row."""
 
     rows: BitMap = field(default_factory=BitMap)
-    outlived: BitMap = field(default_factory=BitMap)
+    with_longer_lived_copy: BitMap = field(default_factory=BitMap)
     """Those of the rows whose kept copy is in a file that lives longer."""
-    firsts: set[str] = field(default_factory=set)
+    original_paths: set[str] = field(default_factory=set)
     """The files that hold the copies which stay."""
 
 
@@ -122,6 +122,8 @@ def find_duplicates(
                 number, ids = file_of[run[0] >> _RANK_SHIFT], run & _ID_MASK
                 of_file = found.setdefault(files[number].path, DuplicateRows())
                 of_file.rows.update(rowset.from_ids(ids))
-                of_file.outlived.update(rowset.from_ids(ids[lifetimes[holders] > lifetimes[number]]))
-                of_file.firsts.update(files[holder].path for holder in np.unique(holders))
+                of_file.with_longer_lived_copy.update(
+                    rowset.from_ids(ids[lifetimes[holders] > lifetimes[number]])
+                )
+                of_file.original_paths.update(files[holder].path for holder in np.unique(holders))
     return {**found, **failed}

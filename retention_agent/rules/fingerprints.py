@@ -11,9 +11,9 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import Batch, read_rows, rebatched
+from retention_agent.catalog.hot_rows import Batch, read_rows, rebatch
 from retention_agent.catalog.inventory import SourceFile
-from retention_agent.catalog.sql import sandbox
+from retention_agent.catalog.sql import sandboxed_connection
 from retention_agent.errors import FileError
 from retention_agent.formats.arrow_types import child_fields, plain_type
 from retention_agent.formats.base import Column
@@ -38,8 +38,8 @@ class Fingerprinter:
         """Digest the rows into an Arrow stream of `SCHEMA`: a scratch file, or on a cluster a buffer."""
         file, rows = task
         keys = set(self.numbers) if self.keyed else None
-        blanks = (blank for name, blank in file.lineage.blanks.items() if not keys or name in keys)
-        batches = rebatched(
+        blanks = (blank for name, blank in file.lineage.taken_cells.items() if not keys or name in keys)
+        batches = rebatch(
             read_rows(self.context, _numbers_as_text(file), keys, rows.difference(*blanks)), _BATCH_ROWS
         )
         path = None if self.context.on_cluster else self.context.scratch / secrets.token_hex(8)
@@ -93,7 +93,7 @@ def _digests(numbers: Mapping[str, int], keyed: bool, batch: Batch) -> pa.Table:
         fields.append(f"'{_SEPARATOR}{number}:' || {text}")
     # Rows with no value for a key are unknown, not alike.
     known = " AND ".join(f"{alias} IS NOT NULL" for alias in columns) if keyed else "true"
-    connection, row_text = sandbox(), f"concat({', '.join(fields)})"
+    connection, row_text = sandboxed_connection(), f"concat({', '.join(fields)})"
     try:
         connection.register("batch", pa.table(columns))
         digests = connection.sql(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.archived_rows import id_map, part_format
+from retention_agent.catalog.archived_rows import part_format, take_id_map
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.hot_rows import Batch, with_partitions
 from retention_agent.catalog.inventory import SourceFile
@@ -20,14 +20,14 @@ from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.ledger.lineage import Lineage, Take
 from retention_agent.ledger.reserve_file import COPIED, by_lineage
-from retention_agent.rules.scanning import PROTECT, Conditions, scan_batches
+from retention_agent.rules.evaluation import PROTECT, Conditions, scan_batches
 from retention_agent.runtime.pool import Pool
 
 Partitions = Mapping[str, pa.Scalar]
 
 
 @dataclass
-class Matches:
+class LineageMatches:
     """The matching rows of one lineage. Protected rows are among them."""
 
     file: Lineage
@@ -52,9 +52,9 @@ def is_table(file: Lineage) -> bool:
     return bool(file.layout or format_name(file.path))
 
 
-def search(
-    context: TaskContext, pool: Pool, conditions: Conditions, wanted: Iterable[Matches], *, thaw: bool
-) -> list[Matches]:
+def search_lineages(
+    context: TaskContext, pool: Pool, conditions: Conditions, wanted: Iterable[LineageMatches], *, thaw: bool
+) -> list[LineageMatches]:
     """Fill in each one's matches: in its takes, and in its hot file if it has a `source`."""
     wanted = list(wanted)
     partitions = partitions_of(found.file.path for found in wanted)
@@ -67,21 +67,24 @@ def search(
 
 
 def _search(
-    context: TaskContext, conditions: Conditions, thaw: bool, task: tuple[Matches, Partitions]
-) -> Matches:
+    context: TaskContext, conditions: Conditions, thaw: bool, task: tuple[LineageMatches, Partitions]
+) -> LineageMatches:
     file, source, partitions = task[0].file, task[0].source, dict(task[1])
-    found = Matches(file, source)
+    found = LineageMatches(file, source)
     deleted = replace(file, takes=tuple(take for take in file.takes if not take.part))
     locations: list[SourceFile | Take] = [source] if source else []
     for location in locations + [take for take in file.archived if take.before.size]:
         try:
             if thaw and isinstance(location, Take) and location.part:
-                context.tiers.warm([location.part])
+                context.tiers.require_thawed([location.part])
             if isinstance(location, Take) and location.kind == "cells":
                 rows, blanks = found.cells, _blanks_before(file, location)
                 batches = _read_cells(context, conditions, file, location, partitions)
             else:
-                rows, blanks = found.archived if isinstance(location, Take) else found.hot, deleted.blanks
+                rows, blanks = (
+                    found.archived if isinstance(location, Take) else found.hot,
+                    deleted.taken_cells,
+                )
                 batches = RowSource(file, location, partitions).read(context, conditions.columns)
             layout = location.layout if isinstance(location, SourceFile) else None
             present: set[str] = set()
@@ -125,7 +128,7 @@ def _record_columns(batches: Iterator[Batch], columns: set[str]) -> Iterator[Bat
 
 def _blanks_before(file: Lineage, take: Take) -> dict[str, BitMap]:
     """The values that were blank already when a take was cut."""
-    return replace(file, takes=tuple(t for t in file.takes if t.time < take.time or not t.part)).blanks
+    return replace(file, takes=tuple(t for t in file.takes if t.time < take.time or not t.part)).taken_cells
 
 
 def _read_cells(
@@ -136,7 +139,7 @@ def _read_cells(
     needed = {
         name.lower() for key, one in conditions.by_key.items() if key != PROTECT for name in one.columns
     }
-    file_format, ids = part_format(file, take), id_map(take)
+    file_format, ids = part_format(file, take), take_id_map(take)
     with context.tiers.fetch(take.part, context.scratch) as path:
         for batch in get_format(file_format).read_part(path, whole=True):
             table = with_partitions(batch, partitions)
@@ -148,7 +151,9 @@ def _read_cells(
                 yield targets[order], table.filter(known).take(order)
 
 
-def search_reserve(conditions: Conditions, reserve: pa.Table, found: Iterable[Matches]) -> dict[str, BitMap]:
+def search_reserve(
+    conditions: Conditions, reserve: pa.Table, found: Iterable[LineageMatches]
+) -> dict[str, BitMap]:
     """By lineage, the rows whose copies match or are copies of matches. Protected rows are left out."""
     known, matches = {one.file.id: one for one in found}, {}
     for lineage, table in by_lineage(reserve).items():

@@ -35,16 +35,16 @@ class Files(Step):
             raise ValueError("needs `older_than`, `larger_than` or `include`; it would take every file")
         return self
 
-    def covers(self, path: str) -> bool:
+    def matches_path(self, path: str) -> bool:
         return is_included(self.include, self.exclude, path)
 
-    def fits(self, size: Any, age_seconds: Any) -> Any:
+    def matches_size_and_age(self, size: Any, age_seconds: Any) -> Any:
         """Whether the size and age meet the rule, for one file or for arrays."""
         old = self.older_than is None or age_seconds > self.older_than.total_seconds()
         return old & (self.larger_than is None or size > self.larger_than)
 
     def matches(self, path: str, size: int, age_seconds: float) -> bool:
-        return self.fits(size, age_seconds) and self.covers(path)
+        return self.matches_size_and_age(size, age_seconds) and self.matches_path(path)
 
 
 class Where(Step):

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from retention_agent.catalog.column_types import column_types
 from retention_agent.catalog.inventory import Inventory
 from retention_agent.errors import UsageError
-from retention_agent.policy.mistakes import suggest
+from retention_agent.policy.mistakes import suggest_name
 from retention_agent.rules.condition import ConditionTypeError, parse_condition
-from retention_agent.rules.scanning import PROTECT, Conditions
-from retention_agent.rules.search import Matches
+from retention_agent.rules.evaluation import PROTECT, Conditions
+from retention_agent.rules.search import LineageMatches
 
 WHERE = "--where"
 
@@ -21,7 +21,9 @@ def parse_where(sql: str, inventory: Inventory, protect: str | None = None) -> C
     return Conditions(by_key, {name.lower(): kind for name, kind in column_types(inventory.files).items()})
 
 
-def require_sense(conditions: Conditions, searched: Iterable[Matches], *, resuming: bool = False) -> None:
+def validate_where(
+    conditions: Conditions, searched: Iterable[LineageMatches], *, resuming: bool = False
+) -> None:
     """Raise `UsageError` if the condition's columns or types fit no file, so a typo is not "no match".
 
     When `resuming` an erasure, its columns may have gone with the lines of JSON that had them.
@@ -34,4 +36,4 @@ def require_sense(conditions: Conditions, searched: Iterable[Matches], *, resumi
     known = set(conditions.types).union(*(one.columns for one in searched))
     for name in conditions.by_key[WHERE].columns if searched and not (errors or resuming) else ():
         if name.lower() not in known:
-            raise UsageError(f"{WHERE}: no file has a column `{name}`; {suggest(name, known)}")
+            raise UsageError(f"{WHERE}: no file has a column `{name}`; {suggest_name(name, known)}")

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from retention_agent.errors import FileError, RetentionError, UsageError
 from retention_agent.policy.model import Limits
-from retention_agent.runtime.process_tuning import keep_pandas_from_arrow, tune_process
+from retention_agent.runtime.process_tuning import hide_pandas_from_arrow, tune_process
 from retention_agent.runtime.progress import Progress
 from retention_agent.runtime.resources import ResourceBudget, cpu_count, set_budget
 
@@ -26,7 +26,8 @@ _COORDINATOR_SHARE, _COORDINATOR_BYTES = 0.3, 300_000_000
 _PROCESS_BYTES = 130_000_000
 _MAX_GROUP = 32
 _MIN_FILES_FOR_PROCESSES = 400
-"""From here on the work is mostly Python's own, which threads can't share out, and processes pay off."""
+"""From here on the work is mostly Python's own, which threads can't share out, and processes pay off.
+Measured gain: 1.1 times on 500 small files and two cores."""
 
 
 def _run_group(
@@ -59,7 +60,7 @@ def _start_worker(parent: int) -> None:
 
     threading.Thread(target=watch, daemon=True).start()
     tune_process()
-    keep_pandas_from_arrow()
+    hide_pandas_from_arrow()
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,8 @@ class Pool:
             lambda task: client.submit(pickle.loads, _pickle(task), pure=False),
         )
 
-    def _workers(self, count: int, heavy: bool, local: bool) -> _Workers:
-        many = count >= _MIN_FILES_FOR_PROCESSES and self.size > 1 and not heavy
+    def _workers(self, count: int, holds_models: bool, local: bool) -> _Workers:
+        many = count >= _MIN_FILES_FOR_PROCESSES and self.size > 1 and not holds_models
         start = self._cluster if self._scheduler and not local else self._processes if many else self._threads
         if start not in self._started:
             self._started[start] = start()
@@ -150,17 +151,17 @@ class Pool:
         task: Callable[[Item], Result],
         items: Sequence[Item],
         *,
-        heavy: bool = False,
+        holds_models: bool = False,
         local: bool = False,
     ) -> Iterator[tuple[Item, Result | FileError]]:
         """Each item with its result or its own failure, in order, working only a little ahead.
 
-        A `heavy` task holds models, of which this machine has no room for a copy in each process.
+        A task that `holds_models` runs on threads, since this machine has no room for a copy in each process.
         A `local` task runs on this machine even when there is a cluster.
         """
         if not items:
             return
-        workers, at_once = self._workers(len(items), heavy, local), min(self.size, len(items))
+        workers, at_once = self._workers(len(items), holds_models, local), min(self.size, len(items))
         budget = ResourceBudget(max(0, self._memory // at_once - workers.overhead), at_once)
         payload = workers.serialize(task)
         group_size = max(1, min(_MAX_GROUP, len(items) // (32 * workers.slots)))

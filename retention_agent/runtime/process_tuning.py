@@ -21,7 +21,7 @@ class _NoPandas:
             raise ModuleNotFoundError(name)
 
 
-def keep_pandas_from_arrow() -> None:
+def hide_pandas_from_arrow() -> None:
     """Make Arrow find no pandas. Its first array would import it, which takes longer than a small run."""
     import pyarrow
 

@@ -6,5 +6,5 @@ Progress = Callable[[str, int, int], None]
 """Called with what is being done, the steps finished and the steps in all (0 when unknown)."""
 
 
-def silent(activity: str, done: int, total: int) -> None:
+def no_progress(activity: str, done: int, total: int) -> None:
     """Report nothing."""

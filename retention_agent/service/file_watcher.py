@@ -14,7 +14,7 @@ from watchdog.observers.api import BaseObserver
 from retention_agent.catalog.paths import is_selected
 from retention_agent.policy.model import Source
 from retention_agent.service.logs import log
-from retention_agent.stores.layout import HIDDEN
+from retention_agent.stores.layout import TEMP_PREFIX
 
 # Reads, and each write to a file that is still open, are left out: on a busy disk they never end.
 _CHANGE_EVENTS: list[type[events.FileSystemEvent]] = [
@@ -110,7 +110,7 @@ class SourceWatcher:
 
     def _on_event(self, name: str, is_folder: bool) -> None:
         path = Path(name)
-        if HIDDEN in name or not path.is_relative_to(self._root) or path.is_relative_to(self._state):
+        if TEMP_PREFIX in name or not path.is_relative_to(self._root) or path.is_relative_to(self._state):
             return
         key = path.relative_to(self._root).as_posix()
         if not (is_folder or path == self._root or is_selected(self._source, key)):

@@ -15,7 +15,7 @@ from jinja2 import Template
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
 
 from retention_agent.errors import RetentionError
-from retention_agent.ledger.codec import plain
+from retention_agent.ledger.codec import to_json_values
 from retention_agent.report.wording import dollars, moment, size
 from retention_agent.service.logs import log, redact
 from retention_agent.service.metrics import MetricsCollector
@@ -72,7 +72,11 @@ class StatusServer(ThreadingTCPServer):
             )
             return HTTPStatus.OK, _HTML, page
         if path == "/status":
-            return HTTPStatus.OK, _JSON, json.dumps({"policies": list(map(plain, loaded.views()))}, indent=2)
+            return (
+                HTTPStatus.OK,
+                _JSON,
+                json.dumps({"policies": list(map(to_json_values, loaded.views()))}, indent=2),
+            )
         folder, _, name = path.rpartition("/")
         if folder != "/reports" or name not in loaded.schedulers:
             return HTTPStatus.NOT_FOUND, _TEXT, "no such page; / lists them\n"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from retention_agent.policy.checks import contains
+from retention_agent.policy.checks import place_contains
 from retention_agent.policy.model import Policy
 from retention_agent.service.messages import PolicyFile, WorkerRequest
 from retention_agent.service.worker_client import WorkerClient
@@ -77,13 +77,13 @@ def _with_conflicts(file: PolicyFile, policies: list[Policy]) -> PolicyFile:
 def _conflicts(policy: Policy, other: Policy) -> Iterator[str]:
     if policy.name == other.name:
         yield f"{policy.where('name')}: {other.file} has the same name; give each policy its own"
-    if contains(policy.source, other.source) or contains(other.source, policy.source):
+    if place_contains(policy.source, other.source) or place_contains(other.source, policy.source):
         yield (
             f"{policy.where('source')}: overlaps the source of {other.file}, so the two would rewrite "
             "each other's files; give each its own folder, or merge their steps into one policy"
         )
     for place in (*other.tiers, other.ledger_place):
         archive = place.model_copy(update={"path": f"{place.path.rstrip('/')}/{other.name}"})
-        if contains(policy.source, archive) or contains(archive, policy.source):
+        if place_contains(policy.source, archive) or place_contains(archive, policy.source):
             yield f"{policy.where('source')}: overlaps {archive.path}, the archive of {other.file}"
             return

@@ -4,17 +4,17 @@ from urllib.parse import quote
 
 from retention_agent.stores.problems import FileProblem, FileProblemError
 
-HIDDEN = ".retention-agent."
+TEMP_PREFIX = ".retention-agent."
 """Starts the name of everything temporary. Spark, pyarrow and shells skip dot files."""
 
-COLD = ("GLACIER", "DEEP_ARCHIVE")
+COLD_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 CHUNK_BYTES = 1 << 20
 CHANGED_BY_OWNER = "changed by its owner since it was read; the next run looks at it again"
 
 
 def run_prefix(run: str) -> str:
     """The prefix of the names that a run stages. Quoting keeps one run's from starting another's."""
-    return f"{HIDDEN}run.{quote(run, safe='')}+"
+    return f"{TEMP_PREFIX}run.{quote(run, safe='')}+"
 
 
 def key_parts(key: str) -> list[str]:

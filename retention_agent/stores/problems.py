@@ -42,8 +42,8 @@ class FileProblem(Enum):
         return self.value
 
 
-LINKS = (FileProblem.SYMBOLIC_LINK, FileProblem.HARD_LINKED)
-HIDING_FILES = (
+LINK_PROBLEMS = (FileProblem.SYMBOLIC_LINK, FileProblem.HARD_LINKED)
+UNLISTED_PROBLEMS = (
     FileProblem.DENIED,
     FileProblem.UNLISTED,
     FileProblem.UNLISTED_DENIED,

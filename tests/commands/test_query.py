@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from retention_agent import api
-from retention_agent.catalog.row_sources import _mend
+from retention_agent.catalog.row_sources import _restore_cells
 from retention_agent.formats import rowset
 from tests.site import Prefix, Site, orders
 
@@ -58,7 +58,7 @@ def test_cells_are_merged_across_batches_of_other_sizes():
     rows, cells = (pa.array(range(0, 200, step)).to_numpy() for step in (2, 3))
     shared = rowset.from_ids(rows) & rowset.from_ids(cells)
     for size, other in ((7, 3), (3, 50), (1, 1)):
-        mended = _mend(
+        mended = _restore_cells(
             batches(rows, size, lambda ids: [None] * len(ids)), batches(cells, other, list), shared
         )
         values = [value for _, table in mended for value in table["x"].to_pylist()]

@@ -435,19 +435,19 @@ def test_init_and_query_pass_over_a_release_1_archive(released):
 @pytest.mark.slow
 def test_the_demo_deletes_only_what_it_made(tmp_path):
     from retention_agent.commands.demo import run_demo
-    from retention_agent.runtime.progress import silent
+    from retention_agent.runtime.progress import no_progress
 
     folder = Folder(tmp_path / "demo")
     policy = folder.path / "policy.yaml"
-    run_demo(folder.path, silent)
+    run_demo(folder.path, no_progress)
     api.restore(policy, state=tmp_path / "state")
     folder.write("notes.txt", b"mine")
-    assert run_demo(folder.path, silent).restored_exactly and folder.read("notes.txt") == b"mine"
+    assert run_demo(folder.path, no_progress).restored_exactly and folder.read("notes.txt") == b"mine"
 
     def assert_refused():
         before = folder.snapshot()
         with pytest.raises(UsageError, match="added or changed"):
-            run_demo(folder.path, silent)
+            run_demo(folder.path, no_progress)
         assert folder.snapshot() == before
 
     folder.write("sensors/mine.csv", orders())

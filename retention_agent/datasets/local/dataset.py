@@ -15,7 +15,7 @@ from retention_agent.datasets.local.staging_dir import FileState, StagingDir, Sw
 from retention_agent.datasets.tables import find_table
 from retention_agent.errors import FileError
 from retention_agent.stores.base import ChangedError, Entry, MissingError, StoreError, on_failure
-from retention_agent.stores.layout import CHANGED_BY_OWNER, HIDDEN
+from retention_agent.stores.layout import CHANGED_BY_OWNER, TEMP_PREFIX
 from retention_agent.stores.local.storage import LocalStorage, make_staging_dir
 from retention_agent.stores.local.syscalls import PathAt
 from retention_agent.stores.local.tree import FULL_MASK, DirectoryTree
@@ -144,7 +144,7 @@ class LocalDataset(LocalStorage):
 
     @contextmanager
     def _open_staging(self, key: str) -> Iterator[StagingDir]:
-        if not posixpath.basename(key).startswith(HIDDEN):
+        if not posixpath.basename(key).startswith(TEMP_PREFIX):
             raise FileError("its staged content is not where the agent stages files")
         with self.tree.name(key) as path, path.open(os.O_DIRECTORY) as folder:
             yield StagingDir(path, folder)

@@ -22,7 +22,7 @@ from retention_agent.datasets.s3 import attributes
 from retention_agent.datasets.tables import find_table
 from retention_agent.policy.model import Place
 from retention_agent.stores.base import ChangedError, Entry, on_failure
-from retention_agent.stores.layout import CHANGED_BY_OWNER, HIDDEN, run_prefix
+from retention_agent.stores.layout import CHANGED_BY_OWNER, TEMP_PREFIX, run_prefix
 from retention_agent.stores.local.errors import translate_os_errors
 from retention_agent.stores.problems import FileProblem
 from retention_agent.stores.s3 import downloads, listing, uploads, versions
@@ -213,7 +213,7 @@ class S3Dataset(S3Storage):
 
 
 def _remove_staging(path: Path) -> None:
-    if path.parent.name.startswith(HIDDEN):
+    if path.parent.name.startswith(TEMP_PREFIX):
         shutil.rmtree(path.parent, ignore_errors=True)
 
 

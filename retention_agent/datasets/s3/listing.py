@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from retention_agent.datasets.base import listing_schema
-from retention_agent.stores.layout import COLD, HIDDEN
+from retention_agent.stores.layout import COLD_CLASSES, TEMP_PREFIX
 from retention_agent.stores.problems import FileProblem
 from retention_agent.stores.s3.bucket import Bucket
 from retention_agent.stores.s3.listing import ListPage, first_page, pages
@@ -28,9 +28,9 @@ def _batch(page: ListPage, prefix: str, only: str | None) -> pa.RecordBatch:
         FileProblem.ODD_KEY.name,
         pa.scalar(None, pa.string()),
     )
-    problem = pc.if_else(pc.is_in(kind, pa.array(COLD)), FileProblem.COLD.name, odd)
+    problem = pc.if_else(pc.is_in(kind, pa.array(COLD_CLASSES)), FileProblem.COLD.name, odd)
     columns = [key, size.cast(pa.int64()), time.cast(pa.int64()), pc.utf8_trim(etag, '"'), problem]
-    unlisted = pc.match_substring_regex(key, rf"(^|/)(\Q{HIDDEN}\E|$)")
+    unlisted = pc.match_substring_regex(key, rf"(^|/)(\Q{TEMP_PREFIX}\E|$)")
     return pa.record_batch(columns, schema=listing_schema()).filter(
         pc.equal(key, only) if only else pc.invert(unlisted)
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.hot_rows import Ids
+from retention_agent.catalog.hot_rows import RowIds
 from retention_agent.formats import rowset
 from retention_agent.formats.unify import conform_to_schema, unified_schema
 from retention_agent.guard.sample import KEPT, Sample, StepIndices
@@ -17,7 +17,7 @@ from retention_agent.planner.validation import named_columns
 from retention_agent.policy.model import Policy
 
 
-def step_indices(taken: Mapping[int, BitMap], ids: Ids) -> StepIndices:
+def step_indices(taken: Mapping[int, BitMap], ids: RowIds) -> StepIndices:
     taken_by = np.full(len(ids), KEPT, np.int16)
     for step, rows in taken.items():
         taken_by[rowset.isin(ids, rows)] = step
@@ -68,6 +68,6 @@ def build_sample(policy: Policy, rows: SampledRows) -> Sample:
         taken_by=taken_by,
         partitions=among({name for draft in drafts for name in draft.file.partitions}),
         fixed=among(fixed | (required if policy.forgotten_columns == "blank" else set())),
-        blanked=among({name for draft in drafts for name in draft.file.lineage.blanks}),
+        blanked=among({name for draft in drafts for name in draft.file.lineage.taken_cells}),
         rule_columns=among(set(rule_columns(policy))),
     )

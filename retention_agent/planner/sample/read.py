@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
-from retention_agent.catalog.arrow_types import is_text
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import Ids, read_rows
+from retention_agent.catalog.hot_rows import RowIds, read_rows
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.errors import FileError, UsageError
 from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import Floats, Ints, Mask
 from retention_agent.features.values import byte_lengths
 from retention_agent.formats import rowset
+from retention_agent.formats.arrow_types import is_string, plain_type
 from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.unify import conform_to_schema, unified_schema
 from retention_agent.ledger.reserve_file import COPIED, LINEAGE, model_view
@@ -42,7 +42,7 @@ class Segment:
 
     number: int
     """The position of the file's draft."""
-    ids: Ids
+    ids: RowIds
     reserve: bool = False
 
 
@@ -60,7 +60,7 @@ class SampledRows:
 @dataclass(frozen=True)
 class _Batch:
     files: Ints
-    ids: Ids
+    ids: RowIds
     values: pa.Table
     priority: Floats
     """A random number for each row. The row is in the sample of any share above it."""
@@ -76,7 +76,7 @@ class _Batch:
     @cached_property
     def cost(self) -> float:
         """The bytes that the rows take in a fit. Reserve rows have their own cap, and don't count."""
-        texts = (column for column in self.values.columns if is_text(column.type))
+        texts = (column for column in self.values.columns if is_string(plain_type(column.type)))
         text_bytes = sum(int(byte_lengths(column).sum()) for column in texts)
         whole = len(self.ids) * _row_cost(self.values.num_columns) + _COPIES_OF_TEXT * text_bytes
         return whole * int(np.count_nonzero(self.priority != _RESERVED)) / max(len(self.ids), 1)

@@ -105,7 +105,7 @@ def _with_unsampled_rows(
         return [replace(draft, judged=draft.judged | rows) for draft, rows in unsampled if fitted.final]
     needed = pa.schema([field for field in schema if field.name in fitted.columns])
     tasks = [UnsampledRows(number, d.file, rows, d.taken) for number, (d, rows) in enumerate(unsampled)]
-    answers = pool.map("Scoring", partial(score_file, context, fitted, needed), tasks, heavy=True)
+    answers = pool.map("Scoring", partial(score_file, context, fitted, needed), tasks, holds_models=True)
     return [
         draft.failed(taken)
         if isinstance(taken, FileError)

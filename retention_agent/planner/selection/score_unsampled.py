@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import Ids, read_rows, rebatched
+from retention_agent.catalog.hot_rows import RowIds, read_rows, rebatch
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
@@ -31,7 +31,7 @@ class UnsampledRows:
     """By step, what rules and `duplicates` take."""
 
 
-def rows_by_step(ids: Ids, taken_by: StepIndices) -> dict[int, BitMap]:
+def rows_by_step(ids: RowIds, taken_by: StepIndices) -> dict[int, BitMap]:
     steps = np.flatnonzero(np.bincount(taken_by - KEPT)[1:]).tolist()
     return {step: rowset.from_ids(ids[taken_by == step]) for step in steps}
 
@@ -41,21 +41,21 @@ def score_file(
 ) -> dict[int, BitMap]:
     """The rows that each step takes. `schema` is the sample's, with only the columns that the steps read."""
 
-    def score(batch: tuple[Ids, pa.Table]) -> dict[int, BitMap]:
+    def score(batch: tuple[RowIds, pa.Table]) -> dict[int, BitMap]:
         ids, values = batch
         seed = (context.policy.seed + 1_000_003 * task.number + int(ids[0])) % 2**31
         return rows_by_step(ids, fitted.apply(values, step_indices(task.taken, ids), seed))
 
     taken: dict[int, BitMap] = {}
     # Batches seed their own draws, so their bounds must not depend on a file's row groups.
-    batches = rebatched(_read(context, schema, task), min(_BATCH_ROWS, _BATCH_CELLS // max(len(schema), 1)))
+    batches = rebatch(_read(context, schema, task), min(_BATCH_ROWS, _BATCH_CELLS // max(len(schema), 1)))
     for found in ordered_map(score, batches):
         for step, rows in found.items():
             taken.setdefault(step, BitMap()).update(rows)
     return taken
 
 
-def _read(context: TaskContext, schema: pa.Schema, task: UnsampledRows) -> Iterator[tuple[Ids, pa.Table]]:
+def _read(context: TaskContext, schema: pa.Schema, task: UnsampledRows) -> Iterator[tuple[RowIds, pa.Table]]:
     for ids, table in read_rows(context, task.file, {name.lower() for name in schema.names}, task.rows):
         try:
             values = conform_to_schema(model_view(table), schema)

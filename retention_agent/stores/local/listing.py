@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 
 from retention_agent.stores.base import Entry
-from retention_agent.stores.layout import HIDDEN
+from retention_agent.stores.layout import TEMP_PREFIX
 from retention_agent.stores.local.errors import PROBLEMS
 from retention_agent.stores.local.syscalls import PathAt
 from retention_agent.stores.problems import FileProblem
@@ -48,12 +48,12 @@ def walk(
                 with os.scandir(folder) as listing:
                     for item in listing:
                         (folders if item.is_dir(follow_symlinks=False) else files).append(item.name)
-                hidden = [name for name in folders if name.startswith(HIDDEN)]
-                if HIDDEN in "".join(files):
-                    hidden += [name for name in files if name.startswith(HIDDEN)]
-                    files = [name for name in files if not name.startswith(HIDDEN)]
+                hidden = [name for name in folders if name.startswith(TEMP_PREFIX)]
+                if TEMP_PREFIX in "".join(files):
+                    hidden += [name for name in files if name.startswith(TEMP_PREFIX)]
+                    files = [name for name in files if not name.startswith(TEMP_PREFIX)]
                 if deep:
-                    inner = (f"{prefix}{name}/" for name in folders if not name.startswith(HIDDEN))
+                    inner = (f"{prefix}{name}/" for name in folders if not name.startswith(TEMP_PREFIX))
                     pending += [path for path in inner if path > after or after.startswith(path)]
                 yield prefix, folder, files, hidden
         except OSError as error:

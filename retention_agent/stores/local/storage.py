@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from retention_agent.stores.base import Entry, MissingError, Storage, StoreError
-from retention_agent.stores.layout import CHUNK_BYTES, HIDDEN, key_parts, run_prefix
+from retention_agent.stores.layout import CHUNK_BYTES, TEMP_PREFIX, key_parts, run_prefix
 from retention_agent.stores.local import listing
 from retention_agent.stores.local.syscalls import PathAt
 from retention_agent.stores.local.tree import PRIVATE_MASK, DirectoryTree
@@ -17,7 +17,7 @@ from retention_agent.stores.problems import FileProblem
 
 CONTENT = "content"
 """The name of the staged file in its staging folder."""
-UNFINISHED = f"{HIDDEN}new."
+UNFINISHED = f"{TEMP_PREFIX}new."
 """Starts the name of one of the agent's own files while it is being written."""
 
 

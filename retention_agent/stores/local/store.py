@@ -11,7 +11,7 @@ from pathlib import Path
 
 from retention_agent.errors import FileError, LockedError
 from retention_agent.stores.base import MissingError, StoreError, on_failure
-from retention_agent.stores.layout import CHUNK_BYTES, HIDDEN
+from retention_agent.stores.layout import CHUNK_BYTES, TEMP_PREFIX
 from retention_agent.stores.local import syscalls
 from retention_agent.stores.local.storage import UNFINISHED, LocalStorage
 from retention_agent.stores.local.syscalls import PathAt
@@ -25,7 +25,7 @@ class LocalStore(LocalStorage):
         names: list[str] = []
         with suppress(MissingError), self.tree.folder([]) as root, os.scandir(root) as items:
             names = [item.name for item in items if item.is_dir(follow_symlinks=False)]
-        return sorted(name for name in names if not name.startswith(HIDDEN))
+        return sorted(name for name in names if not name.startswith(TEMP_PREFIX))
 
     def create(self, key: str, content: bytes | Path) -> None:
         with self.tree.name(key, PRIVATE_MASK) as name:

@@ -11,7 +11,7 @@ _EVERY_S = 0.1
 
 
 @contextmanager
-def writing_back(paths: Sequence[Path]) -> Iterator[None]:
+def background_sync(paths: Sequence[Path]) -> Iterator[None]:
     """Sync the paths, which need not exist yet, on a thread while the block runs.
 
     A failure is raised at the end, since the kernel reports it only once.

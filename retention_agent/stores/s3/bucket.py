@@ -14,7 +14,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from retention_agent.stores.base import StoreError
-from retention_agent.stores.layout import HIDDEN
+from retention_agent.stores.layout import TEMP_PREFIX
 from retention_agent.stores.s3.errors import DENIED, MISSING, UNSUPPORTED, RequestFailure
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Bucket:
         return f"s3://{self.name}/{self.prefix}".rstrip("/")
 
     def path(self, key: str) -> str:
-        if self.empty_source and key != self.empty_source and not key.startswith(HIDDEN):
+        if self.empty_source and key != self.empty_source and not key.startswith(TEMP_PREFIX):
             return f"{self.prefix}{self.empty_source}/{key}"
         return self.prefix + key
 
@@ -70,7 +70,7 @@ class Bucket:
         raise reply.error(self.url, for_key=key is not None)
 
     def check(self) -> None:
-        self.call("list_objects_v2", Prefix=self.prefix + HIDDEN, MaxKeys=1)
+        self.call("list_objects_v2", Prefix=self.prefix + TEMP_PREFIX, MaxKeys=1)
 
     def head(self, key: str) -> Reply:
         """An object's HEAD reply, which is empty if there is no such object."""

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from retention_agent.stores.base import Entry, MissingError, Storage
-from retention_agent.stores.layout import HIDDEN, run_prefix
+from retention_agent.stores.layout import TEMP_PREFIX, run_prefix
 from retention_agent.stores.local.errors import translate_os_errors
 from retention_agent.stores.s3 import attributes, downloads, listing, uploads
 from retention_agent.stores.s3.bucket import Bucket, Reply
@@ -27,7 +27,7 @@ class S3Storage(Storage):
         root, folder = self.bucket.prefix, f"{prefix.rstrip('/')}/" if prefix else ""
         pages = listing.pages(self.bucket, root + folder, **({"StartAfter": root + after} if after else {}))
         keys = (path[len(root) :] for page in pages for path in page.paths() if not path.endswith("/"))
-        return sorted(key for key in keys if key > after and f"/{HIDDEN}" not in f"/{key}")
+        return sorted(key for key in keys if key > after and f"/{TEMP_PREFIX}" not in f"/{key}")
 
     def stat(self, key: str) -> Entry | None:
         head = self.bucket.head(key)

@@ -22,7 +22,7 @@ from typing import Any
 
 from retention_agent.errors import FileError, RetentionError
 from retention_agent.stores.base import MissingError, on_failure
-from retention_agent.stores.layout import HIDDEN
+from retention_agent.stores.layout import TEMP_PREFIX
 from retention_agent.stores.local.errors import translate_os_errors
 from retention_agent.stores.s3 import downloads, listing, versions
 from retention_agent.stores.s3.bucket import Bucket, Reply
@@ -33,7 +33,7 @@ PUT_LIMIT = 5 * 10**9
 PART_SIZE = 16 << 20
 COPY_PART_SIZE = 512 << 20
 PARTS_AT_ONCE = 4
-PROCESS_PREFIX = f"{HIDDEN}process."
+PROCESS_PREFIX = f"{TEMP_PREFIX}process."
 RECEIPT_SUFFIX = ".upload"
 ABANDONED_S = 7 * 86400
 UPLOAD_GONE = ("NoSuchUpload", *MISSING)
@@ -147,7 +147,7 @@ def try_release(bucket: Bucket, scratch: str) -> None:
 
 def sweep(bucket: Bucket, owner: str | None = None) -> None:
     """Release the scratch objects that start with `owner`, and those that dead processes left."""
-    for page in listing.pages(bucket, bucket.path(HIDDEN)):
+    for page in listing.pages(bucket, bucket.path(TEMP_PREFIX)):
         for path, written in zip(page.paths(), page.column("LastModified"), strict=True):
             key = path[len(bucket.prefix) :]
             process = key.removeprefix(PROCESS_PREFIX).partition("+")[0]

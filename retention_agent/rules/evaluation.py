@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pyroaring import BitMap
 
 from retention_agent.catalog.context import TaskContext
-from retention_agent.catalog.hot_rows import Batch, Ids, read_rows, rebatched
+from retention_agent.catalog.hot_rows import Batch, RowIds, read_rows, rebatch
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
@@ -31,7 +31,7 @@ class Conditions:
     def columns(self) -> set[str]:
         return {name.lower() for condition in self.by_key.values() for name in condition.columns}
 
-    def matches(self, key: str, ids: Ids, table: pa.Table) -> BitMap:
+    def matches(self, key: str, ids: RowIds, table: pa.Table) -> BitMap:
         """The ids of the rows that meet one condition. NULL counts as true only for `protect.rows`."""
         condition = self.by_key[key]
         named = {name.lower() for name in condition.columns}
@@ -54,9 +54,9 @@ class Conditions:
         return rowset.from_ids(ids.compress(answer.to_numpy()))
 
 
-def scan(context: TaskContext, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
+def scan_file(context: TaskContext, conditions: Conditions, file: SourceFile) -> dict[str, BitMap]:
     """By key, the rows of a hot file that meet each condition."""
-    blanks = {name: rows & file.lineage.ids for name, rows in file.lineage.blanks.items()}
+    blanks = {name: rows & file.lineage.ids for name, rows in file.lineage.taken_cells.items()}
     return scan_batches(conditions, read_rows(context, file, conditions.columns), file.layout, blanks)
 
 
@@ -87,7 +87,7 @@ def scan_batches(
         except FileError as error:
             raise next(iter(doubts.values()), error) from None
 
-    for matches in ordered_map(evaluate, rebatched(batches, _BATCH_ROWS)):
+    for matches in ordered_map(evaluate, rebatch(batches, _BATCH_ROWS)):
         for rows, more in zip(found.values(), matches, strict=True):
             rows |= more
     for key, condition in conditions.by_key.items():
