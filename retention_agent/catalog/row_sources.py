@@ -42,7 +42,7 @@ class RowSource:
             batches = _read_archived(context, self.file, home, self.partitions, wanted)
         else:
             batches = _read_hot(context, home, wanted)
-        for take in self.file.archived if self.mended else ():
+        for take in self.file.archived if self.with_archived_cells else ():
             needed = any(wanted is None or name.lower() in wanted for name in take.columns)
             if needed and not take.overwritten and take is not home and take.rows.intersect(self.ids):
                 cells = _read_archived(context, self.file, take, {}, wanted)
