@@ -8,7 +8,7 @@ import click
 
 from retention_agent.cli import archiving, authoring, inspection, maintenance, serve
 from retention_agent.cli.common import state_option
-from retention_agent.runtime.process_tuning import hide_pandas_from_arrow, tune_process
+from retention_agent.runtime.process_tuning import hide_pandas_from_arrow
 
 _OWN_PROCESS = object()
 """Marks a call from `main`, where process-wide settings affect no host program."""
@@ -60,7 +60,6 @@ for _command in (
 
 
 def main() -> None:
-    tune_process()
     try:
         cli(prog_name="retention-agent", obj=_OWN_PROCESS)
     finally:

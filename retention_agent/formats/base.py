@@ -189,10 +189,7 @@ class Format(Protocol):
         """Every row's typed values, in order. With no columns, the batches still have their lengths."""
 
     def read_sample(self, path: Path, layout: Layout, positions: BitMap) -> Iterator[pa.RecordBatch]:
-        """The typed values of the rows at these positions, in order. Those past the end are ignored.
-
-        For a few runs of consecutive rows this is much quicker than `read`.
-        """
+        """The typed values of the rows at these positions, in order. Those past the end are ignored."""
 
     def split(self, path: Path, layout: Layout, removal: Removal, out: SplitOutputs) -> Layout:
         """Write the new hot file and the parts, and return the hot file's layout.

@@ -106,7 +106,8 @@ def _validate(model: type[_Model], values: dict[str, Any], key: str, document: D
 
 def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
     if detail["type"] == "extra_forbidden":
-        return f"unknown key; {suggest_name(detail['loc'][-1], _section(model, detail['loc'][:-1]).model_fields)}"
+        keys = _section(model, detail["loc"][:-1]).model_fields
+        return f"unknown key; {suggest_name(detail['loc'][-1], keys)}"
     if detail["type"] == "literal_error":
         expected = detail["ctx"]["expected"]
         options = re.findall(r"'([^']*)'", expected)

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from retention_agent.errors import FileError, RetentionError, UsageError
 from retention_agent.policy.model import Limits
-from retention_agent.runtime.process_tuning import hide_pandas_from_arrow, tune_process
+from retention_agent.runtime.process_tuning import hide_pandas_from_arrow
 from retention_agent.runtime.progress import Progress
 from retention_agent.runtime.resources import ResourceBudget, cpu_count, set_budget
 
@@ -59,7 +59,6 @@ def _start_worker(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    tune_process()
     hide_pandas_from_arrow()
 
 

@@ -15,7 +15,7 @@ from retention_agent.ledger.results import RunResult
 from retention_agent.planner.validation import load_policy
 from retention_agent.policy.model import Policy
 from retention_agent.report.wording import plural, verdict
-from retention_agent.runtime.process_tuning import hide_pandas_from_arrow, tune_process
+from retention_agent.runtime.process_tuning import hide_pandas_from_arrow
 from retention_agent.service.messages import PolicyFile, RunOutcome, WorkerRequest, WorkerResponse
 
 
@@ -121,7 +121,6 @@ def main() -> None:
     if request.nice:
         _lower_priority(request.nice)
     threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
-    tune_process()
     hide_pandas_from_arrow()
     with responses:
         pickle.dump(handle_request(request), responses)

@@ -10,8 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyroaring import BitMap
 
-from retention_agent.errors import FileError
-from retention_agent.formats.parquet import sample, wide_reader
+from retention_agent.formats.parquet import wide_reader
 from retention_agent.formats.registry import format_name, get_format
 from retention_agent.policy.model import CsvOptions
 from tests.formats.text.files import small_blocks
@@ -45,13 +44,11 @@ def opened(path):
     return file_format, file_format.survey(path, path.name, CsvOptions()).layout
 
 
-@pytest.mark.parametrize("seeking", [False, True])
+@pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_sample_is_those_rows_of_a_full_read(name, seeking, tmp_path, monkeypatch):
+def test_a_sample_is_those_rows_of_a_full_read(name, wide, tmp_path, monkeypatch):
     small_blocks(monkeypatch, 20_000)
-    if seeking:
-        monkeypatch.setattr(sample, "_SEEK_COST_ROWS", 0)
-        monkeypatch.setattr(sample, "_BATCH_ROWS", 64)
+    if wide:
         monkeypatch.setattr(wide_reader, "_LEAF_SET_BYTES", 10_000)
     WRITERS[name](path := tmp_path / name)
     file_format, layout = opened(path)
@@ -60,16 +57,3 @@ def test_a_sample_is_those_rows_of_a_full_read(name, seeking, tmp_path, monkeypa
     for positions in POSITIONS:
         found = pa.Table.from_batches(file_format.read_sample(path, layout, BitMap(positions)), whole.schema)
         assert found.to_pylist() == [rows[position] for position in positions if position < ROWS]
-
-
-def test_pages_outside_the_sample_are_not_read(tmp_path):
-    table, path = pa.table({"n": np.arange(200_000)}), tmp_path / "t.parquet"
-    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    pq.write_table(table, path, row_group_size=100_000, write_page_checksum=True, **plain)
-    for damaged in (30_000, 110_000, 199_000):
-        path.write_bytes(path.read_bytes().replace(np.arange(damaged, damaged + 2).tobytes(), bytes(16)))
-    file_format, layout = opened(path)
-    (batch,) = file_format.read_sample(path, layout, BitMap([170_000]))
-    assert batch.to_pydict() == {"n": [170_000]}
-    with pytest.raises(FileError, match="damaged"):
-        list(file_format.read_sample(path, layout, BitMap([199_500])))

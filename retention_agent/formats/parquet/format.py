@@ -8,11 +8,12 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from retention_agent.formats.base import ROW_ID, FileInfo, Format, Layout, LocalPart, Removal, SplitOutputs
-from retention_agent.formats.parquet import sample, typed
+from retention_agent.formats.parquet import typed
 from retention_agent.formats.parquet.part import read_part_metadata
 from retention_agent.formats.parquet.reader import open_parquet
 from retention_agent.formats.parquet.rebuild import rebuild
 from retention_agent.formats.parquet.split import scrub, split
+from retention_agent.formats.rowset import consecutive_runs
 from retention_agent.policy.model import CsvOptions
 
 
@@ -30,8 +31,10 @@ class Parquet:
             yield from typed.read(source, source.bare_template, layout.names if columns is None else columns)
 
     def read_sample(self, path: Path, layout: Layout, positions: BitMap) -> Iterator[pa.RecordBatch]:
-        with open_parquet(path) as source:
-            yield from sample.read(source, layout.names, positions)
+        start = 0
+        for batch in self.read(path, layout):
+            runs = consecutive_runs(positions, start, start := start + len(batch))
+            yield from (batch.slice(run.start, len(run)) for run in runs)
 
     def split(self, path: Path, layout: Layout, removal: Removal, out: SplitOutputs) -> Layout:
         with open_parquet(path) as source:

@@ -2,8 +2,7 @@
 
 from math import nan
 
-from retention_agent.formats.text.jit import Buffer
-from retention_agent.formats.text.simd import seek, unchecked
+from retention_agent.formats.text.jit import Buffer, seek
 
 EMPTY, MISSING, BOOLEAN, INTEGER, LONG, DECIMAL, THREE_PLACES, DIGITS, WORDS, DATE, TIME, ZONED = range(12)
 """LONG fits int64 but not float64. THREE_PLACES is like 1.234, which may be a thousand and more.
@@ -121,13 +120,12 @@ def _classify_cell(data: Buffer, start: int, end: int) -> tuple[int, float]:
 
 
 def classify(
-    text: Buffer, spans: Buffer, slots: Buffer, codes: Buffer, values: Buffer, counts: Buffer
+    data: Buffer, spans: Buffer, slots: Buffer, codes: Buffer, values: Buffer, counts: Buffer
 ) -> None:
     """Fill in, for each of `slots`, the class of its cell in every row and the count of each class.
 
     `values` gets the short numbers and the truth values, which come at little cost, and otherwise NaN.
     """
-    data = unchecked(text)
     for row in range(spans.shape[0]):
         for index in range(len(slots)):
             start, end = int(spans[row, slots[index], 0]), int(spans[row, slots[index], 1])

@@ -4,7 +4,7 @@ Measured gain: a run on a small CSV file takes 0.9 s and not 1.3.
 
 A kernel allocates nothing, so the same source runs on memoryviews and on arrays. Its helpers are the
 functions of its own module whose names start with `_`: numba's cache only notices edits to that file. The
-exception is simd.py, after an edit of which this folder's `__pycache__` must be deleted.
+exception is `seek`, after an edit of which this folder's `__pycache__` must be deleted.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from retention_agent.formats.text.simd import register_overloads
 from retention_agent.runtime.jit import compile_cached
 
 Buffer = Any
@@ -26,6 +25,13 @@ STEPS_BEFORE_COMPILING = 2_000_000
 
 _steps = 0
 _lock = Lock()
+
+
+def seek(data: Buffer, at: int, stop: int, a: int, b: int, c: int, low: int = 0, high: int = 255) -> int:
+    """The offset of the first byte from `at` that is `a`, `b`, `c` or not `low` to `high`; else `stop`."""
+    while at < stop and (byte := data[at]) != a and byte != b and byte != c and low <= byte <= high:
+        at += 1
+    return at
 
 
 def run_kernel(kernel: Callable[..., Any], steps: int, *args: Any) -> Any:
@@ -41,7 +47,7 @@ def run_kernel(kernel: Callable[..., Any], steps: int, *args: Any) -> Any:
 
 @cache
 def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    register_overloads()
+    _register(seek)
     for name, helper in kernel.__globals__.items():
         if name.startswith("_") and isfunction(helper):
             _register(helper)

@@ -1,7 +1,6 @@
 """The record splitter: kernels that find rows, and the cells in them. See jit.py for how they run."""
 
-from retention_agent.formats.text.jit import Buffer
-from retention_agent.formats.text.simd import seek, unchecked
+from retention_agent.formats.text.jit import Buffer, seek
 
 TAB, LF, CR, SPACE, QUOTE, COMMA, COLON, BACKSLASH = b'\t\n\r ",:\\'
 OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
@@ -61,13 +60,13 @@ def _next_line(data: Buffer, at: int, stop: int, final: bool) -> int:
     return at + (2 if data[at] == CR and at + 1 < stop and data[at + 1] == LF else 1)
 
 
-def plain_rows(text: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: Buffer) -> tuple[int, int]:
+def plain_rows(data: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: Buffer) -> tuple[int, int]:
     """`quoted_rows` for text without quotes: a row is a line with more than padding and delimiters.
 
     Measured gain: a run on such a CSV file is 1.5 times as fast.
     """
     count = at = 0
-    data, stop = unchecked(text), len(text)
+    stop = len(data)
     while at < stop:
         first, end = at, seek(data, at, stop, LF, CR, CR)
         while at < end and (_is_pad(data[at]) or data[at] == delimiter):
@@ -81,10 +80,10 @@ def plain_rows(text: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: 
     return count, -1
 
 
-def quoted_rows(text: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: Buffer) -> tuple[int, int]:
+def quoted_rows(data: Buffer, final: bool, delimiter: int, firsts: Buffer, ends: Buffer) -> tuple[int, int]:
     """Fill in where each whole row starts and ends. Returns their count, and the first broken one or -1."""
     count = at = 0
-    data, stop, broken = unchecked(text), len(text), -1
+    stop, broken = len(data), -1
     while at < stop:
         first = at
         fields = quoted = tags = 0
@@ -109,10 +108,9 @@ def quoted_rows(text: Buffer, final: bool, delimiter: int, firsts: Buffer, ends:
 
 
 def delimited_cells(
-    text: Buffer, firsts: Buffer, ends: Buffer, delimiter: int, outer: bool, spans: Buffer, tags: Buffer
+    data: Buffer, firsts: Buffer, ends: Buffer, delimiter: int, outer: bool, spans: Buffer, tags: Buffer
 ) -> None:
     """Fill in as many fields of each row as `tags` has room for. `outer` spans hold quotes and padding."""
-    data = unchecked(text)
     for row in range(len(firsts)):
         at, stop = int(firsts[row]), int(ends[row])
         for slot in range(tags.shape[1]):
@@ -180,13 +178,13 @@ def _slot(data: Buffer, at: int, stop: int, keys: Buffer, known: int, guess: int
 
 
 def object_cells(
-    text: Buffer, firsts: Buffer, ends: Buffer, keys: Buffer, outer: bool, spans: Buffer, tags: Buffer
+    data: Buffer, firsts: Buffer, ends: Buffer, keys: Buffer, outer: bool, spans: Buffer, tags: Buffer
 ) -> tuple[int, int]:
     """Give each key a slot, noting its start and size in `keys`. `outer` spans hold the key as well.
 
     Returns DONE and the number of keys, or what stopped it and in which row.
     """
-    data, known = unchecked(text), 0
+    known = 0
     for row in range(len(firsts)):
         stop = int(ends[row])
         at = _skip_space(data, int(firsts[row]), stop)
