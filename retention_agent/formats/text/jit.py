@@ -29,7 +29,7 @@ _lock = Lock()
 
 def seek(data: Buffer, at: int, stop: int, a: int, b: int, c: int, low: int = 0, high: int = 255) -> int:
     """The offset of the first byte from `at` that is `a`, `b`, `c` or not `low` to `high`; else `stop`."""
-    while at < stop and (byte := data[at]) != a and byte != b and byte != c and low <= byte <= high:
+    while at < stop and (data[at] != a) & (data[at] != b) & (data[at] != c) & (low <= data[at] <= high):
         at += 1
     return at
 
