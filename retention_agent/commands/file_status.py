@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from retention_agent.errors import RetentionError
 from retention_agent.ledger.state_folder import known_policies, state_root
 from retention_agent.reconcile.reconciliation import reconcile
-from retention_agent.report.status import FileStatus, Removal
+from retention_agent.report.status import FileRemoval, FileStatus
 from retention_agent.workspace import Folder, PolicyLike, Workspace, open_workspace
 
 
@@ -52,7 +52,7 @@ def _read_status(workspace: Workspace, key: str, shown: str) -> FileStatus:
     if file is None:
         return FileStatus(shown, thinned=False, note=f"the policy {policy.name} knows no such file")
     takes = tuple(
-        Removal(
+        FileRemoval(
             t.run, t.time, tuple(t.steps), t.kind, len(t.rows), t.columns, t.part.tier if t.part else None
         )
         for t in file.takes

@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from retention_agent.planner.validation import step_class, step_names
 from retention_agent.policy.model import Policy, Section
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 _TEXT = {"type": "string"}
 
 
@@ -23,16 +23,16 @@ class _YamlSchemaGenerator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
-    def str_schema(self, schema: Any) -> Schema:
+    def str_schema(self, schema: Any) -> JsonSchema:
         return super().str_schema(schema) | {"type": ["string", "number"]}
 
-    def generate_inner(self, schema: Any) -> Schema:
+    def generate_inner(self, schema: Any) -> JsonSchema:
         found = super().generate_inner(schema)
         if found.get("title") == "list":
             found = found | {"items": {"type": ["string", "number"]}}
         return found
 
-    def default_schema(self, schema: Any) -> Schema:
+    def default_schema(self, schema: Any) -> JsonSchema:
         found = super().default_schema(schema)
         if not isinstance(schema.get("default"), str | int | float):
             found.pop("default", None)
@@ -67,13 +67,13 @@ def _add_descriptions(section: type[Section]) -> None:
         _add_descriptions(subclass)
 
 
-def _any_of(schema: Schema, *others: Schema) -> Schema:
+def _any_of(schema: JsonSchema, *others: JsonSchema) -> JsonSchema:
     annotations = {key: schema[key] for key in ("description", "default") if key in schema}
     rest = {key: value for key, value in schema.items() if key not in annotations}
     return annotations | {"anyOf": [*(rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]), *others]}
 
 
-def _adjust_step_schema(name: str, schema: Schema) -> None:
+def _adjust_step_schema(name: str, schema: JsonSchema) -> None:
     schema["properties"]["selector"] = {"const": name, "description": schema.get("description", name)}
     for key, field in step_class(name).model_fields.items():
         if isinstance(field.validation_alias, AliasChoices):
@@ -83,7 +83,7 @@ def _adjust_step_schema(name: str, schema: Schema) -> None:
             schema["anyOf"] = [{"required": [alias]} for alias in aliases]
 
 
-def policy_schema() -> Schema:
+def policy_schema() -> JsonSchema:
     """The JSON Schema of a policy, including the steps of installed plug-ins."""
     steps = {name: step_class(name) for name in step_names()}
     classes: list[type[BaseModel]] = [Policy, *steps.values()]

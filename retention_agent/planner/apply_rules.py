@@ -32,13 +32,15 @@ def apply_rules(
 ) -> list[Draft]:
     policy = context.policy
     drafts = [replace(d, whole=whole_file_step(policy, d.file, d.age)) if d.changeable else d for d in drafts]
-    drafts = updated(drafts, (replace(d, whole=None).with_skip(skip) for d, skip in needed_originals(drafts)))
+    drafts = updated(
+        drafts, (replace(d, whole=None).with_reason(skip) for d, skip in needed_originals(drafts))
+    )
     drafts = updated(
         drafts, _apply_to_tables(context, pool, [d for d in drafts if d.changeable and d.file.rows], types)
     )
     drafts = skip_foreign_files(context, state, drafts)
     # A file that was to go may have turned out to stay, and then so must the originals of its duplicates.
-    return updated(drafts, (draft.skipped(skip) for draft, skip in needed_originals(drafts)))
+    return updated(drafts, (draft.left_unchanged(skip) for draft, skip in needed_originals(drafts)))
 
 
 def rule_columns(policy: Policy) -> dict[str, int]:
@@ -76,7 +78,7 @@ def _apply_to_tables(
     if type_errors and len(type_errors) == len(drafts):
         raise PolicyError([policy.mistake(type_errors[0].key, type_errors[0].cause)])
     matched = (
-        draft.failed(matches)
+        draft.skipped_for_error(matches)
         if isinstance(matches, FileError)
         else _with_matches(policy, draft, matches, columns)
         for draft, matches in scanned
@@ -97,7 +99,7 @@ def _with_matches(policy: Policy, draft: Draft, matches: dict[str, BitMap], colu
         if not protected:
             return draft
         skip = Skip(draft.path, "has rows that `protect.rows` keeps, so it is not taken whole")
-        draft = _with_eligible_rows(policy, replace(draft, whole=None).with_skip(skip))
+        draft = _with_eligible_rows(policy, replace(draft, whole=None).with_reason(skip))
     taken: dict[int, BitMap] = {}
     for step, key in where_keys(policy).items():
         if key in matches:
@@ -112,7 +114,7 @@ def _keep_file_readable(draft: Draft) -> Draft:
     if info is None or draft.whole is not None:
         return draft
     if info.unwritable and (draft.takes or draft.eligible):
-        return draft.failed(info.unwritable)
+        return draft.skipped_for_error(info.unwritable)
     if not draft.eligible:
         return draft
     spared = draft.eligible & type_defining_rows(draft.file)

@@ -74,17 +74,17 @@ class Draft:
         }
         return replace(self, columns={**self.columns, **more})
 
-    def with_skip(self, skip: Skip) -> Draft:
+    def with_reason(self, skip: Skip) -> Draft:
         return replace(self, skips=(*self.skips, skip))
 
-    def skipped(self, skip: Skip) -> Draft:
+    def left_unchanged(self, skip: Skip) -> Draft:
         """The draft that leaves the file as it is, for this reason. Its rows count as not yet judged."""
         undone = replace(self, whole=None, taken={}, columns={}, eligible=BitMap(), judged=BitMap())
-        return replace(undone.with_skip(skip), changeable=False)
+        return replace(undone.with_reason(skip), changeable=False)
 
-    def failed(self, error: FileError | str) -> Draft:
+    def skipped_for_error(self, error: FileError | str) -> Draft:
         """The draft skipped as a failure, unless the file was to be left alone anyway."""
-        return self.skipped(Skip(self.path, str(error), failed=True)) if self.changeable else self
+        return self.left_unchanged(Skip(self.path, str(error), failed=True)) if self.changeable else self
 
 
 def updated(drafts: list[Draft], changed: Iterable[Draft]) -> list[Draft]:

@@ -34,7 +34,7 @@ def take_duplicates(context: TaskContext, pool: Pool, state: LedgerState, drafts
         files = [DuplicateInput(d.file, d.staying, _seconds_left(policy, d)) for d in readable.values()]
         found = find_duplicates(context, pool, files, _compared_columns(policy, step))
         changed = [
-            readable[path].failed(rows)
+            readable[path].skipped_for_error(rows)
             if isinstance(rows, FileError)
             else _take(context, state, readable[path], position, rows, readable)
             for path, rows in found.items()

@@ -130,7 +130,7 @@ def skip_foreign_files(context: TaskContext, state: LedgerState, drafts: list[Dr
             "`source.exclude`, or restore it with that policy. If that archive is gone for good, run "
             f"{adopt_command(context.policy, mark.policy)}"
         )
-        skipped.append(replace(changing[path].failed(reason), foreign=True))
+        skipped.append(replace(changing[path].skipped_for_error(reason), foreign=True))
     return updated(drafts, skipped)
 
 
@@ -146,7 +146,9 @@ def defer_over_byte_limit(policy: Policy, drafts: list[Draft]) -> list[Draft]:
             room -= cost
             if room < 0 and started:
                 deferred.append(
-                    draft.skipped(DeferredSkip(draft.path, "left for a later run by `limits.max_bytes`"))
+                    draft.left_unchanged(
+                        DeferredSkip(draft.path, "left for a later run by `limits.max_bytes`")
+                    )
                 )
             started = True
     return updated(drafts, deferred)

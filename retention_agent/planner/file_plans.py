@@ -13,7 +13,7 @@ from retention_agent.policy.model import Policy
 from retention_agent.stores.base import Entry
 
 
-def drop_impossible_columns(policy: Policy, drafts: list[Draft]) -> tuple[list[Draft], dict[str, list[str]]]:
+def keep_untakeable_columns(policy: Policy, drafts: list[Draft]) -> tuple[list[Draft], dict[str, list[str]]]:
     """The drafts without the columns that can't be taken, and by path the notes that say why."""
     checked = [_possible_columns(policy, draft) for draft in drafts if draft.columns]
     return updated(drafts, (draft for draft, _ in checked)), {d.path: notes for d, notes in checked if notes}

@@ -29,7 +29,7 @@ from retention_agent.planner.draft import Draft
 from retention_agent.planner.duplicates import take_duplicates
 from retention_agent.planner.eligibility import defer_over_byte_limit, first_drafts, relevant_plain_files
 from retention_agent.planner.expiry import plan_expiry, vanished_files
-from retention_agent.planner.file_plans import drop_impossible_columns, file_plans, settled_records
+from retention_agent.planner.file_plans import file_plans, keep_untakeable_columns, settled_records
 from retention_agent.planner.preconditions import check_columns, check_source
 from retention_agent.planner.run_selectors import needs_reserve, run_selectors
 from retention_agent.planner.summary import Proposal, max_fraction, summarise
@@ -58,7 +58,7 @@ def make_plan(
     drafts, old_reserve = _with_reserve(drafts, reserve)
     drafts = take_duplicates(context, pool, state, drafts)
     drafts, decision = run_selectors(context, pool, state, drafts, reserve)
-    drafts, column_notes = drop_impossible_columns(policy, drafts)
+    drafts, column_notes = keep_untakeable_columns(policy, drafts)
 
     if not state.unfinished and (settled := settled_records(policy, drafts, column_notes)):
         catalog.update(settled)

@@ -197,7 +197,7 @@ class Limits(Section):
 
     max_fraction: Share | None = None
     """The largest share of the source's bytes that one run may take. Default: 0.5 of whatever the
-    guard does not vouch for. When set, it applies to the whole plan."""
+    guard does not bound the loss of. When set, it applies to the whole plan."""
     max_bytes: Size | None = None
     """Take about this much in one run, oldest files first, and leave the rest for later runs."""
     memory: Annotated[Size, AfterValidator(_enough_memory)] = 2_000_000_000

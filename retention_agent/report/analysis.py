@@ -94,7 +94,10 @@ def _removed(removed: ForgottenRows) -> Screen:
     yield from heading(f"Step {removed.step}, {removed.fate}: {what}")
     yield indented(removed.why)
     paths = ", ".join(removed.paths[:3]) + (f" and {removed.files - 3:,} more" if removed.files > 3 else "")
-    runs = ("Plan" if removed.fate.startswith("to ") else "Runs", abridged(removed.runs[::-1], 2))
+    runs = (
+        "Plan" if removed.fate in ("to archive", "to delete") else "Runs",
+        abridged(removed.runs[::-1], 2),
+    )
     options = ", ".join(f"{key}: {value}" for key, value in removed.options.items())
     yield facts([("Settings", options), ("Columns", abridged(removed.columns, 40)), ("Files", paths), runs])
     if removed.fate == "deleted":

@@ -59,7 +59,7 @@ class PolicyStatus:
 
 
 @dataclass(frozen=True)
-class Removal:
+class FileRemoval:
     """What one run removed from a file."""
 
     run: str
@@ -81,7 +81,7 @@ class FileStatus:
     policy_file: str | None = None
     rows_original: int | None = None
     rows_hot: int | None = None
-    takes: tuple[Removal, ...] = ()
+    takes: tuple[FileRemoval, ...] = ()
     hold_until: datetime | None = None
     undo: str | None = None
     """The command that puts the data back."""

@@ -37,6 +37,7 @@ def test_an_example_policy_reclaims_space(tmp_path, name):
         site.assert_holds(originals)
 
 
+@pytest.mark.slow
 def test_the_lake_example_leaves_ninety_days_untouched(tmp_path, s3):
     bucket = s3.bucket()
     site = Site(tmp_path, hot=Prefix(s3, "orders", bucket))

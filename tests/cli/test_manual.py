@@ -71,6 +71,7 @@ def test_iris(here):
     assert len(others) == 3 and here.read("iris.csv") == original
 
 
+@pytest.mark.slow
 def test_the_lake(here, s3):
     lake, names = (
         Prefix(s3, "orders"),

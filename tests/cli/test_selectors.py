@@ -60,6 +60,7 @@ def test_the_guard_refuses_a_plan_over_budget(site):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_real_flights_with_dates_categories_and_gaps(any_site):
     flights = pq.read_table(SHARED / "data/flights.parquet").take(np.arange(0, 336_776, 20))
     site = any_site.policy(

@@ -36,3 +36,11 @@ def test_a_log_protects_its_table_wherever_the_source_starts(site, marker, kind,
 def test_a_similar_name_is_no_log(site, marker, source):
     run_beside(site, marker, source, code=0)
     assert len(site.hot.table("table/data/a.parquet")) == 150
+
+
+def test_a_file_that_was_thinned_before_its_log_was_seen_is_restored(site):
+    run_beside(site, "notes.txt", "/table/data", code=0)
+    site.hot.write("table/_spark_metadata/0", b"1")
+    site.lose_state()
+    site("restore")
+    assert site.hot.table("table/data/a.parquet").equals(orders())

@@ -55,6 +55,7 @@ def test_the_plan_equals_the_local_one_and_no_data_passes_the_coordinator(lake, 
     assert lake("apply")["rows"] == vars(local.result.rows)
 
 
+@pytest.mark.slow
 def test_killing_a_worker_in_mid_run_loses_and_doubles_nothing(lake, cluster):
     originals = lake.hot.snapshot()
     with distributed.Client(cluster, set_as_default=False) as client:
@@ -75,6 +76,7 @@ def test_killing_a_worker_in_mid_run_loses_and_doubles_nothing(lake, cluster):
     lake.assert_holds(originals)
 
 
+@pytest.mark.slow
 def test_duplicates_are_found_alike_by_workers_and_in_files_too_large_for_them(lake, cluster, monkeypatch):
     lake.hot.write("batch=1/b.parquet", orders(1000, start=1000).take([*range(1000), *range(700)]))
     local = retention_agent.plan(lake.policy(["duplicates"]).policy_file, state=lake.root / "local")

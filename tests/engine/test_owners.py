@@ -134,6 +134,7 @@ def test_a_file_that_is_open_for_writing_is_left_alone(site):
     assert (len(site.hot.table("a.csv")), site.cold.parts(), site.hot.names()) == (200, [], ["a.csv"])
 
 
+@pytest.mark.slow
 def test_a_process_that_appends_throughout_loses_no_line(site):
     site.policy("id % 2 = 0").hot.write("a.csv", b"id,note\n0,x\n1,x\n")
     stop, applied, deadline = site.root / "stop", 0, time.monotonic() + 100

@@ -44,6 +44,7 @@ def test_listing_models_imports_no_ml_library():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_max_seldom_passes_a_plan_whose_true_loss_is_just_over_budget(plug_ins, monkeypatch):
     """Eleven of the candidates are over budget, so testing them in any order would often pass one."""
     known = load_plugin("known")

@@ -206,6 +206,7 @@ def test_a_plan_is_refused_if_the_rewritten_file_changes_again(site):
     assert site("run")["rows"]["after"] == 700
 
 
+@pytest.mark.slow
 def test_the_guard_keeps_its_reserve_through_a_compaction(site):
     for i in range(3):
         site.hot.write(f"{i}.parquet", orders(4000, 4000 * i))

@@ -22,6 +22,7 @@ from tests.selectors.tables import blobs, corrupt_labels, messy
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", selector_names())
+@pytest.mark.slow
 def test_scikit_learns_own_checks(name):
     results = check_estimator(make_selector(name, **quick_options(name)), on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}

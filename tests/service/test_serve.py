@@ -180,6 +180,7 @@ def test_sigterm_in_mid_apply_loses_nothing_and_the_run_is_caught_up(served):
     site.assert_holds(originals)
 
 
+@pytest.mark.slow
 def test_a_crashed_run_is_contained_and_recovered(served, receiver):
     site, originals = _site_with_many_files(served, when={"disk_above": 0})
     served.start("--notify", f"json://127.0.0.1:{receiver.server_port}")
@@ -209,6 +210,7 @@ def test_downtime_is_caught_up_once_even_without_the_state_folder(served):
     assert served.metric("runs_total", outcome="applied") == 1
 
 
+@pytest.mark.slow
 def test_disk_pressure_takes_the_oldest_and_stops_at_until(served):
     site = served.site("sales")
     for i in range(10):
@@ -249,6 +251,7 @@ def test_conflicting_policies_are_refused_until_one_goes(served):
     served.wait_for("policy_loaded", policy="outer")
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_a_lock_that_someone_else_holds(served):
     site = served.site("sales").policy("id < 50", schedule=EVERY_SECOND)
     with api.open_workspace(site.policy_file, site.state) as workspace, workspace.ledger.journal.lock():
@@ -274,6 +277,7 @@ def test_a_locked_run_is_retried_before_the_next_scheduled_time(served):
     served.stop()
 
 
+@pytest.mark.slow
 def test_a_time_recorded_by_a_clock_far_ahead_does_not_block_runs(served):
     site = served.site("sales").policy("id < 50", schedule=EVERY_SECOND)
     site.hot.write("a.csv", orders())
@@ -295,6 +299,7 @@ signal.signal(signal.SIGUSR1, lambda *_: offset.append(-86400))
 """
 
 
+@pytest.mark.slow
 def test_runs_go_on_after_the_clock_is_set_back_a_day(served):
     served.site("sales").policy("id < 0", schedule=EVERY_SECOND).hot.write("a.csv", orders())
     served.start(prelude=_CLOCK_GOES_BACK_A_DAY_AT_SIGUSR1).wait_for("run_finished")

@@ -175,7 +175,7 @@ def read_sample(
     for task, drawn in pool.map("Sampling", partial(_sample_file, context, reservoir.share), tasks):
         draft = drafts[task.number]
         if isinstance(drawn, FileError):
-            drafts[task.number] = draft.failed(drawn)
+            drafts[task.number] = draft.skipped_for_error(drawn)
             continue
         drafts[task.number] = replace(draft, sampled=True)
         sampled.append(task.number)

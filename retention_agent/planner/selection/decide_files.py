@@ -107,7 +107,7 @@ def _with_unsampled_rows(
     tasks = [UnsampledRows(number, d.file, rows, d.taken) for number, (d, rows) in enumerate(unsampled)]
     answers = pool.map("Scoring", partial(score_file, context, fitted, needed), tasks, holds_models=True)
     return [
-        draft.failed(taken)
+        draft.skipped_for_error(taken)
         if isinstance(taken, FileError)
         else _with_verdict(context.policy, draft, rows, taken, rows if fitted.final else BitMap())
         for (draft, rows), (_, taken) in zip(unsampled, answers, strict=True)

@@ -17,6 +17,7 @@ def board(rows, seed=0):
 
 @pytest.mark.parametrize("name", ["cnn", "ib3", "drop3"])
 @pytest.mark.parametrize("block", [10_000, 800])
+@pytest.mark.slow
 def test_condensed_rows_beat_as_many_random_ones(name, block):
     (x, y), test = board(3000), board(3000, seed=1)
     kept = ~forgotten(name, x, y, block=block)
