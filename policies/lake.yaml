@@ -8,7 +8,7 @@ source:
   min_age: 90d
 target: late
 ignore: [id]
-forget: auto
+forget: auto                  # each older file keeps a fair sample of its rows
 tiers:
   - path: s3://archive/orders
   - {path: "s3://archive/deep", storage_class: DEEP_ARCHIVE, after: 90d}

@@ -1,4 +1,5 @@
 # Several methods in sequence. The guard refuses the whole plan if it could cost more accuracy than `max_loss`.
+# These methods favour some rows, so shares and averages in the source shift. `balanced` keeps them right.
 version: 1
 name: orders-selectors
 source:
@@ -15,7 +16,7 @@ forget:
   - {selector: evolutionary, fraction: 30%}
 guard:
   max_loss: 2%
-  models: [gbm, logistic]                 # two kinds of model; both must stay within `max_loss`
+  models: [gbm, logistic]                 # the default; both must stay within `max_loss`, in accuracy and AUC
 limits:
   max_fraction: 75%                       # of the source's bytes in one run
 tiers:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 _MODULE_OF = {
-    **dict.fromkeys(("index", "plan", "apply", "run", "restore", "verify"), "api"),
+    **dict.fromkeys(("index", "plan", "apply", "run", "restore", "verify", "read"), "api"),
     **dict.fromkeys(("init", "compare", "explain", "query", "erase", "repair", "dismiss", "adopt"), "api"),
     "load_policy": "planner.validation",
     "make_selector": "selectors.estimators",

@@ -17,6 +17,8 @@ from retention_agent.runtime.progress import Progress, no_progress
 from retention_agent.workspace import Folder, PolicyLike, open_workspace
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from retention_agent.ledger import results
     from retention_agent.report.results import Comparison, Explanation, QueryResult, Starter
     from retention_agent.report.status import FileStatus, PolicyStatus, Report, Statuses
@@ -209,15 +211,21 @@ def statuses(*, state: Folder = None) -> Statuses:
     return all_statuses(state)
 
 
-def file_status(path: Path | str, policy: PolicyLike | None = None, *, state: Folder = None) -> FileStatus:
-    """What was removed from a file, by this policy or by any that the state folder knows."""
+def file_status(
+    path: Path | str, policy: PolicyLike | None = None, *, state: Folder = None, **s3: str | None
+) -> FileStatus:
+    """What was removed from a file or a folder, by its marks and the known ledgers. `s3` is as for `init`."""
     from retention_agent.commands.file_status import file_status
 
-    return file_status(str(path), policy, state)
+    return file_status(str(path), policy, state, s3)
 
 
 def init(
-    source: Path | str, target: str | None = None, *, progress: Progress = no_progress, **s3: str | None
+    source: Path | str,
+    target: str | Sequence[str] | None = None,
+    *,
+    progress: Progress = no_progress,
+    **s3: str | None,
 ) -> Starter:
     """A commented policy for a dataset. `s3` may have `endpoint_url`, `profile` and `region`."""
     from retention_agent.commands.init import write_starter
@@ -227,7 +235,7 @@ def init(
 
 def compare(
     source: Path | str,
-    target: str,
+    target: str | Sequence[str],
     *,
     selectors: Sequence[str] = (),
     keep: Sequence[float] = (),
@@ -262,12 +270,38 @@ def query(
     *,
     most_rows: int | None = None,
     csv: TextIO | None = None,
+    parquet: Path | str | None = None,
     thaw: bool = False,
     state: Folder = None,
     progress: Progress = no_progress,
 ) -> QueryResult:
-    """Read-only SQL over the source and the archive. With `csv`, the rows go there. Always check `gaps`."""
+    """Read-only SQL over the source and the archive. Always check `gaps`.
+
+    With `csv` or `parquet`, the rows go there and not into the result.
+    """
     from retention_agent.commands.query import run_query
 
     with open_workspace(policy, state, progress) as workspace:
-        return run_query(workspace, sql, most_rows, csv, thaw)
+        if parquet is None:
+            return run_query(workspace, sql, most_rows, csv, thaw)
+        from retention_agent.commands.query_export import write_parquet
+
+        return write_parquet(workspace, sql, parquet, thaw)
+
+
+def read(
+    policy: PolicyLike,
+    view: str = "everything",
+    columns: str | Sequence[str] | None = None,
+    where: str | None = None,
+    *,
+    thaw: bool = False,
+    state: Folder = None,
+) -> pa.RecordBatchReader:
+    """Stream a view of `query`, narrowed to `columns` and to the rows that meet the SQL condition `where`.
+
+    It raises if data can't be read, and warns of data that was deleted on purpose.
+    """
+    from retention_agent.commands.query_export import read_view
+
+    return read_view(policy, view, [columns] if isinstance(columns, str) else columns, where, state, thaw)

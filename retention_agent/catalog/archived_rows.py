@@ -46,7 +46,7 @@ def take_id_map(take: Take) -> IdMap:
 
 
 def remap_take(file: Lineage, take: Take, ids: IdMap) -> Take:
-    """The take for those of its rows that `ids` maps, under their new ids."""
+    """The take for those of its rows that `ids` maps, under their new ids. Its pool keeps the old ones."""
     own = take_id_map(take).compose(ids)
     origin = Origin(
         take.origin.path if take.origin else file.path, part_format(file, take), own.source, own.order
@@ -67,7 +67,8 @@ def _with_steps(take: Take, steps: dict[str, BitMap]) -> Take:
     if len(narrowed.rows) == len(take.rows):
         return narrowed
     freed = take.freed * len(narrowed.rows) // len(take.rows)
-    return replace(narrowed, freed=freed, shared=take.part is not None)
+    pool = take.pool - (take.rows - narrowed.rows)
+    return replace(narrowed, freed=freed, shared=take.part is not None, pool=pool)
 
 
 def trim_part(file: Lineage, take: Take, path: Path, out: Path, *, deleted: bool) -> None:

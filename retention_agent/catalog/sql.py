@@ -62,6 +62,16 @@ def syntax_tree(sql: str) -> dict[str, Any]:
     return parsed
 
 
+def sql_of(tree: dict[str, Any]) -> str:
+    """The statement that a `syntax_tree` describes."""
+    [(sql,)] = (
+        sandboxed_connection()
+        .execute(f"SELECT json_deserialize_sql({quote_text(json.dumps(tree))})")
+        .fetchall()
+    )
+    return str(sql)
+
+
 def quote_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 

@@ -11,6 +11,8 @@ import retention_agent
 from retention_agent.cli.common import PATH, parsed_by, result_command
 from retention_agent.runtime.progress import Progress
 
+_TARGET_HELP = "The column that your models predict. Repeat it for more."
+
 
 def _source_argument(function: Callable[..., Any]) -> Callable[..., Any]:
     for decorate in (
@@ -33,7 +35,7 @@ def demo(folder: Path, progress: Progress, **_: object) -> object:
 
 
 @result_command
-@click.option("--target", metavar="COL", help="The column that your models predict.")
+@click.option("--target", metavar="COL", multiple=True, help=_TARGET_HELP)
 @_source_argument
 def init(state: Path | None, **options: Any) -> object:
     """Look at a dataset and print a commented policy for it.
@@ -51,7 +53,7 @@ def _parse_shares(values: tuple[str, ...]) -> list[float]:
 
 
 @result_command
-@click.option("--target", metavar="COL", required=True, help="The column that your models predict.")
+@click.option("--target", metavar="COL", required=True, multiple=True, help=_TARGET_HELP)
 @click.option(
     "--selector",
     "selectors",
@@ -80,7 +82,8 @@ def compare(state: Path | None, **options: Any) -> object:
     """Compare methods of choosing what to keep, changing nothing.
 
     SOURCE is a folder, one file or s3://bucket/prefix. Each method is shown beside a random choice, and
-    beside what plain recompression would save.
+    beside what plain recompression would save. The methods are fitted for the first target, and scored for
+    each with the guard's model that predicts it best. Test and validation data is left out.
     """
     return retention_agent.compare(**options)
 

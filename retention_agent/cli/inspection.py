@@ -17,17 +17,24 @@ _ROWS_SHOWN = 100
 
 @result_command
 @click.argument("policy", type=PATH, required=False)
-@click.option("--path", metavar="FILE", help="Say what was removed from this file, and how to get it back.")
-def status(policy: Path | None, path: str | None, state: Path | None, **_: object) -> object:
-    """Show what policies have archived, or what one file is missing.
+@click.option(
+    "--path", metavar="PATH", help="Say what was removed from this file or folder, and where it is."
+)
+@click.option("--endpoint-url", metavar="URL", help="For --path: the S3 server, when it is not AWS.")
+@click.option("--profile", metavar="NAME", help="For --path: the AWS profile that holds the keys.")
+@click.option("--region", metavar="NAME", help="For --path: the bucket's region.")
+def status(
+    policy: Path | None, path: str | None, state: Path | None, progress: Progress, **s3: str | None
+) -> object:
+    """Show what policies have archived, or what a file or folder is missing.
 
     It gives sizes, runs, and the accuracy lost so far. Without POLICY it covers every policy that has been
-    used with the state folder.
+    used with the state folder. `--path` needs neither: it reads the marks on thinned files.
     """
     from retention_agent import api
 
     if path is not None:
-        return api.file_status(path, policy, state=state)
+        return api.file_status(path, policy, state=state, **s3)
     return api.status(policy, state=state) if policy else api.statuses(state=state)
 
 
@@ -56,16 +63,20 @@ def explain(**options: Any) -> object:
 @click.option(
     "--csv", "as_csv", is_flag=True, help="Write all rows as CSV, and list missing data on standard error."
 )
+@click.option("--parquet", metavar="FILE", help="Write all rows to this Parquet file, with their types.")
 @click.option("--thaw", is_flag=True, help="Ask for archive files in Glacier to be made readable.")
 def query(as_csv: bool, progress: Progress, **options: Any) -> object:
     """Run read-only SQL over the source and the archive.
 
     The views are `hot` (rows in the source), `forgotten` (archived rows), `everything` (both), `files` and
     `events`. Missing data is listed below the result, and the exit code is 4 if something could not be read.
+    If the SQL names `_weight`, `hot` has that column: how many original rows each row stands for.
     """
     as_json = click.get_current_context().params["as_json"]
     if as_csv and as_json:
         raise click.UsageError("choose --csv or --json")
+    if as_csv and options["parquet"] is not None:
+        raise click.UsageError("choose --csv or --parquet")
     if not as_csv:
         return retention_agent.query(most_rows=None if as_json else _ROWS_SHOWN, progress=progress, **options)
     progress = no_progress if sys.stdout.isatty() else progress

@@ -1,4 +1,4 @@
-"""Measures selectors side by side, with the guard's own test rows and model."""
+"""Measures selectors side by side, with the guard's own test rows and models."""
 
 import time
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from retention_agent.catalog.context import TaskContext
 from retention_agent.commands.preview import (
+    Preview,
     SourceKeys,
     preview_source,
     sample_rows,
@@ -23,26 +24,29 @@ from retention_agent.formats.base import Layout
 from retention_agent.guard.budget import LossBudget
 from retention_agent.guard.encoded_sample import EncodedSample
 from retention_agent.guard.evaluator import Evaluator
+from retention_agent.guard.fairness import share_shift
 from retention_agent.guard.leakage import exclude_leaking_columns
 from retention_agent.guard.pipeline import SelectorPipeline
-from retention_agent.guard.sample import KEPT
+from retention_agent.guard.sample import KEPT, Sample
 from retention_agent.guard.search import search_max
 from retention_agent.guard.splits import Splits, make_splits
 from retention_agent.guard.state import GuardState
 from retention_agent.ledger.results import skips_to_list
 from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.duplicates import take_duplicates
+from retention_agent.planner.evaluation_data import mark_evaluation_data
 from retention_agent.planner.sample.build import build_sample, step_indices
 from retention_agent.planner.sample.read import SampledRows
 from retention_agent.policy.mistakes import PolicyKeyError
 from retention_agent.policy.model import Policy, auto_step
-from retention_agent.report.results import Comparison, Trial
+from retention_agent.report.results import ComparedTarget, Comparison, Trial, TrialScore
 from retention_agent.runtime.pool import Pool
 from retention_agent.runtime.progress import Progress
 from retention_agent.selectors.registry import selector_class
 
 StepKeys = dict[str, object]
 _DEFAULT_STEPS: tuple[StepKeys, ...] = (
+    {"selector": "balanced", "fraction": 0.75},
     {"selector": "coreset", "fraction": 0.75},
     {"selector": "coreset", "fraction": 0.95},
     {"selector": "evolutionary"},
@@ -80,59 +84,127 @@ def _without_location(error: RetentionError) -> str:
     return error.mistake.cause if isinstance(error, PolicyKeyError) else str(error)
 
 
+@dataclass(frozen=True)
+class _SourceSize:
+    """The estimated size of the source, with the part that is test or validation data."""
+
+    rows: int
+    bytes: int
+    evaluation_rows: int
+    evaluation_bytes: float
+
+    @classmethod
+    def of(cls, preview: Preview) -> "_SourceSize":
+        total, drafts = total_size(preview.readable), preview.drafts
+        scale = total / sum(draft.file.entry.size for draft in drafts)
+        return cls(
+            round(scale * sum(draft.file.rows for draft in drafts)),
+            total,
+            round(scale * sum(len(draft.evaluation) for draft in drafts)),
+            scale * sum(draft.file.entry.size * len(draft.evaluation) / draft.file.rows for draft in drafts),
+        )
+
+    def rows_left(self, share: float) -> int:
+        return round(self.evaluation_rows + share * (self.rows - self.evaluation_rows))
+
+    def bytes_left(self, share: float) -> int:
+        return round(self.evaluation_bytes + share * (self.bytes - self.evaluation_bytes))
+
+
 @dataclass
 class _TrialRunner:
-    """Runs trials that share one evaluator, so that the model of all the data is fitted once."""
+    """Runs trials that share each target's evaluator, so that the models of all the data are fitted once."""
 
     context: TaskContext
     pool: Pool
     sampled: SampledRows
-    evaluator: Evaluator
-    rows: int
-    bytes: int
+    evaluators: list[Evaluator]
+    size: _SourceSize
     layout: Layout
 
     def __post_init__(self) -> None:
-        sample = self.evaluator.data.sample
+        sample = self.evaluators[0].data.sample
         self.table = sample.table.drop_columns(list(sample.partitions))
         self.written = written_size(self.table, self.layout)
+        self.targets = tuple(map(_with_best_model, self.evaluators))
 
     def run(self, entry: StepKeys, policy: Policy) -> Trial:
         started, name, state = time.monotonic(), policy.forget[0].selector, GuardState(policy.seed)
-        shared, model = self.evaluator, self.evaluator.models[0]
         try:
-            pipeline = SelectorPipeline.of(self._sample_for(policy), shared.splits, state)
-            own, steps = Evaluator(pipeline, shared.splits), pipeline.steps_at_max()
-            fractions = search_max(LossBudget(own, state), steps).chosen.fractions if steps else {}
-            subset, selection = own.subset_after(fractions), pipeline.select(fractions)
+            sample = self._sample_for(policy)
+            views = [(replace(one.data, policy=policy, sample=sample), one.splits) for one in self.evaluators]
+            pipeline = SelectorPipeline.of(*views[0], state)
+            own, steps = (
+                [Evaluator(data, pipeline, splits) for data, splits in views],
+                pipeline.steps_at_max(),
+            )
+            fractions = (
+                search_max([LossBudget(one, state) for one in own], steps).chosen.fractions if steps else {}
+            )
+            subsets, selection = [one.subset_after(fractions) for one in own], pipeline.select(fractions)
         except RetentionError as error:
             return Trial(name, entry, reason=_without_location(error))
-        seconds = round(time.monotonic() - started, 2)
-        kept = self.table.filter(selection.taken_by == KEPT)
+        seconds, staying = round(time.monotonic() - started, 2), selection.taken_by == KEPT
+        kept = self.table.filter(staying)
         for column in selection.columns:
             kept = kept.set_column(kept.schema.get_field_index(column), column, pa.nulls(len(kept)))
+        scores = tuple(
+            TrialScore(
+                target.target,
+                shared.score(shared.predict(target.model, subset)),
+                shared.score(shared.predict(target.model, one.random_like(subset))),
+                None if shared.y.regression else share_shift(shared.data, sample.hot, staying).size,
+            )
+            for target, shared, one, subset in zip(self.targets, self.evaluators, own, subsets, strict=True)
+        )
         return Trial(
             name,
             entry,
-            rows=round(self.rows * len(kept) / len(self.table)),
+            rows=self.size.rows_left(len(kept) / len(self.table)),
             columns=kept.num_columns - len(selection.columns),
-            bytes=round(self.bytes * min(1, written_size(kept, self.layout) / self.written)),
-            score=shared.score(shared.predict(model, subset)),
-            random=shared.score(shared.predict(model, own.random_like(subset))),
+            bytes=self.size.bytes_left(min(1, written_size(kept, self.layout) / self.written)),
+            score=scores[0].score,
+            random=scores[0].random,
             seconds=seconds,
+            share_shift=scores[0].share_shift,
+            targets=scores,
         )
 
-    def _sample_for(self, policy: Policy) -> EncodedSample:
-        data = replace(self.evaluator.data, policy=policy)
+    def _sample_for(self, policy: Policy) -> Sample:
+        sample = self.evaluators[0].data.sample
         if not policy.forget[0].removes_duplicate_rows:
-            return data
+            return sample
         drafts = take_duplicates(
             replace(self.context, policy=policy), self.pool, LedgerState(), self.sampled.drafts
         )
         taken_by = np.concatenate(
             [step_indices(drafts[s.number].taken, s.ids) for s in self.sampled.segments]
         )
-        return replace(data, sample=replace(data.sample, taken_by=taken_by))
+        return replace(sample, taken_by=taken_by)
+
+
+def _with_best_model(evaluator: Evaluator) -> ComparedTarget:
+    """An evaluator's target, with the guarded model that predicts it best. Further metrics break ties."""
+    scores = {
+        model: [evaluator.score(evaluator.predict(model, evaluator.everything), m) for m in evaluator.metrics]
+        for model in evaluator.models
+    }
+    best, data = max(scores, key=lambda model: scores[model]), evaluator.data
+    task = "regression" if evaluator.y.regression else "classification"
+    return ComparedTarget(
+        data.policy.target[data.position].column, task, evaluator.metrics[0], best, scores[best][0]
+    )
+
+
+def _without_evaluation_data(context: TaskContext, pool: Pool, preview: Preview) -> Preview:
+    """The preview with test and validation rows marked, so that none is sampled. Their files still count."""
+    drafts = mark_evaluation_data(context, pool, preview.drafts)
+    if drafts and all(len(draft.evaluation) == draft.file.rows for draft in drafts):
+        raise UsageError(
+            f"all of {context.policy.source.path} is test or validation data by its path or a split column, "
+            "and selectors leave that whole: name the training data"
+        )
+    return replace(preview, drafts=[replace(d, skips=tuple(s for s in d.skips if s.failed)) for d in drafts])
 
 
 def _first_cv_round(splits: Splits) -> Splits:
@@ -146,38 +218,45 @@ def _first_cv_round(splits: Splits) -> Splits:
     return replace(splits, folds=splits.folds[:folds], test_labels=labels)
 
 
-def _evaluator(policy: Policy, sampled: SampledRows) -> tuple[Evaluator, list[str]]:
-    """The guard's evaluator for the sample as if it were the whole source, with notes on the scores."""
-    state = GuardState(policy.seed)
+def _evaluators(policy: Policy, sampled: SampledRows) -> tuple[list[Evaluator], list[str]]:
+    """The guard's evaluator for each target, as if the sample were the source, with notes on the scores."""
+    state, evaluators, notes = GuardState(policy.seed), [], []
     try:
-        data = EncodedSample.of(policy, build_sample(policy, sampled))
+        encoded = EncodedSample.of(policy, build_sample(policy, sampled), state)
     except UsageError as error:
         raise UsageError(_without_location(error)) from None
-    splits = _first_cv_round(make_splits(data, state))
-    if not data.feature_names:
-        raise UsageError(f"`{policy.target}` can't be predicted: no other column can be an input")
-    if splits.test_labels is None:
-        raise UsageError(f"`{policy.target}` can't be predicted: too few different rows have a value of it")
-    data, notes = exclude_leaking_columns(data, splits, state)
-    evaluator = Evaluator(SelectorPipeline.of(data, splits, state), splits)
-    if LossBudget(evaluator, state).useless_models:
-        notes.append(
-            f"The model predicts {policy.target!r} no better than a constant guess, so the scores say little."
+    shared = make_splits(encoded, state)
+    encoded = encoded.with_sparse_features(shared.reserve)
+    for position, target in enumerate(target.column for target in policy.target):
+        data, splits = (
+            replace(encoded, position=position),
+            _first_cv_round(shared.for_labels(encoded.labels[position])),
         )
-    if splits.certifiable:
+        if not data.feature_names and not data.x.extras.sparse:
+            raise UsageError(f"`{target}` can't be predicted: no other column can be an input")
+        if splits.test_labels is None:
+            raise UsageError(f"`{target}` can't be predicted: too few different rows have a value of it")
+        data, leak_notes = exclude_leaking_columns(data, splits, state)
+        evaluators.append(Evaluator(data, SelectorPipeline.of(data, splits, state), splits))
+        notes += leak_notes
+        if not LossBudget(evaluators[-1], state).useful_models:
+            notes.append(
+                f"No model predicts {target!r} better than a constant guess, so the scores say little."
+            )
+    if shared.certifiable:
         notes.append(
-            f"Scores are on {len(evaluator.test_rows):,} test rows that had no influence on what is kept."
+            f"Scores are on {len(evaluators[0].test_rows):,} test rows that had no influence on what is kept."
         )
     else:
         notes.append(
             "The table is small, so each row took a turn as a test row. Small differences are chance."
         )
-    return evaluator, notes
+    return evaluators, notes
 
 
 def compare(
     source: SourceKeys,
-    target: str,
+    target: str | Sequence[str],
     ignore: Sequence[str],
     selectors: Sequence[str],
     keeps: Sequence[float],
@@ -185,39 +264,42 @@ def compare(
     progress: Progress,
 ) -> Comparison:
     """Try each selector at each share in `keeps`, on a sample of the source."""
+    if not target:
+        raise UsageError("name a target: the column that your models predict")
     entries, keys = _steps_to_try(selectors, keeps), {"target": target, "ignore": ignore}
     with temporary_workspace(source, progress, **keys) as workspace:
         context, pool = workspace.context, workspace.pool
         policies = [temporary_policy(context.local_scratch, source, **keys, forget=[e]) for e in entries]
-        preview = preview_source(context, pool, _FILES_OPENED)
+        preview = _without_evaluation_data(context, pool, preview_source(context, pool, _FILES_OPENED))
         sampled, files = sample_rows(context, pool, preview, max_rows), [d.file for d in preview.drafts]
-        progress("Fitting a model to all the data", 0, 0)
+        progress("Fitting models to all the data", 0, 0)
         # The guard looks for columns that give the target away only when a step learns.
         any_step = selector_class("random")(selector="random", fraction=0)
-        evaluator, notes = _evaluator(workspace.policy.model_copy(update={"forget": (any_step,)}), sampled)
-        total = total_size(preview.readable)
-        rows = round(sum(file.rows for file in files) * total / sum(file.entry.size for file in files))
+        evaluators, notes = _evaluators(workspace.policy.model_copy(update={"forget": (any_step,)}), sampled)
+        size = _SourceSize.of(preview)
         layout = max(files, key=lambda file: file.entry.size).layout
         assert layout is not None
-        runner, trials = _TrialRunner(context, pool, sampled, evaluator, rows, total, layout), list[Trial]()
+        runner, trials = _TrialRunner(context, pool, sampled, evaluators, size, layout), list[Trial]()
         for entry, policy in zip(entries, policies, strict=True):
             progress("Trying methods", len(trials), len(entries))
             trials.append(runner.run(entry, policy))
         shares = recompressed_shares(context, files)
-    model = evaluator.models[0]
+    first = runner.targets[0]
     return Comparison(
         source=str(source["path"]),
-        target=target,
-        task="regression" if evaluator.y.regression else "classification",
-        metric=evaluator.metric,
-        model=model,
-        rows=rows,
+        target=first.target,
+        task=first.task,
+        metric=first.metric,
+        model=first.model,
+        rows=size.rows,
         columns=runner.table.num_columns,
-        bytes=total,
-        score=evaluator.score(evaluator.predict(model, evaluator.everything)),
+        bytes=size.bytes,
+        score=first.score,
         sampled_rows=len(runner.table),
         selectors=tuple(trials),
-        recompression={method: round(total * share) for method, share in shares.items()},
+        recompression={method: round(size.bytes * share) for method, share in shares.items()},
         notes=tuple(notes),
         skipped=skips_to_list(preview.skips),
+        targets=runner.targets,
+        evaluation_rows=size.evaluation_rows,
     )

@@ -33,7 +33,7 @@ source:
   path: sensors
   min_age: 0s        # by default, files younger than an hour are left alone
 target: fault        # the column that a model predicts
-forget: auto         # archive as much as costs at most one point of accuracy
+forget: auto         # keep a fair sample, as small as one point of accuracy and AUC allows
 tiers:               # where the archive is kept
   - path: archive
 """

@@ -23,10 +23,13 @@ from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.plan import Plan
 from retention_agent.ledger.results import Skip, skips_to_list
 from retention_agent.ledger.state_folder import StateFolder
+from retention_agent.planner.draft import Draft
 from retention_agent.planner.eligibility import reason_to_skip
+from retention_agent.planner.evaluation_data import mark_evaluation_data
 from retention_agent.planner.validation import named_columns, protection
 from retention_agent.policy.globs import glob_matcher
 from retention_agent.policy.model import Policy
+from retention_agent.report.impact import selectors_among
 from retention_agent.report.results import Example, Explanation, ForgottenRows, KeptRows
 from retention_agent.rules.evaluation import PROTECT, Conditions, scan_file
 from retention_agent.runtime.pool import Pool
@@ -36,6 +39,12 @@ from retention_agent.workspace import Workspace
 _EXAMPLES = 3
 _FILES_TRIED = 5
 _FILES_NAMED = 100
+_EVALUATION = (
+    "They are test or validation data by their path or a split column, which selectors leave whole. "
+    "`protect.evaluation: false` lets selectors in."
+)
+_DRAWN = "They were drawn for a fair sample: any row had the same chance. A row is drawn only once."
+_ASSESSED = "They were assessed and found worth keeping. A row is assessed only once."
 
 
 @dataclass(frozen=True)
@@ -142,18 +151,28 @@ def _kept_by_reason(
     default_reason = (
         "No rule has removed them. Every run checks the rules again."
         if all(step.is_rule for step in policy.forget)
+        else "They are the guard's test rows, or have not been assessed yet."
+        if policy.action == "delete" and policy.target
         else "They have not been assessed: they are new or restored, or no run could go ahead with them."
     )
+    drafts = [Draft(file, changeable=True, eligible=file.lineage.ids) for file in files]
     subsets = defaultdict(list)
-    for file in files:
+    for draft in mark_evaluation_data(context, pool, drafts):
+        file = draft.file
+        skips += [skip for skip in draft.skips if skip.failed]
         item, skip = items.get(file.lineage.id), reason_to_skip(policy, file, now)
         skips += [replace(skip, failed=False)] if skip else []
         rest = BitMap() if item and item.whole else file.lineage.ids
         rest = rest.difference(*item.rows.values()) if item else rest
         judged = file.lineage.judged | (item.judged if item else BitMap())
+        labels = [
+            *(label for take in file.lineage.takes for label in take.steps if take.kind != "cells"),
+            *(item.rows if item else ()),
+        ]
         for why, rows in (
             (f"`protect.rows` keeps them: {policy.protect.rows}", protected[file.path]),
-            ("They were assessed and found worth keeping. A row is assessed only once.", judged),
+            (_EVALUATION, draft.evaluation),
+            (_DRAWN if selectors_among(labels) == {"balanced"} else _ASSESSED, judged),
             ("Their files are left alone, for the reasons below." if skip else default_reason, rest),
         ):
             if rows := rows & rest:

@@ -29,6 +29,7 @@ Lines = Iterator[str]
 _FILES_OPENED = 16
 _WIDTH = 79
 _LONGEST_NAME = 60
+_FAIR_SAMPLE = "a fair sample of the rows, as small as the guard allows, and archive the rest."
 _UNQUOTED_YAML = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[A-Za-z_/][A-Za-z0-9_./=-]*")
 
 
@@ -79,9 +80,15 @@ def _source_lines(source: Source, profile: DatasetProfile) -> Lines:
 
 
 def _target_lines(profile: DatasetProfile) -> Lines:
-    if profile.target:
-        yield from _comment(f"The column that your models predict ({profile.task}).")
-        yield f"target: {_yaml(profile.target)}"
+    if len(profile.targets) > 1:
+        kinds = ", ".join(
+            f"{name} ({task})" for name, task in zip(profile.targets, profile.tasks, strict=True)
+        )
+        yield from _comment(f"The columns that your models predict, each within its own limit: {kinds}.")
+        yield f"target: {_yaml(profile.targets)}"
+    elif profile.targets:
+        yield from _comment(f"The column that your models predict ({profile.tasks[0]}).")
+        yield f"target: {_yaml(profile.targets[0])}"
     elif profile.columns:
         # A wrong guess would keep the rows that matter for the wrong question, so none is made.
         others = (
@@ -89,9 +96,19 @@ def _target_lines(profile: DatasetProfile) -> Lines:
         )
         yield from _comment(f"If models predict a column, name it, and far more can be archived.{others}")
         yield f"# target: {_yaml((profile.candidates or profile.columns[::-1])[0])}"
-    if profile.identifiers:
-        yield from _comment("Identifiers and free text: no model may use them as input.")
-        yield f"ignore: {_yaml(profile.identifiers)}"
+    if profile.row_keys:
+        yield from _comment("Different in every row, so no model may use these as input.")
+        yield f"ignore: {_yaml(profile.row_keys)}"
+    if profile.targets and (unread := profile.unread):
+        effect = (
+            "so no rows are sampled until you decide. If your models don't use that data, list it in "
+            "`ignore`. If they do, the guard can't tell what a row is worth: use rules"
+            if unread.too_large
+            else "so its figures don't cover models that use that data. If none does, list it in `ignore`"
+        )
+        yield from _comment(
+            f"The guard can't read {abridged(unread.names, 8)} ({unread.share:.0%} of the bytes), {effect}."
+        )
 
 
 def _auto_step(has_target: bool) -> str:
@@ -103,8 +120,8 @@ def _auto_step(has_target: bool) -> str:
 def _step_lines(profile: DatasetProfile, tables: bool) -> Lines:
     has_age_rule = bool(profile.logs) or not tables
     if not has_age_rule:
-        start = "Archive the" if profile.target else "Archive exact duplicates only. With a target: the"
-        yield from _comment(f"{start} rows that teach a model nothing, as far as the guard allows.")
+        start = "Keep" if profile.targets else "Archive exact duplicates only. With a target: keep"
+        yield from _comment(f"{start} {_FAIR_SAMPLE}")
         yield "forget: auto"
     else:
         include = f", include: {_yaml(profile.logs)}" if profile.logs else ""
@@ -114,17 +131,23 @@ def _step_lines(profile: DatasetProfile, tables: bool) -> Lines:
         )
         yield f"  - {{selector: files, older_than: {LOG_DAYS}d{include}}}"
     if has_age_rule and tables:
-        coreset = _auto_step(has_target=True)
-        if not profile.target:
+        balanced = _auto_step(has_target=True)
+        if not profile.targets:
             yield from ("  # Archive exact duplicates of a row.", f"  {_auto_step(has_target=False)}")
-        yield f"  # {'Archive' if profile.target else 'With a target:'} the rows that teach a model nothing."
-        yield f"  {coreset}" if profile.target else f"  # {coreset}"
-    if profile.target:
-        yield from ("guard:", "  max_loss: 1%  # of accuracy (R2 for numbers), in total over all runs")
-    share = profile.old_share + (0 if profile.target else profile.duplicate_share)
-    if share > 0.8 * DEFAULT_MAX_FRACTION or (profile.target and share > 0.05):
+        yield from _comment(f"{'Keep' if profile.targets else 'With a target: keep'} {_FAIR_SAMPLE}", "  ")
+        yield f"  {balanced}" if profile.targets else f"  # {balanced}"
+    if profile.targets:
+        yield "guard:"
+        yield from _comment(
+            "What a tree model and a linear one may lose in accuracy and AUC (R2 for numbers), in "
+            "total over all runs.",
+            "  ",
+        )
+        yield "  max_loss: 1%"
+    share = profile.old_share + (0 if profile.targets else profile.duplicate_share)
+    if share > 0.8 * DEFAULT_MAX_FRACTION or (profile.targets and share > 0.05):
         yield from _comment(f"A run may remove this share of the bytes. At least {share:.0%} would go.")
-        limit = 100 if profile.target else min(100, 10 * math.ceil(10 * share + 1))
+        limit = 100 if profile.targets else min(100, 10 * math.ceil(10 * share + 1))
         yield f"limits: {{max_fraction: {limit}%}}"
 
 
@@ -140,6 +163,8 @@ def _policy_lines(name: str, source: Source, preview: Preview, profile: DatasetP
     yield "# Save this, and `retention-agent plan FILE` shows what it would do."
     if profile.others and (tables or profile.logs):
         yield from _comment(f"Left alone as neither tables nor logs: {plural(profile.others, 'file')}.")
+    if profile.evaluation:
+        yield from _comment(f"Test or validation rows, which stay: in {abridged(profile.evaluation, 3)}.")
     for skip in group_by_reason(preview.skips)[:5]:
         yield from _comment(f"Will be skipped: {skip.path}: {skip.reason}.")
     yield from ("version: 1", f"name: {_yaml(name)}")
@@ -160,11 +185,12 @@ def _policy_name(source: Source) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 7]}-{short_digest(name)[:6]}"
 
 
-def write_starter(source_keys: SourceKeys, target: str | None, progress: Progress) -> Starter:
-    with temporary_workspace(source_keys, progress, target=target) as workspace:
+def write_starter(source_keys: SourceKeys, target: str | Sequence[str] | None, progress: Progress) -> Starter:
+    with temporary_workspace(source_keys, progress, target=target or None) as workspace:
         preview = preview_source(workspace.context, workspace.pool, _FILES_OPENED)
         profile = profile_dataset(workspace.context, workspace.pool, preview)
     source = workspace.policy.source
     name = _policy_name(source)
     policy = "".join(f"{line}\n" for line in _policy_lines(name, source, preview, profile))
-    return Starter(name, profile.target, () if profile.target else profile.candidates[:5], policy)
+    suggested = () if profile.targets else profile.candidates[:5]
+    return Starter(name, next(iter(profile.targets), None), suggested, policy, profile.targets)

@@ -14,8 +14,13 @@ from retention_agent.commands.preview import Preview, sample_rows, total_size
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
 from retention_agent.features.labels import LabelEncoder
+from retention_agent.features.sparse import is_prose
 from retention_agent.formats.doubt import Doubt
 from retention_agent.guard.row_hashes import content_hashes
+from retention_agent.guard.sample import Sample
+from retention_agent.guard.unread_columns import UnreadColumns
+from retention_agent.ledger.reserve_file import UNREAD
+from retention_agent.planner.evaluation_data import mark_evaluation_data
 from retention_agent.planner.sample.build import build_sample
 from retention_agent.policy.globs import glob_matcher
 from retention_agent.runtime.pool import Pool
@@ -40,11 +45,16 @@ class DatasetProfile:
     duplicate_share: float = 0.0
     """The estimated share of the bytes in duplicate rows."""
     columns: tuple[str, ...] = ()
-    target: str | None = None
-    task: str = ""
+    targets: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
+    """For each target, what kind of value it is, in words."""
     candidates: tuple[str, ...] = ()
     """Columns that could be the target, likeliest first."""
-    identifiers: tuple[str, ...] = ()
+    row_keys: tuple[str, ...] = ()
+    """Columns with a different value in every row, and no words."""
+    unread: UnreadColumns | None = None
+    evaluation: tuple[str, ...] = ()
+    """The opened files that hold test or validation rows."""
     time: str | None = None
     """A partition or column to age files by."""
     doubts: tuple[tuple[str, Doubt], ...] = ()
@@ -77,12 +87,14 @@ def _with_column_profile(
 ) -> DatasetProfile:
     policy, files = context.policy, [draft.file for draft in preview.drafts]
     sampled = sample_rows(context, pool, preview, _SAMPLED_ROWS)
-    sample = build_sample(policy.model_copy(update={"target": None}), sampled)
+    sample = build_sample(policy.model_copy(update={"target": ()}), sampled)
     table = sample.table
-    target = next((n for n in table.column_names if n.lower() == (policy.target or "").lower()), None)
-    if target and table[target].null_count == len(table):
-        raise UsageError(f"target: `{target}` has no values that a model could predict")
-    inputs = {feature.name: feature for feature in Encoder.fit(table, {target} if target else ()).features}
+    spelling = {name.lower(): name for name in table.column_names}
+    targets = tuple(spelling[target.column.lower()] for target in policy.target)
+    for target in targets:
+        if table[target].null_count == len(table):
+            raise UsageError(f"target: `{target}` has no values that a model could predict")
+    inputs = {feature.name: feature for feature in Encoder.fit(table, targets).features}
     stored = [name for name in table.column_names if name not in sample.partitions]
     columns = {column.name: column for file in files if file.layout for column in file.layout.columns}
     doubts = {name: column.doubt for name, column in columns.items() if column.doubt}
@@ -97,17 +109,27 @@ def _with_column_profile(
         profile,
         duplicate_share=duplicate_share * total_size(preview.tables) / total_size(preview.listing),
         columns=tuple(stored),
-        target=target,
-        task=_describe_task(table[target]) if target else "",
+        targets=targets,
+        tasks=tuple(_describe_task(table[target]) for target in targets),
         candidates=tuple(sorted(labels, key=lambda name: not _TARGET_NAME.search(name))),
-        identifiers=tuple(
-            name
-            for name in stored
-            if name not in {*inputs, *doubts, target} and table[name].type != pa.null()
-        ),
+        row_keys=tuple(n for n in stored if n not in {*inputs, *doubts, *targets} and _is_row_key(table[n])),
+        unread=_unread_columns(sample),
+        evaluation=tuple(d.path for d in mark_evaluation_data(context, pool, preview.drafts) if d.evaluation),
         time=next(iter(dated), None),
         doubts=tuple(doubts.items()),
     )
+
+
+def _is_row_key(column: pa.ChunkedArray) -> bool:
+    if column.null_count or pa.types.is_list(column.type) or is_prose(column):
+        return False
+    return bool(pc.count_distinct(column).as_py() == len(column))
+
+
+def _unread_columns(sample: Sample) -> UnreadColumns | None:
+    names = tuple(field.name for field in sample.table.schema if field.type == UNREAD)
+    size = sum(sample.column_bytes.get(name.lower(), 0) for name in names)
+    return UnreadColumns(names, size / max(sum(sample.column_bytes.values()), 1)) if names else None
 
 
 def _has_few_values(column: pa.ChunkedArray) -> bool:

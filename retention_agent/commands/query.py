@@ -4,6 +4,8 @@ import csv
 import json
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
 from types import SimpleNamespace
@@ -13,8 +15,9 @@ import duckdb
 import pyarrow as pa
 
 from retention_agent.catalog.row_sources import ColumnFilter
-from retention_agent.catalog.sql import confine, connect, quote_name, syntax_tree
-from retention_agent.commands.query_views import ORIGIN_COLUMNS, VIEWS, Views
+from retention_agent.catalog.sql import confine, connect, quote_name, sql_of, syntax_tree
+from retention_agent.commands.query_views import VIEWS, Views
+from retention_agent.commands.query_weights import WEIGHT
 from retention_agent.errors import RetentionError, UsageError
 from retention_agent.ledger.results import Skip, skips_to_list
 from retention_agent.report.results import QueryResult
@@ -48,8 +51,8 @@ def _leaves(tree: object, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, tree
 
 
-def _references(sql: str) -> tuple[list[str], ColumnFilter, list[str]]:
-    """The views, their columns and the origin columns that the SQL could be using."""
+def _references(sql: str) -> tuple[list[str], ColumnFilter, set[str]]:
+    """The views and the columns that the SQL could be using, and all its names in lower case."""
     tree = syntax_tree(sql)
     if tree["error"] and tree["error_type"] == "parser":
         raise UsageError(f"the SQL can't be parsed: {tree['error_message']}")
@@ -66,11 +69,28 @@ def _references(sql: str) -> tuple[list[str], ColumnFilter, list[str]]:
         for key, word in leaves
     )
     wanted = None if unnamed else words
-    return (
-        [name for name in VIEWS if name in tables],
-        wanted,
-        [name for name in ORIGIN_COLUMNS if name in words],
-    )
+    return [name for name in VIEWS if name in tables], wanted, words
+
+
+def _hot_aliases(table: dict[str, Any]) -> set[str]:
+    """The names that the view `hot` has in a FROM clause."""
+    if table["type"] == "JOIN":
+        return _hot_aliases(table["left"]) | _hot_aliases(table["right"])
+    is_hot = table["type"] == "BASE_TABLE" and table["table_name"].lower() == "hot"
+    return {table["alias"].lower() or "hot"} if is_hot else set()
+
+
+def _without_weight_in_star(sql: str) -> str:
+    """The SQL without `_weight` in its outermost `*` over `hot`, so that `SELECT *, _weight` works."""
+    tree = syntax_tree(sql)
+    node, changed = tree["statements"][0]["node"], False
+    shadowed = any(one["key"].lower() == "hot" for one in node["cte_map"]["map"])
+    aliases = _hot_aliases(node["from_table"]) if node["type"] == "SELECT_NODE" and not shadowed else ()
+    for item in node["select_list"] if aliases else ():
+        is_star = item["type"] == "STAR" and item["relation_name"].lower() in ("", *aliases)
+        if is_star and not item["columns"] and all(word.lower() != WEIGHT for _, word in _leaves(item)):
+            item["exclude_list"], changed = [*item["exclude_list"], WEIGHT], True
+    return sql_of(tree) if changed else sql
 
 
 def _without_semicolon(sql: str) -> str:
@@ -136,28 +156,46 @@ def _collect(columns: Row, rows: Iterator[Row], bytes_left: int) -> Iterator[dic
         yield dict(zip(columns, map(_for_json, row), strict=True))
 
 
-def run_query(
-    workspace: Workspace, sql: str, max_rows: int | None, out: TextIO | None, thaw: bool
-) -> QueryResult:
-    used, wanted, origins = _references(sql)
-    views, memory = Views(workspace, wanted, origins, thaw), workspace.policy.limits.memory
-    with connect(memory // 3, workspace.context.local_scratch / "spill") as connection:
+@contextmanager
+def open_query(workspace: Workspace, sql: str, thaw: bool) -> Iterator[tuple[duckdb.DuckDBPyRelation, Views]]:
+    """The SQL as a relation, and the views that it reads. Errors in fetching it become `RetentionError`."""
+    used, wanted, words = _references(sql)
+    views = Views(workspace, wanted, words, thaw)
+    with connect(
+        workspace.policy.limits.memory // 3, workspace.context.local_scratch / "spill"
+    ) as connection:
         for name in VIEWS:
             if name in used:
                 connection.register(name, views.open(name))
             else:
                 connection.execute(f"CREATE VIEW {name} AS SELECT error('name the view after FROM')")
+        sql = _without_weight_in_star(sql) if "hot" in used and views.adds_weight else sql
         try:
-            relation = _plain_columns(confine(connection).sql(_without_semicolon(sql)))
-            columns, rows = tuple(relation.columns), _fetch(relation)
-            if out:
-                _write_csv(out, columns, rows)
-            kept = tuple(_collect(columns, islice(rows, max_rows), memory // 2))
-            truncated = next(rows, None) is not None
-        except (duckdb.Error, pa.ArrowException) as error:
+            yield confine(connection).sql(_without_semicolon(sql)), views
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            # Arrow passes on an error that DuckDB meets in mid-stream as an OSError without a number.
+            if isinstance(error, OSError) and error.errno:
+                raise
             raise views.failure or _query_error(error, list(views.gaps)) from None
+
+
+def query_result(workspace: Workspace, views: Views, columns: tuple[str, ...], **fields: Any) -> QueryResult:
+    """The result of a query that has ended, with its gaps. `fields` are others of `QueryResult`."""
     gaps = skips_to_list(list(views.gaps))
-    return QueryResult(workspace.policy.name, columns, kept, truncated, not gaps, gaps)
+    return replace(QueryResult(workspace.policy.name, columns, (), False, not gaps, gaps), **fields)
+
+
+def run_query(
+    workspace: Workspace, sql: str, max_rows: int | None, out: TextIO | None, thaw: bool
+) -> QueryResult:
+    with open_query(workspace, sql, thaw) as (relation, views):
+        relation = _plain_columns(relation)
+        columns, rows = tuple(relation.columns), _fetch(relation)
+        if out:
+            _write_csv(out, columns, rows)
+        kept = tuple(_collect(columns, islice(rows, max_rows), workspace.policy.limits.memory // 2))
+        truncated = next(rows, None) is not None
+    return query_result(workspace, views, columns, rows=kept, truncated=truncated)
 
 
 def _query_error(error: Exception, gaps: list[Skip]) -> RetentionError:

@@ -1,6 +1,6 @@
 """The views of `query`, as streams that DuckDB pulls batch by batch. Nothing is copied to disk."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -12,6 +12,7 @@ from retention_agent.catalog.column_types import column_types
 from retention_agent.catalog.context import TaskContext
 from retention_agent.catalog.row_sources import ColumnFilter, RowSource
 from retention_agent.commands.events import EVENTS, events
+from retention_agent.commands.query_weights import WEIGHT, Factors, weight_factors, weights
 from retention_agent.commands.stored_data import FILES, StoredData, ledger_gaps
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
@@ -25,6 +26,8 @@ VIEWS = ("hot", "forgotten", "everything", "files", "events")
 ORIGIN_COLUMNS = {"_file": pa.string(), "_row": pa.int64(), "_run": pa.string(), "_step": pa.string()}
 """Columns that a view of rows has only when the SQL names them."""
 _RECORDS_PER_BATCH = 1000
+_ViewSource = tuple[RowSource, Factors | None]
+"""Rows, and their weights if the view has those."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ class _Reader:
     wanted: ColumnFilter
     origins: tuple[str, ...]
 
-    def tables(self, source: RowSource) -> Iterator[pa.Table]:
+    def tables(self, view_source: _ViewSource) -> Iterator[pa.Table]:
+        source, factors = view_source
         take = source.home if isinstance(source.home, Take) else None
         for ids, table in source.read(self.context, self.wanted):
             columns = dict(zip(table.column_names, table.columns, strict=True))
@@ -70,9 +74,11 @@ class _Reader:
                 else:
                     value = source.file.path if name == "_file" else take and take.run
                     columns.setdefault(name, pa.repeat(pa.scalar(value, pa.string()), len(ids)))
+            if factors is not None:
+                columns[WEIGHT] = weights(factors, ids)
             yield pa.table(columns) if columns else table
 
-    def peek(self, max_bytes: int, source: RowSource) -> tuple[list[pa.Schema], list[pa.Table] | None]:
+    def peek(self, max_bytes: int, source: _ViewSource) -> tuple[list[pa.Schema], list[pa.Table] | None]:
         """A source's schema, and its rows too if they fit `max_bytes`, which spares reading them twice."""
         tables = []
         for table in self.tables(source):
@@ -86,10 +92,14 @@ class Views:
     """Opens the views and collects their `gaps`, which are complete only once the query has ended."""
 
     def __init__(
-        self, workspace: Workspace, wanted: ColumnFilter, origins: Iterable[str], thaw: bool
+        self, workspace: Workspace, wanted: ColumnFilter, words: Collection[str], thaw: bool
     ) -> None:
+        """`words` are all the names in the SQL, in lower case."""
         self._workspace, self._thaw = workspace, thaw
-        self._reader = _Reader(workspace.context, wanted, tuple(origins))
+        self._reader = _Reader(
+            workspace.context, wanted, tuple(name for name in ORIGIN_COLUMNS if name in words)
+        )
+        self._names_weight = WEIGHT in words
         self.gaps: dict[Skip, None] = {}
         self.failure: StoreError | None = None
         """The storage error that ended a stream. It is kept here because DuckDB wraps it."""
@@ -97,6 +107,17 @@ class Views:
     @cached_property
     def _stored(self) -> StoredData:
         return StoredData(self._workspace)
+
+    @cached_property
+    def adds_weight(self) -> bool:
+        """Whether `hot` gets the column `_weight`: the SQL names it, and no file has one of its own."""
+        if not self._names_weight:
+            return False
+        files = self._stored.inventory.files
+        names = (
+            name for file in files for name in (*(file.layout.names if file.layout else ()), *file.partitions)
+        )
+        return all(name.lower() != WEIGHT for name in names)
 
     def open(self, name: str) -> ViewStream:
         if name != "hot":
@@ -115,7 +136,13 @@ class Views:
         if name != "forgotten":
             sources += [replace(source, with_archived_cells=name != "hot") for source in stored.hot_sources()]
             self._add_gaps(stored.hot_gaps())
-        return self._row_stream(name, sorted(sources, key=lambda source: source.file.path))
+        factors: dict[str, Factors] = {}
+        if name == "hot" and self.adds_weight:
+            # Without the ledger, every row would seem to stand only for itself.
+            self._add_gaps(stored.ledger_gaps())
+            factors = weight_factors(stored.lineages.values())
+        sources.sort(key=lambda source: source.file.path)
+        return self._row_stream(name, [(source, factors.get(source.file.id)) for source in sources])
 
     def _add_gaps(self, gaps: Iterable[Skip]) -> None:
         self.gaps |= dict.fromkeys(gaps)
@@ -135,12 +162,12 @@ class Views:
                 cause = str(thawing)
         self._add_gaps([Skip(source.file.path, cause, failed=True)])
 
-    def _row_stream(self, name: str, sources: list[RowSource]) -> ViewStream:
+    def _row_stream(self, name: str, sources: list[_ViewSource]) -> ViewStream:
         workspace, reader, schemas, readable = self._workspace, self._reader, [], []
         max_bytes = workspace.policy.limits.memory // 20 // max(len(sources), 1)
         for source, peeked in workspace.pool.map(f"Opening {name}", partial(reader.peek, max_bytes), sources):
             if isinstance(peeked, FileError):
-                self._add_read_failure(source, peeked)
+                self._add_read_failure(source[0], peeked)
             else:
                 schemas += peeked[0]
                 readable.append((source, peeked[1]))
@@ -155,7 +182,7 @@ class Views:
                         for t in (reader.tables(source) if cached is None else cached)
                     )
                 except (FileError, OSError, pa.ArrowException) as error:
-                    self._add_read_failure(source, error)
+                    self._add_read_failure(source[0], error)
                 except StoreError as error:
                     self.failure = error
                     raise
@@ -175,6 +202,7 @@ class Views:
             known = dict.fromkeys(file.layout.names if file.layout else (), pa.null()) | known
         known = {name: kind for name, kind in known.items() if wanted is None or name.lower() in wanted}
         known |= {name: ORIGIN_COLUMNS[name] for name in self._reader.origins}
+        known |= {WEIGHT: pa.float64()} if view == "hot" and self.adds_weight else {}
         typed = {field.name.lower() for field in schema if field.type != pa.null()}
         remaining = pa.schema({name: kind for name, kind in known.items() if name.lower() not in typed})
         # DuckDB takes no table without columns, as for a bare count.

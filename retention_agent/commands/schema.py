@@ -103,6 +103,10 @@ def policy_schema() -> JsonSchema:
     keys["forget"] = _any_of(keys["forget"] | {"minItems": 1}, {"const": "auto"})
     keys["tiers"]["items"] = _any_of(keys["tiers"]["items"], _TEXT)
     keys["source"], keys["ledger"] = _any_of(keys["source"], _TEXT), _any_of(keys["ledger"], _TEXT)
+    target = _any_of(keys["target"]["items"], {"type": ["string", "number"]})
+    keys["target"] = _any_of(keys["target"] | {"items": target}, *target["anyOf"])
+    for section in (guard, models["Target"]["properties"]):
+        section["metric"] = _any_of(section["metric"], section["metric"]["items"])
     guard["split"] = _any_of(guard["split"], {"const": "random"})
     # A key with nothing after it counts as left out.
     for key in keys.keys() - policy["required"]:

@@ -13,7 +13,6 @@ from retention_agent.catalog.hot_rows import read_rows
 from retention_agent.catalog.inventory import SourceFile
 from retention_agent.errors import FileError
 from retention_agent.formats.base import Layout
-from retention_agent.ledger.reserve_file import UNREAD
 
 _ZSTD_LEVEL = 9
 _FILES_TRIED = 4
@@ -31,7 +30,9 @@ def written_size(table: pa.Table, layout: Layout) -> int:
     if layout.dialect is None:
         return _parquet_size(table)
     sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(table.drop_columns([f.name for f in table.schema if f.type == UNREAD]), sink)
+    pyarrow.csv.write_csv(
+        table.drop_columns([f.name for f in table.schema if pa.types.is_list(f.type)]), sink
+    )
     text = sink.getvalue()
     return len(pa.compress(text, "zstd") if layout.dialect.compression else text)
 

@@ -1,11 +1,15 @@
 """`status` and `report`: a policy's totals, runs and known damage, read without taking its lock."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 
 from retention_agent.commands.savings import monthly_saving
 from retention_agent.errors import RetentionError, UsageError
 from retention_agent.ledger.access import Ledger
 from retention_agent.ledger.health import quick_check
+from retention_agent.ledger.impact import Impact
 from retention_agent.ledger.manifest import Manifest
 from retention_agent.ledger.results import LEDGER, Problem, Totals
 from retention_agent.ledger.state_folder import known_policies, state_root
@@ -13,7 +17,8 @@ from retention_agent.planner.validation import load_outline
 from retention_agent.policy.mistakes import PolicyError, PolicyKeyError
 from retention_agent.policy.model import Policy
 from retention_agent.policy.schedule import next_scheduled_time
-from retention_agent.report.status import LastRun, PastRun, PolicyStatus, Report, Statuses
+from retention_agent.report.impact import bound_kind, keeps_fair_sample, targets
+from retention_agent.report.status import LastRun, PastRun, PolicyStatus, Report, Statuses, TargetLoss
 from retention_agent.workspace import Folder, PolicyLike, Workspace
 
 
@@ -43,7 +48,8 @@ def _read_status(workspace: Workspace) -> PolicyStatus:
     policy, folder, journal = workspace.policy, workspace.folder, workspace.ledger.journal
     state = workspace.ledger.read(repairing=True)
     newest_first = map(journal.read, range(state.number, 0, -1))
-    end = next((m for m in newest_first if isinstance(m, Manifest) and m.phase == "end"), None)
+    ends = (m for m in newest_first if isinstance(m, Manifest) and m.phase == "end")
+    end = next(ends, None)
     totals = state.totals()
     problems = quick_check(journal, workspace.context.tiers, state, folder.known_problems())
     if state.number < (seen := int(folder.note("ledger") or 0)):
@@ -53,6 +59,8 @@ def _read_status(workspace: Workspace) -> PolicyStatus:
     hot_bytes, saved = totals.hot_bytes, folder.last_result()
     if saved and (end is None or (saved.run != end.run and folder.last_result_time() > end.time)):
         last, hot_bytes = LastRun(saved.run, folder.last_result_time(), saved.status), saved.bytes.after
+    losses = _target_losses(policy, totals.loss_bound, chain([end] if end else [], ends))
+    nearest = max(losses, key=lambda one: (one.loss_bound or 0) / max(one.max_loss, 1e-9), default=None)
     return PolicyStatus(
         policy=policy.name,
         source=policy.source.path,
@@ -63,8 +71,10 @@ def _read_status(workspace: Workspace) -> PolicyStatus:
         deleted_rows=totals.deleted_rows,
         files_thinned=totals.files_thinned,
         tiers=totals.tiers,
-        loss_bound=totals.loss_bound,
-        max_loss=policy.guard.max_loss if policy.target else None,
+        loss_bound=nearest.loss_bound if nearest else totals.loss_bound,
+        max_loss=nearest.max_loss if nearest else None,
+        loss_kind=nearest.kind if nearest else None,
+        targets=losses,
         last_run=last,
         next_run=next_scheduled_time(policy, datetime.now(UTC)),
         unfinished_run=state.unfinished.run if state.unfinished else None,
@@ -72,6 +82,40 @@ def _read_status(workspace: Workspace) -> PolicyStatus:
         problems=tuple(problems),
         saving=monthly_saving(policy, totals),
     )
+
+
+def _impact_behind(bound: float | None, ends: Iterable[Manifest]) -> Impact | None:
+    """The figures of the first of these runs that recorded this bound. Later runs carry it forward."""
+    impacts = (end.result.impact for end in ends if end.result and end.result.impact)
+    return None if bound is None else next((one for one in impacts if one.loss_bound == bound), None)
+
+
+def _target_losses(
+    policy: Policy, bound: float | None, newest_first: Iterable[Manifest]
+) -> tuple[TargetLoss, ...]:
+    """The loss of each of the policy's targets. A bound that names no target is taken for the first's."""
+    if not policy.target:
+        return ()
+    impact, first = _impact_behind(bound, newest_first), policy.target[0].column
+    measured: dict[str, tuple[float | None, str | None]] = (
+        {(one.target or first).lower(): (one.loss_bound, bound_kind(one)) for one in targets(impact)}
+        if impact
+        else {first.lower(): (bound, None)}
+    )
+    return tuple(
+        TargetLoss(
+            target.column,
+            policy.guard.max_loss if target.max_loss is None else target.max_loss,
+            *measured.get(target.column.lower(), (None, None)),
+        )
+        for target in policy.target
+    )
+
+
+def _history(ends: list[Manifest]) -> Iterator[PastRun]:
+    for position, past in enumerate(map(_past_run, ends)):
+        impact = _impact_behind(past.loss_bound, (ends[i] for i in range(position, -1, -1)))
+        yield replace(past, loss_kind=bound_kind(impact) if impact else None)
 
 
 def _past_run(end: Manifest) -> PastRun:
@@ -104,5 +148,10 @@ def build_report(ledger: Ledger, run: str | None = None) -> Report:
         if result is None and all(end.run != run for end in ends):
             raise UsageError(f"there is no run {run}; `report` without --run lists them")
     totals = (ends[-1].totals if ends else None) or Totals()
-    policy, history = ledger.policy, tuple(map(_past_run, ends))
-    return Report(policy.name, policy.source.path, result, totals, history, monthly_saving(policy, totals))
+    policy, history = ledger.policy, tuple(_history(ends))
+    # What an interrupted run took is not in any result.
+    fair = all(past.status != "recovered" for past in history) and all(
+        keeps_fair_sample(one) for one in (*results.values(), result) if one and one.files_changed
+    )
+    saving = monthly_saving(policy, totals)
+    return Report(policy.name, policy.source.path, result, totals, history, saving, fair_sample=fair)

@@ -9,6 +9,7 @@ from retention_agent.planner.validation import step_class
 from retention_agent.policy.document import read_document
 from retention_agent.policy.labels import ERASE, StepLabel
 from retention_agent.policy.model import Step, auto_step
+from retention_agent.selectors.base import Selector
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ def describe_step(label: str, steps: list[object]) -> StepDescription:
         )
     entry = steps[parsed.number - 1] if steps else None
     options = {key: v for key, v in entry.items() if key != "selector"} if isinstance(entry, dict) else {}
+    fair, default_fraction = False, None
     try:
         step = step_class(parsed.selector)
     except ValueError:
@@ -47,11 +49,17 @@ def describe_step(label: str, steps: list[object]) -> StepDescription:
         why = _first_paragraph(step) + (
             " It is a rule, so the guard does not limit it." if step.is_rule else ""
         )
+        if issubclass(step, Selector):
+            fair, default_fraction = step.equal_chance, step.model_fields["fraction"].default
+        if fair:
+            why += " Any row had the same chance to stay, so these are worth no less than the rest."
     effective = auto_step(has_target=not parsed.is_duplicates) if options.get("forget") else options
-    if effective.get("fraction") == "max":
+    if effective.get("fraction", default_fraction) == "max":
         why += " The guard chose how much: the most that `guard.max_loss` allowed."
     elif "fraction" in options:
-        why += " The share was set by `fraction`, and those ranked least useful went first."
+        why += (
+            f" The share was set by `fraction`{'' if fair else ', and those ranked least useful went first'}."
+        )
     as_text = (
         (k, v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)) for k, v in options.items()
     )

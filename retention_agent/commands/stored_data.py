@@ -13,6 +13,7 @@ from retention_agent.engine.restore_selection import RestoreRequest, dismissed_g
 from retention_agent.formats.registry import format_name
 from retention_agent.ledger.journal import Journal
 from retention_agent.ledger.lineage import Lineage, Take
+from retention_agent.ledger.marks import read_marks
 from retention_agent.ledger.results import LEDGER, Skip
 from retention_agent.policy.model import Policy
 from retention_agent.reconcile.reconciliation import reconcile
@@ -54,6 +55,7 @@ class StoredData:
     """The ledger reconciled with the source, as `explain` and `query` read it."""
 
     def __init__(self, workspace: Workspace) -> None:
+        self._context = workspace.context
         reconciled = reconcile(workspace.catalog, workspace.ledger.read())
         self.state, self.inventory = reconciled.state, reconciled.inventory
         self.hot = {file.lineage.id: file for file in self.inventory.files}
@@ -89,6 +91,13 @@ class StoredData:
         for file in self.inventory.files:
             if cause := file.unread_reason:
                 yield Skip(file.path, cause, failed=True)
+
+    def ledger_gaps(self) -> Iterator[Skip]:
+        """Why the ledger may not know all that was taken."""
+        source, policy = self._context.source, self._context.policy
+        if not self.state.number and any(read_marks(source, policy, [f.path for f in self.inventory.files])):
+            yield from ledger_gaps(policy)
+        yield from (gap for gap in self._restorable.gaps if gap.path == LEDGER)
 
     def archive_gaps(self) -> Iterator[Skip]:
         """The archived data that can't be read. What the policy deleted is listed, but not as failed."""

@@ -12,6 +12,7 @@ from retention_agent.datasets.base import Dataset
 from retention_agent.engine.delete_parts import undeleted_note
 from retention_agent.engine.ledger_sync import record_reconciliation, renew_digests, renew_marks, trim_parts
 from retention_agent.engine.reserve_update import next_reserve
+from retention_agent.engine.sampling_pools import without_spared_classes
 from retention_agent.engine.staging import StagedFile, Stager
 from retention_agent.engine.tier_moves import move_parts
 from retention_agent.engine.transaction import Transaction
@@ -79,7 +80,7 @@ def apply_plan(
         record_reconciliation(transaction, found)
     trim_parts(transaction)
     _record_decision(transaction, plan)
-    counters = _rewrite_files(transaction, plan)
+    counters = _rewrite_files(transaction, without_spared_classes(context, transaction.pool, state, plan))
     renew_marks(transaction, found.changes if found else ())
     renew_digests(transaction, dict.fromkeys((*plan.undigested, *(item.file.id for item in plan.files))), {})
     refused = plan.result.status == "refused" or counters.refusal

@@ -25,6 +25,7 @@ from retention_agent.engine.restore_selection import (
 )
 from retention_agent.errors import FileError, UsageError
 from retention_agent.ledger.access import Ledger
+from retention_agent.ledger.footer_marks import set_footer_mark
 from retention_agent.ledger.journal import new_run_id
 from retention_agent.ledger.lineage import Take, rows_removed_by
 from retention_agent.ledger.results import RestoreResult, Skip
@@ -39,7 +40,9 @@ EARLIER = "_earlier"
 """The folder that holds `LINEAGE/PATH` for a file whose path a later file has."""
 
 
-def _export_file(context: TaskContext, folder: Path, task: tuple[Rebuild, str]) -> tuple[Rebuild, int]:
+def _export_file(
+    context: TaskContext, seed: str, folder: Path, task: tuple[Rebuild, str]
+) -> tuple[Rebuild, int]:
     """Rebuild one file under the folder. Returns what could be put back, and the file's size."""
     rebuild, name = task
     target = folder / name
@@ -48,7 +51,8 @@ def _export_file(context: TaskContext, folder: Path, task: tuple[Rebuild, str]) 
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as work:
         draft = Path(work, "draft")
-        rebuild, _ = write_rebuilt(context, rebuild, draft, export=True)
+        rebuild, layout = write_rebuilt(context, rebuild, draft, export=True)
+        set_footer_mark(draft, layout, None, context.policy, seed)
         if os.path.lexists(target):
             # An earlier try may have written it, while other files were still thawing.
             if not filecmp.cmp(draft, target, shallow=False):
@@ -126,10 +130,10 @@ def restore_to(
     if request.dry_run:
         planned = [replace(restored_summary(rebuild), path=name) for rebuild, name in tasks]
         return final_result(replace(result, status="planned"), work, planned)
-    files = []
+    files, export = [], partial(_export_file, context, state.seed, folder)
     while tasks:
         # The folder is on this machine, so a cluster's workers can't write to it.
-        answers, tasks = pool.map("Restoring", partial(_export_file, context, folder), tasks, local=True), []
+        answers, tasks = pool.map("Restoring", export, tasks, local=True), []
         for (rebuild, name), answer in answers:
             if not isinstance(answer, FileError):
                 work.note_unread(answer[0])

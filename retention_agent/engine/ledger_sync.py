@@ -14,7 +14,7 @@ from retention_agent.errors import FileError, RefusedError
 from retention_agent.ledger.content import content_of
 from retention_agent.ledger.lineage import Digests, Lineage, Part, Take
 from retention_agent.ledger.manifest import Change
-from retention_agent.ledger.marks import has_own_mark
+from retention_agent.ledger.marks import FileMark, has_own_mark
 from retention_agent.ledger.reserve_file import dump_reserve
 from retention_agent.reconcile.reconciliation import Reconciliation
 from retention_agent.stores.base import ChangedError
@@ -59,7 +59,7 @@ def renew_marks(transaction: Transaction, changes: Iterable[Change]) -> None:
     for file in (files[change.file.id] for change in changes if change.file.id in files):
         with suppress(FileError):
             if file.content and file.takes and not has_own_mark(source, policy, writer.seed, file.path):
-                source.set_mark(file.path, writer.mark)
+                source.set_mark(file.path, FileMark.of(policy, writer.seed, file).text)
 
 
 def renew_digests(transaction: Transaction, lineages: Iterable[str], paths: Mapping[str, str]) -> None:

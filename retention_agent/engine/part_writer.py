@@ -20,10 +20,12 @@ from retention_agent.formats.base import Layout, Removal, SplitOutputs
 from retention_agent.formats.part_labels import write_label
 from retention_agent.formats.registry import get_format
 from retention_agent.ledger.content import short_digest
+from retention_agent.ledger.footer_marks import set_footer_mark
 from retention_agent.ledger.lineage import Digests, Lineage, Part, Take
 from retention_agent.ledger.manifest import VERSION, seal
 from retention_agent.ledger.marks import FileMark
 from retention_agent.ledger.tiers import new_key
+from retention_agent.policy.labels import ERASE
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,14 @@ class PartWriter:
     run: str
     seed: str
 
-    @property
-    def mark(self) -> str:
-        """The mark for a thinned file, which says which ledger has the rest of it."""
-        return FileMark.of(self.context.policy, self.seed).text
+    def mark(self, file: Lineage, draft: Path, layout: Layout | None) -> str | None:
+        """Update the mark in a Parquet draft of `file`, and return the mark for its attributes."""
+        policy = self.context.policy
+        mark = FileMark.of(policy, self.seed, file) if file.takes else None
+        # Erased rows no longer belong to the data, so a file that lacks only those is whole to its readers.
+        is_thinned = any(ERASE not in take.steps for take in file.takes)
+        set_footer_mark(draft, layout, mark if is_thinned else None, policy, self.seed)
+        return mark.text if mark else None
 
     def sealed_labels(self, takes: list[tuple[Lineage, Take]]) -> bytes:
         labels = tuple(_label(file, take) for file, take in takes)

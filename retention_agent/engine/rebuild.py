@@ -107,11 +107,19 @@ class Rebuild:
         whole_columns = self.columns and self.only is None and not self.unread
         judged = file.judged - self.rows if self.remaining_takes and not whole_columns else BitMap()
         if file.content or self.whole:
-            return replace(file, judged=judged, takes=self.remaining_takes)
+            return replace(
+                file, judged=judged, takes=tuple(map(self._with_narrowed_pool, self.remaining_takes))
+            )
         # The file is made of archived rows alone. A whole file that could not be read is no part of it.
         takes = tuple(take for take in self.remaining_takes if take.kind != "file")
         unread = (take.rows for take in self.remaining_takes if take.kind == "file")
         return replace(file, judged=judged, takes=takes, absent=file.absent.union(*unread))
+
+    def _with_narrowed_pool(self, take: Take) -> Take:
+        """All rows that meet a condition are back, so those that had stayed stand for no others."""
+        if self.only and take.pool and any(take.id == other.id for other in self.takes):
+            return replace(take, pool=take.pool - (self.only - take.rows))
+        return take
 
     @property
     def unread_whole_file(self) -> Lineage | None:

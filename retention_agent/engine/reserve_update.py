@@ -1,5 +1,6 @@
 """Keeping the stored reserve in step with the data."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import pyarrow as pa
@@ -14,7 +15,6 @@ from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.formats.base import ROW_ID, FileInfo
 from retention_agent.ledger.content import content_of
-from retention_agent.ledger.lineage import Lineage
 from retention_agent.ledger.plan import FilePlan, Plan
 from retention_agent.ledger.reserve_file import (
     COPIED,
@@ -31,15 +31,27 @@ from retention_agent.runtime.pool import Pool
 from retention_agent.stores.base import ChangedError
 
 
-def _read_reserve_rows(
-    context: TaskContext, task: tuple[FilePlan, Lineage, dict[str, pa.Scalar]]
-) -> list[pa.Table]:
+def planned_files(
+    state: LedgerState, plan: Plan, items: Iterable[FilePlan]
+) -> list[tuple[FilePlan, SourceFile]]:
+    """Some of a plan's entries, each with its file as the plan saw it, for reading its rows."""
+    partitions, files = partitions_of(item.entry.key for item in plan.files), []
+    for item in items:
+        content, folder = item.file.content, item.entry.key.rpartition("/")[0]
+        record = (
+            FileRecord(content, FileInfo(item.layout, item.hot_rows)) if content and item.layout else None
+        )
+        lineage = state.with_takes(item.file)
+        files.append((item, SourceFile(item.entry, lineage, record=record, partitions=partitions[folder])))
+    return files
+
+
+def _read_reserve_rows(context: TaskContext, task: tuple[FilePlan, SourceFile]) -> list[pa.Table]:
     """Read a file's new reserve rows. Under a policy that deletes, only their ids are kept."""
-    item, lineage, partitions = task
-    if context.policy.action == "delete" or item.layout is None or lineage.content is None:
+    item, file = task
+    lineage = file.lineage
+    if context.policy.action == "delete" or file.record is None:
         return [reserve_rows(lineage.id, rowset.to_ids(item.reserve), None)]
-    record = FileRecord(lineage.content, FileInfo(item.layout, item.hot_rows))
-    file = SourceFile(item.entry, lineage, record=record, partitions=partitions)
     rows = [
         reserve_rows(lineage.id, ids, model_view(table))
         for ids, table in read_rows(context, file, only=item.reserve)
@@ -57,13 +69,8 @@ def next_reserve(
     if plan.old_reserve is None:
         return None, set()
     tables, failed = [filter_reserve(load_reserve(context.tiers, state.reserve), plan.old_reserve)], set()
-    partitions = partitions_of(item.entry.key for item in plan.files)
-    tasks = [
-        (item, state.with_takes(item.file), partitions[item.entry.key.rpartition("/")[0]])
-        for item in plan.files
-        if item.reserve
-    ]
-    for (item, _, _), rows in pool.map("Copying the reserve", partial(_read_reserve_rows, context), tasks):
+    tasks = planned_files(state, plan, (item for item in plan.files if item.reserve))
+    for (item, _), rows in pool.map("Copying the reserve", partial(_read_reserve_rows, context), tasks):
         if isinstance(rows, FileError):
             failed.add(item.file.id)
         else:

@@ -155,10 +155,11 @@ def _stage_rebuilt(
     try:
         with flush_while_writing(context, rebuild.takes[0].before.size, out):
             rebuild, layout = write_rebuilt(context, rebuild, out)
+            after = rebuild.restored()
+            mark = writer.mark(after, out, layout)
             content = content_of(out)
-        after = rebuild.restored()
         after = replace(after, content=content, layout=stored_layout(layout), hold_until=hold_until)
-        digests, mark = writer.digests(after, out, layout), writer.mark if after.takes else None
+        digests = writer.digests(after, out, layout)
         staged = context.source.stage(
             file.path, out, writer.run, attributes_from, remote=context.on_cluster, mark=mark
         )

@@ -128,11 +128,19 @@ def _narrow_to_condition(
     request: RestoreRequest,
     work: RestoreWork,
 ) -> Iterator[Rebuild]:
-    """The rebuilds narrowed to the rows that meet `--where`. A hot row counts if it has archived cells."""
+    """The rebuilds narrowed to the rows that meet `--where`.
+
+    A hot row counts if it has archived cells, or stands for archived rows.
+    """
     sql = parse_where(request.where or "", inventory)
     hot = {file.lineage.id: file for file in inventory.files}
     rebuilds = [rebuild for rebuild in rebuilds if rebuild.takes and is_table(rebuild.file)]
-    wanted = (LineageMatches(r.file, hot.get(r.file.id) if r.file.taken_cells else None) for r in rebuilds)
+    wanted = (
+        LineageMatches(
+            r.file, hot.get(r.file.id) if r.file.taken_cells or any(t.pool for t in r.takes) else None
+        )
+        for r in rebuilds
+    )
     searched = search_lineages(context, pool, sql, wanted, thaw=not request.dry_run)
     validate_where(sql, searched)
     for rebuild, matches in zip(rebuilds, searched, strict=True):

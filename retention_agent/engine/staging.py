@@ -1,6 +1,7 @@
 """Preparing one file's change: the new hot file and its parts, durable and checked. Nothing is swapped."""
 
 import shutil
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -109,7 +110,9 @@ class Stager(PartWriter):
         removal = Removal(file.ids, rows, tuple(item.columns), item.cells, item.drop)
         takes = {}
         if item.rows:
-            takes["rows"] = replace(self._new_take(file, "rows", before, item.rows), relies_on=item.holders)
+            takes["rows"] = replace(
+                self._new_take(file, "rows", before, item.rows), relies_on=item.holders, pool=item.pool
+            )
         if item.columns:
             take = self._new_take(file, "cells", before, dict.fromkeys(item.columns.values(), item.cells))
             takes["cells"] = replace(take, columns=removal.columns, drop=removal.drop)
@@ -119,6 +122,7 @@ class Stager(PartWriter):
             outputs = SplitOutputs(hot, *(drafts.get(kind, work / kind) for kind in ("rows", "cells")))
             with flush_while_writing(context, before.size, hot, *drafts.values()):
                 layout = get_format(layout.format).split(path, layout, removal, outputs)
+                mark = self.mark(self._with_takes(file, takes.values()), hot, layout)
                 after = content_of(hot)
             judged = replace(file.without_takes(), judged=file.judged | item.judged)
             if after.size >= before.size and not item.ordered:
@@ -131,25 +135,26 @@ class Stager(PartWriter):
             change = self._store_parts(thinned, added, drafts, hot, layout)
             record = self._catalog_record(item, hot, after, layout, len(removal.ids) - len(removal.rows))
             staged = context.source.stage(
-                file.path, hot, self.run, entry, remote=context.on_cluster, mark=self.mark
+                file.path, hot, self.run, entry, remote=context.on_cluster, mark=mark
             )
         except BaseException:
             hot.unlink(missing_ok=True)
             raise
         return StagedFile(replace(change, staged=staged), before, record)
 
+    def _with_takes(self, file: Lineage, added: Iterable[Take]) -> Lineage:
+        """The lineage with new takes, which have a placeholder for each part that is yet to be stored."""
+        archiving = self.context.policy.action == "archive"
+        new = (replace(take, part=Part("", "", take.before) if archiving else None) for take in added)
+        return replace(file, takes=(*file.takes, *new))
+
     def _store_parts(
         self, file: Lineage, added: list[Take], drafts: dict[str, Path], hot: Path, layout: Layout
     ) -> Change:
         """Store the row digests and then the parts, whose labels name those digests. Returns the change."""
-        scrubbed, archiving = (
-            self._scrub_cell_parts(file, rows_removed_by(added)),
-            self.context.policy.action == "archive",
-        )
-        placeholder = Part("", "", added[0].before) if archiving else None
-        after = replace(file, takes=(*file.takes, *(replace(take, part=placeholder) for take in added)))
+        scrubbed, after = self._scrub_cell_parts(file, rows_removed_by(added)), self._with_takes(file, added)
         after = replace(after, digests=self.digests(after, hot, layout))
-        if archiving:
+        if self.context.policy.action == "archive":
             added = [replace(take, part=self.put(after, take, drafts[take.kind])) for take in added]
         return Change(file.without_takes(), tuple(added), scrubbed=scrubbed, digests=after.digests)
 

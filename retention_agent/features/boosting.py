@@ -83,11 +83,10 @@ class BoostedModel:
         return odds / odds.sum(axis=1, keepdims=True)
 
     def leaves(self, x: Matrix, rounds: int) -> Ints:
-        """The leaf that each row reaches in each tree of the first rounds: (rows, trees)."""
+        """Of shape (rows, trees): a number below 64 for the leaf reached in the first rounds."""
         if self.trees is None or not len(x):
-            return np.zeros((len(x), 0), np.intp)
-        leaves = self.trees.predict(x.values, pred_leaf=True, num_iteration=rounds)
-        return np.reshape(leaves, (len(x), -1))
+            return np.zeros((len(x), 0), np.uint8)
+        return self._quickscorer.leaves(np.ascontiguousarray(x.values), rounds * len(self.offset))
 
 
 def fit_boosted_model(

@@ -24,7 +24,7 @@ from retention_agent.formats.arrays import from_numpy
 MAX_LEVELS = 1000
 """The most values of a category that get their own code. The rest share one with unseen values."""
 
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|rowid)$|^unnamed: 0$|^__index_level_)|[a-z]I[Dd]$"
 )
 _FEW_VALUES, _PROBE_ROWS = 20, 20_000
@@ -63,7 +63,7 @@ class Encoder:
             encoder = None if name in exclude else _fit_column(name, column)
             if encoder is None:
                 continue
-            if name in fixed or _ID_NAME.search(name):
+            if name in fixed or ID_NAME.search(name):
                 encoder = replace(encoder, feature=replace(encoder.feature, forgettable=False))
             columns.append(encoder)
         return cls(tuple(columns))
@@ -104,7 +104,7 @@ def _fit_column(name: str, column: Column) -> _ColumnEncoder | None:
         return _ColumnEncoder(Feature(name, "time", forgettable=False, digest=digest), (), origin, unit)
     is_key = _is_key(finite)
     # A row number gives the label away in a sorted file, and says nothing about new rows.
-    if is_key and (_ID_NAME.search(name) or np.median(np.diff(finite)) == 1):
+    if is_key and (ID_NAME.search(name) or np.median(np.diff(finite)) == 1):
         return None
     forgettable = not (is_key and len(finite) >= 100)
     return _ColumnEncoder(Feature(name, "number", forgettable=forgettable, digest=digest), (), origin, unit)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from retention_agent.features.sparse import SparseRows
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -32,11 +35,32 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class RowExtras:
+    """What is known of a matrix's rows beside its values. Only linear models and `balanced` use it."""
+
+    sparse: SparseRows | None = None
+    """Text, ids, large categories and vectors."""
+    files: Ints | None = None
+    other_targets: tuple[Labels, ...] = ()
+
+    def rows(self, which: Ints | Mask | slice) -> RowExtras:
+        return RowExtras(
+            self.sparse and self.sparse.rows(which),
+            None if self.files is None else self.files[which],
+            tuple(labels.rows(which) for labels in self.other_targets),
+        )
+
+    def without(self, names: Collection[str]) -> RowExtras:
+        return replace(self, sparse=self.sparse and self.sparse.without(names))
+
+
+@dataclass(frozen=True)
 class Matrix:
     """One column for each usable column of a table: unscaled, with NaN for a missing value."""
 
     values: Floats
     features: tuple[Feature, ...]
+    extras: RowExtras = RowExtras()
 
     @classmethod
     def of(cls, numbers: NDArray[Any]) -> Matrix:
@@ -58,15 +82,17 @@ class Matrix:
 
     def rows(self, which: Ints | Mask | slice) -> Matrix:
         if isinstance(which, slice):
-            return Matrix(self.values[which], self.features)
+            return Matrix(self.values[which], self.features, self.extras.rows(which))
         positions = np.flatnonzero(which) if which.dtype == bool else which
-        return Matrix(self.values.take(positions, axis=0), self.features)
+        return Matrix(self.values.take(positions, axis=0), self.features, self.extras.rows(positions))
 
     def columns(self, which: Ints | Mask) -> Matrix:
         index = np.arange(len(self.features))[which]
         if np.array_equal(index, np.arange(len(self.features))):
             return self
-        return Matrix(self.values.take(index, axis=1), tuple(self.features[i] for i in index))
+        features = tuple(self.features[i] for i in index)
+        dropped = {feature.name for feature in self.features} - {feature.name for feature in features}
+        return Matrix(self.values.take(index, axis=1), features, self.extras.without(dropped))
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,14 @@ class QuickScorer(NamedTuple):
         """The sums of the leaf values, of shape (rows, outputs). Tree i belongs to output i % outputs."""
         return _sum_trees(self, _bin_values(rows, self.columns, self.thresholds, self.column_starts), outputs)
 
+    def leaves(self, rows: Floats, trees: int) -> Ints:
+        """The hash of the leaf that each row reaches in each of the first trees."""
+        return _leaf_hashes(
+            self,
+            _bin_values(rows, self.columns, self.thresholds, self.column_starts),
+            min(trees, len(self.tree_ends)),
+        )
+
 
 @kernel
 def _bit_hash(bit: np.uint64) -> np.uint64:
@@ -166,3 +174,21 @@ def _sum_trees(scorer: QuickScorer, bins: Ints, outputs: int) -> Floats:
                     total += values[lane, _bit_hash(reachable & (~reachable + np.uint64(1)))]
                 sums[row, output] += total
     return sums
+
+
+@kernel
+def _leaf_hashes(scorer: QuickScorer, bins: Ints, count: int) -> Ints:
+    hashes, table = (
+        np.empty((len(bins), count), np.uint8),
+        np.empty((len(scorer.thresholds), _LANES), np.uint64),
+    )
+    for start in range(0, count, _LANES):
+        trees = np.arange(start, min(start + _LANES, count))
+        _fill_mask_table(scorer, trees, table)
+        for row in range(len(bins)):
+            for lane in range(len(trees)):
+                reachable = _ALL_LEAVES
+                for j in range(bins.shape[1]):
+                    reachable &= table[bins[row, j], lane]
+                hashes[row, start + lane] = _bit_hash(reachable & (~reachable + np.uint64(1)))
+    return hashes

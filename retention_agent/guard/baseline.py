@@ -17,7 +17,7 @@ from retention_agent.guard.drift import Drift, detect_drift
 from retention_agent.guard.evaluator import Evaluator
 from retention_agent.guard.metrics import squared_errors
 from retention_agent.guard.row_hashes import content_hashes
-from retention_agent.guard.state import GuardState
+from retention_agent.guard.state import TargetState
 
 _MIN_BLEND_WEIGHT = 0.25
 
@@ -35,7 +35,7 @@ class Baseline:
     drift: Drift
 
     @classmethod
-    def of(cls, evaluator: Evaluator, state: GuardState, model: str) -> Baseline:
+    def of(cls, evaluator: Evaluator, state: TargetState, rows_forgotten: float, model: str) -> Baseline:
         data, everything = evaluator.data, evaluator.everything
         whole, ruled = evaluator.predict(model, everything), evaluator.predict(model, evaluator.after_rules)
         if not evaluator.splits.certifiable or model not in state.models:
@@ -46,7 +46,7 @@ class Baseline:
         if drift.conflict:
             # A model of all the data would do worse on the old rows too.
             stored = _shifted(stored, old[known], whole[known])
-        new_share = data.count(evaluator.new_rows) / (data.count() + state.rows_forgotten)
+        new_share = data.count(evaluator.new_rows) / (data.count() + rows_forgotten)
         blend = stored + max(new_share, _MIN_BLEND_WEIGHT) * (whole[known] - stored)
         y, original = evaluator.test_labels.y.rows(known), whole.copy()
         # Taking the best of the three keeps ever weaker models of the survivors from lowering the baseline.
@@ -55,17 +55,15 @@ class Baseline:
         return cls(original, reference, ruled, drift)
 
 
-def store_baselines(state: GuardState, evaluator: Evaluator, baselines: dict[str, Baseline]) -> GuardState:
+def store_baselines(state: TargetState, evaluator: Evaluator, baselines: dict[str, Baseline]) -> TargetState:
     """The state with each model's reference predictions for the rows that stay in the reserve.
 
     A regression's prediction is stored as its error, which does not reveal the row's value.
     """
     data, y = evaluator.data, evaluator.test_labels.y
-    assert data.policy.target is not None
-    columns = [
-        *(name for name in data.feature_names if name not in data.sample.rule_columns),
-        data.policy.target,
-    ]
+    assert data.target is not None
+    inputs = dict.fromkeys([*data.feature_names, *data.row_encoder.sparse.names])
+    columns = [*(name for name in inputs if name not in data.sample.rule_columns), data.target.column]
     rows = np.flatnonzero(evaluator.splits.reserve[evaluator.test_rows])
     keys, first = np.unique(_row_keys(evaluator, columns)[rows], return_index=True)
     rows, arrays = rows[first], {"keys": keys}
@@ -87,7 +85,7 @@ def _row_keys(evaluator: Evaluator, columns: list[str]) -> Ints:
     return content_hashes(evaluator.data.sample.table.take(evaluator.test_rows), columns).astype("<u4")
 
 
-def _stored_predictions(evaluator: Evaluator, state: GuardState, model: str) -> tuple[Mask, Floats]:
+def _stored_predictions(evaluator: Evaluator, state: TargetState, model: str) -> tuple[Mask, Floats]:
     """Which test rows have a stored prediction, and those predictions."""
     data, y, named = evaluator.data, evaluator.test_labels.y, set(state.key_columns)
     keys = _row_keys(evaluator, [n for n in data.sample.table.column_names if {n, name_digest(n)} & named])

@@ -1,10 +1,9 @@
-"""Tests a candidate selection against the loss budget.
+"""Tests a selection against one target's loss budget, for each guarded model and metric.
 
-A model's total bound is the confidence bound from `loss_bound.py`, plus an allowance for the rows that no
-model here could be trained on: those outside the sample, and those that earlier runs took.
+A total bound is the confidence bound from `loss_bound.py`, plus an allowance from `learning_curve.py` for the
+rows that no model here could be trained on: those outside the sample, and those that earlier runs took.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -15,56 +14,95 @@ from retention_agent.features.matrix import Floats
 from retention_agent.guard.baseline import Baseline
 from retention_agent.guard.class_checks import most_harmed_class
 from retention_agent.guard.evaluator import Evaluator, TrainingSubset
-from retention_agent.guard.loss_bound import beats_constant, extrapolated_gain, loss_bound
-from retention_agent.guard.metrics import metric_score
+from retention_agent.guard.learning_curve import LearningCurve, estimate_decay
+from retention_agent.guard.loss_bound import beats_constant, loss_bound
+from retention_agent.guard.metrics import metric_score, squared_errors
+from retention_agent.guard.out_of_core import predict_at_larger_sizes
 from retention_agent.guard.pipeline import Fractions
 from retention_agent.guard.state import Certificate, GuardState, settings_digest
+from retention_agent.policy.model import Metric
 
 _ONE_STANDARD_ERROR = 0.84
 _SLOPE_DECAY = 0.95
+_MIN_TEST_ROWS = 15
+Check = tuple[str, Metric]
+"""A model and a metric."""
 
 
 @dataclass(frozen=True)
 class Violation:
-    """A check that a candidate fails: the total loss, one class's F1, or the loss on the new rows alone."""
+    """A check that a selection fails."""
 
-    check: Literal["total", "class", "new_rows"]
-    model: str
+    check: Literal["total", "class", "new_rows", "shares", "validation"]
+    """The total loss, one class's F1, the loss on the new rows alone, or a measure of `fairness.py`."""
     loss: float
+    model: str = ""
+    metric: str = ""
     allowance: float = 0.0
     """The part of a total loss that is estimated for rows that no model was trained on."""
     class_code: int = 0
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """One setting of the selectors' fractions, with each guarded model's score and loss bound."""
+class Outcome:
+    """What one setting of the selectors' fractions costs one target."""
 
-    fractions: Fractions
     subset: TrainingSubset
-    scores: dict[str, float]
-    bounds: dict[str, float]
-    violation: Violation | None
-    within_certificate: bool
+    """What the models were trained on."""
+    kept: float
+    """The share of the training rows that stay."""
+    takes: bool
+    """Whether the selectors take anything."""
+    scores: dict[Check, float]
+    bounds: dict[Check, float]
+    violation: Violation | None = None
+    within_certificate: bool = False
     """It thins no harder than an earlier, certified run did."""
+    extrapolated: bool = False
+
+    @property
+    def bound(self) -> float:
+        return max(self.bounds.values())
 
 
 class LossBudget:
     def __init__(self, evaluator: Evaluator, state: GuardState) -> None:
-        self.evaluator, self.state = evaluator, state
-        self.guard = guard = evaluator.data.policy.guard
-        self.baselines = {model: Baseline.of(evaluator, state, model) for model in evaluator.models}
-        self.slopes = dict(state.slopes)
-        """Each model's learning-curve slope: the stored one, until this run has to measure it."""
+        data = evaluator.data
+        assert data.target is not None
+        self.evaluator, self.guard, self.target = evaluator, data.policy.guard, data.target
+        self.state, self.rows_forgotten = state.of_target(data.target.column), state.rows_forgotten
+        self.max_loss = self.guard.max_loss if data.target.max_loss is None else data.target.max_loss
+        self.baselines = {
+            model: Baseline.of(evaluator, self.state, state.rows_forgotten, model)
+            for model in evaluator.models
+        }
         self.terms = settings_digest(
-            evaluator.metric, sorted(evaluator.models), guard.max_loss, guard.confidence
+            data.metric_key, sorted(evaluator.models), self.max_loss, self.guard.confidence
         )
+        self._curves: dict[Check, LearningCurve] = {}
 
     @cached_property
-    def useless_models(self) -> list[str]:
-        """The models that do no better than a constant prediction, and so would pass any subset."""
+    def useful_models(self) -> list[str]:
+        """The models that beat a constant prediction. The others would pass or fail by chance."""
         labels = self.evaluator.test_labels
-        return [model for model, base in self.baselines.items() if not beats_constant(labels, base.original)]
+        if len(np.unique(self.evaluator.test_rows)) < _MIN_TEST_ROWS:
+            return []
+        found = [model for model, base in self.baselines.items() if beats_constant(labels, base.original)]
+        if (
+            "logistic" not in found
+            and self._beyond_sample
+            and beats_constant(labels, self._beyond_sample[-1][1])
+        ):
+            found.append("logistic")
+        return found
+
+    @property
+    def checks(self) -> list[Check]:
+        return [
+            (model, metric)
+            for model in self.useful_models or self.baselines
+            for metric in self.evaluator.metrics
+        ]
 
     @property
     def certificate(self) -> Certificate | None:
@@ -73,112 +111,190 @@ class LossBudget:
         return found if found and found.terms == self.terms and self.evaluator.splits.certifiable else None
 
     @property
+    def earlier_share(self) -> float | None:
+        """The share that earlier runs' fair samples kept under today's settings."""
+        return self.state.fair_shares.get(self.terms)
+
+    @property
     def drifted(self) -> bool:
         return any(baseline.drift.detected for baseline in self.baselines.values())
+
+    @property
+    def slopes(self) -> dict[str, float]:
+        """The learning curves' slopes as they are stored."""
+        return self.state.slopes | {" ".join(check): curve.last_gain for check, curve in self._curves.items()}
 
     def share_kept(self, subset: TrainingSubset) -> float:
         """The share that a subset keeps of the training rows that this run's selectors could take."""
         rows = self.evaluator.splits.selectable & self.evaluator.after_rules.rows[0]
         return float(subset.rows[0][rows].mean()) if rows.any() else 1.0
 
-    def test(self, fractions: Fractions, confidence: float | None = None) -> Candidate:
+    def test(self, fractions: Fractions, confidence: float | None = None) -> Outcome:
         """Trains each model on what the fractions keep, and runs the checks. `max` passes a `confidence`."""
         evaluator, certificate = self.evaluator, self.certificate
-        subset = evaluator.subset_after(fractions)
-        within = certificate is not None and self.share_kept(subset) >= 0.9 * certificate.kept
-        scores, bounds, violation = {}, {}, None
-        for model in evaluator.models:
-            after = evaluator.predict(model, subset)
-            scores[model] = evaluator.score(after)
-            if subset == evaluator.after_rules:
-                bounds[model] = self.state.spent or 0.0
-                continue
-            allowance = self._allowance(model, subset, within)
-            bounds[model], total = (
-                allowance + loss for loss in self._measured_loss(model, after, confidence)
+        subset, share, kept = self._training_subset(fractions)
+        scores = {
+            (m, metric): evaluator.score(evaluator.predict(m, subset), metric) for m, metric in self.checks
+        }
+        if subset == evaluator.after_rules and share == 1:
+            return self._taking_nothing(subset, kept, scores)
+        within = certificate is not None and share >= 0.9 * certificate.kept
+        sizes = self._sizes(kept, count_forgotten=not within)
+        bounds, violation = {}, None
+        for check in self.checks:
+            (model, metric), after = check, evaluator.predict(check[0], subset)
+            gain = self._curve(check).gain(*sizes) if sizes else 0.0
+            allowance = gain + self._carried_loss
+            bounds[check], total = (
+                allowance + loss for loss in self._measured_loss(check, after, confidence)
             )
+            scores[check] -= gain if evaluator.pipeline.scales_to_source else 0.0
             if certificate is not None and within:
-                bounds[model] = max(bounds[model], certificate.bound)
+                bounds[check] = max(bounds[check], certificate.bound)
             violation = (
                 violation
-                or (Violation("total", model, total, allowance) if total > self.guard.max_loss else None)
-                or self._check_classes(model, after)
-                or self._check_new_rows(model, after)
+                or (Violation("total", total, model, metric, allowance) if total > self.max_loss else None)
+                or self._check_new_rows(check, after)
             )
-        return Candidate(fractions, subset, scores, bounds, violation, within)
+        for model in dict.fromkeys(model for model, _ in self.checks):
+            violation = violation or self._check_classes(model, evaluator.predict(model, subset))
+        extrapolated = sizes is not None or self.rows_forgotten > 0
+        return Outcome(subset, kept, True, scores, bounds, violation, within, extrapolated)
+
+    def _taking_nothing(self, subset: TrainingSubset, kept: float, scores: dict[Check, float]) -> Outcome:
+        """The loss is that of the earlier runs: as they measured it, or else as the learning curve has it."""
+        if (
+            self.state.spent is None
+            and self.rows_forgotten
+            and (sizes := self._sizes(kept, count_forgotten=True))
+        ):
+            bounds = {check: self._curve(check).gain(*sizes) for check in scores}
+            return Outcome(subset, kept, False, scores, bounds, extrapolated=True)
+        bounds = dict.fromkeys(scores, self.state.spent or 0.0)
+        return Outcome(subset, kept, False, scores, bounds, extrapolated=self.state.extrapolated)
 
     def passes_on_tuning_rows(self, fractions: Fractions) -> bool:
         """A preview of `test` that leaves the test rows unused, and so may guide a search."""
         evaluator, labels = self.evaluator, self.evaluator.splits.tuning_labels
         assert labels is not None
-        subset, predict = evaluator.subset_after(fractions), evaluator.predict_tuning_rows
-        sizes = self._extrapolation_range(subset, count_forgotten=True)
+        predict, whole = evaluator.predict_tuning_rows, evaluator.after_rules
+        if evaluator.pipeline.is_fair_sample and len(evaluator.data.steps) == 1:
+            # A random sample is a little worse, and much quicker to draw.
+            kept = evaluator.pipeline.share_to_keep(fractions)
+            subset = whole.random_part(kept / evaluator.data.sample.share)
+        else:
+            subset, _, kept = self._training_subset(fractions)
+        sizes = self._sizes(kept, count_forgotten=True)
 
-        def passes(model: str) -> bool:
-            before, after = predict(model, evaluator.after_rules), predict(model, subset)
-            loss = loss_bound(evaluator.metric, labels, before, after, self.guard.confidence)
+        def passes(check: Check) -> bool:
+            (model, metric), loss = check, 0.0
             if sizes is not None:
-                slope = self._slope(lambda rows: metric_score(evaluator.metric, labels, predict(model, rows)))
-                loss += extrapolated_gain(slope, *sizes)
-            return loss <= self.guard.max_loss and not most_harmed_class(labels, before, after)
+                full, quarter = (
+                    metric_score(metric, labels, predict(model, s)) for s in (whole, whole.random_part(0.25))
+                )
+                loss = LearningCurve(full - quarter).gain(*sizes)
+            if loss > self.max_loss:
+                return False
+            before, after = predict(model, whole), predict(model, subset)
+            loss += loss_bound(metric, labels, before, after, self.guard.confidence)
+            return loss <= self.max_loss and not most_harmed_class(labels, before, after)
 
-        return all(map(passes, evaluator.models))
+        return all(map(passes, self.checks))
 
-    def _measured_loss(self, model: str, after: Floats, confidence: float | None) -> tuple[float, float]:
+    def _training_subset(self, fractions: Fractions) -> tuple[TrainingSubset, float, float]:
+        """What to train on, and the shares that stay of the selectable and of all training rows.
+
+        A fair sample of a source that is larger than the sample has more rows than the same share of the
+        sample. So the models are trained on as many rows as the source keeps, as far as the sample has them.
+        """
+        evaluator, pipeline = self.evaluator, self.evaluator.pipeline
+        rows = evaluator.after_rules.rows[0]
+        subset = evaluator.subset_after(pipeline.scaled_to_source(fractions))
+        if not pipeline.scales_to_source:
+            return subset, self.share_kept(subset), subset.rows[0].sum() / max(rows.sum(), 1)
+        share, selectable = pipeline.share_to_keep(fractions), evaluator.splits.selectable[rows].mean()
+        return subset, share, float(1 - selectable * (1 - share))
+
+    def _measured_loss(self, check: Check, after: Floats, confidence: float | None) -> tuple[float, float]:
         """The loss on the test rows as it is reported, and as it is held to the budget."""
-        evaluator, baseline = self.evaluator, self.baselines[model]
-        metric, labels = evaluator.metric, evaluator.test_labels
+        (model, metric), evaluator = check, self.evaluator
+        baseline, labels = self.baselines[model], evaluator.test_labels
         if evaluator.splits.certifiable:
             befores = [baseline.current] + [baseline.reference] * (baseline.reference is not baseline.current)
             level = confidence or self.guard.confidence
             bound = max(0.0, *(loss_bound(metric, labels, before, after, level) for before in befores))
             return bound, bound
-        estimate = max(evaluator.score(baseline.reference) - evaluator.score(after), 0.0)
+        estimate = max(evaluator.score(baseline.reference, metric) - evaluator.score(after, metric), 0.0)
         if confidence is None:
             return estimate, estimate
         # The last of many noisy estimates to pass is likely to be too low, so `max` needs a margin.
         return estimate, loss_bound(metric, labels, baseline.reference, after, _ONE_STANDARD_ERROR)
 
-    def _allowance(self, model: str, subset: TrainingSubset, within_certificate: bool) -> float:
-        """An estimate of the loss from the rows that were not sampled, or were forgotten earlier."""
-        evaluator, data, state = self.evaluator, self.evaluator.data, self.state
-        carried, count_forgotten = 0.0, not within_certificate
-        if state.spent is not None and not evaluator.splits.certifiable:
-            # Cross-validation stores no baseline, so the earlier loss is carried, diluted by the new rows.
-            new_share = data.count(evaluator.new_rows) / (data.count() + state.rows_forgotten)
-            carried, count_forgotten = state.spent * (1 - new_share), False
-        sizes = self._extrapolation_range(subset, count_forgotten)
-        if sizes is None:
-            return carried
-        # One measurement of a slope is noisy, and the runs that found it flat would thin too hard.
-        slope = self._slope(lambda rows: evaluator.score(evaluator.predict(model, rows)))
-        self.slopes[model] = max(slope, _SLOPE_DECAY * state.slopes.get(model, 0.0))
-        return carried + extrapolated_gain(self.slopes[model], *sizes)
+    @property
+    def _carries_loss(self) -> bool:
+        """Cross-validation stores no baseline, so earlier loss is carried, diluted by the new rows."""
+        return self.state.spent is not None and not self.evaluator.splits.certifiable
 
-    def _extrapolation_range(
-        self, subset: TrainingSubset, count_forgotten: bool
-    ) -> tuple[float, float] | None:
+    @property
+    def _carried_loss(self) -> float:
+        data = self.evaluator.data
+        new_share = data.count(self.evaluator.new_rows) / (data.count() + self.rows_forgotten)
+        return (self.state.spent or 0.0) * (1 - new_share) if self._carries_loss else 0.0
+
+    def _sizes(self, kept: float, count_forgotten: bool) -> tuple[float, float] | None:
         """The rows that the source keeps and ever had, as multiples of the sample; None if it has all."""
-        data, share = self.evaluator.data, self.evaluator.data.sample.share
-        ever = (1 + self.state.rows_forgotten / data.count() if count_forgotten else 1) / share
-        kept = subset.rows[0].sum() / max(self.evaluator.after_rules.rows[0].sum(), 1) / share
-        return None if ever == 1 else (kept, ever)
+        data = self.evaluator.data
+        forgotten = self.rows_forgotten if count_forgotten and not self._carries_loss else 0.0
+        ever = (1 + forgotten / data.count()) / data.sample.share
+        return None if ever == 1 else (kept / data.sample.share, ever)
 
-    def _slope(self, score: Callable[[TrainingSubset], float]) -> float:
-        """What the last fourfold growth of the training rows added to the score."""
-        return score(self.evaluator.after_rules) - score(self.evaluator.after_rules.random_part(0.25))
+    @cached_property
+    def _beyond_sample(self) -> list[tuple[float, Floats]]:
+        """The linear model's predictions at larger sizes, if some inputs need more than a sample."""
+        evaluator, data = self.evaluator, self.evaluator.data
+        streams = data.sample.sum_unsampled and data.x.extras.sparse and evaluator.splits.certifiable
+        return list(predict_at_larger_sizes(evaluator)) if streams and "logistic" in evaluator.models else []
+
+    def _curve(self, check: Check) -> LearningCurve:
+        if check not in self._curves:
+            self._curves[check] = self._measure_curve(check)
+        return self._curves[check]
+
+    def _measure_curve(self, check: Check) -> LearningCurve:
+        (model, metric), evaluator, labels = check, self.evaluator, self.evaluator.test_labels
+        # One measurement of a slope is noisy, and the runs that found it flat would thin too hard.
+        earlier = _SLOPE_DECAY * self.state.slopes.get(" ".join(check), 0.0)
+        whole, quarter = (evaluator.predict(model, evaluator.after_rules.random_part(s)) for s in (1, 0.25))
+        gain = evaluator.score(whole, metric) - evaluator.score(quarter, metric)
+        if model == "logistic" and self._beyond_sample:
+            sizes, best = [size for size, _ in self._beyond_sample], self._beyond_sample[-1][1]
+            bounds = [
+                loss_bound(metric, labels, best, each, self.guard.confidence)
+                for _, each in self._beyond_sample[:-1]
+            ]
+            losses = np.maximum.accumulate([0.0, *reversed(bounds)])[::-1]
+            last_gain = np.interp(np.log(sizes[-1] / 4), np.log([0.25, *sizes]), [losses[0] + gain, *losses])
+            return LearningCurve(max(float(last_gain), earlier), sizes=tuple(sizes), losses=tuple(losses))
+        if evaluator.data.sample.share == 1:
+            return LearningCurve(max(gain, earlier))
+        sixteenth = evaluator.predict(model, evaluator.after_rules.random_part(1 / 16))
+        errors = [
+            labels.mean_and_error(squared_errors(labels.y, each))[0] for each in (sixteenth, quarter, whole)
+        ]
+        gain = loss_bound(metric, labels, whole, quarter, _ONE_STANDARD_ERROR)
+        return LearningCurve(max(gain, earlier), estimate_decay(errors))
 
     def _check_classes(self, model: str, after: Floats) -> Violation | None:
         harm = most_harmed_class(self.evaluator.test_labels, self.baselines[model].current, after)
-        return Violation("class", model, harm[1], class_code=harm[0]) if harm else None
+        return Violation("class", harm[1], model, class_code=harm[0]) if harm else None
 
-    def _check_new_rows(self, model: str, after: Floats) -> Violation | None:
-        evaluator, baseline, metric = self.evaluator, self.baselines[model], self.evaluator.metric
-        new = evaluator.new_rows[evaluator.test_rows]
+    def _check_new_rows(self, check: Check, after: Floats) -> Violation | None:
+        (model, metric), evaluator = check, self.evaluator
+        baseline, new = self.baselines[model], evaluator.new_rows[evaluator.test_rows]
         if np.count_nonzero(new) < 30 or new.all():
             return None
         labels, before, after = evaluator.test_labels.rows(new), baseline.current[new], after[new]
         loss = metric_score(metric, labels, before) - metric_score(metric, labels, after)
         # The new rows are few, so only a lower bound on their loss counts, unless the data has drifted.
         counted = loss if baseline.drift.detected else -loss_bound(metric, labels, after, before, 0.95)
-        return Violation("new_rows", model, loss) if counted > self.guard.max_loss else None
+        return Violation("new_rows", loss, model, metric) if counted > self.max_loss else None

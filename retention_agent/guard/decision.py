@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from retention_agent.features.matrix import Mask
+from retention_agent.features.sparse import SparseEncoder
 from retention_agent.guard import messages
 from retention_agent.guard.budget import LossBudget
 from retention_agent.guard.distribution_shift import measure_shift
@@ -20,6 +21,7 @@ from retention_agent.guard.search import search_max
 from retention_agent.guard.splits import Splits, make_splits
 from retention_agent.guard.state import GuardState
 from retention_agent.guard.state_update import after_policy_edits, after_restores, with_loss, with_selection
+from retention_agent.guard.unread_columns import find_unread_columns
 from retention_agent.ledger.impact import Findings, Impact
 from retention_agent.policy.model import Policy
 
@@ -45,7 +47,7 @@ class Decision:
     impact: Impact | None = None
     findings: Findings | None = None
     certified: bool = False
-    """The loss is certified to be within an enforced budget, so the default `max_fraction` does not apply."""
+    """The loss has a bound within an enforced budget, so the default `max_fraction` does not apply."""
     refusal: str | None = None
     """Why the guard refuses the plan, and what would change that."""
     notes: tuple[str, ...] = ()
@@ -53,49 +55,56 @@ class Decision:
 
 def decide(policy: Policy, sample: Sample, stored: GuardState) -> Decision:
     """Fits the policy's selectors on the sample, and with a target holds their loss to the budget."""
-    # The task stays as first inferred, though the rows that are left might suggest another.
-    data = EncodedSample.of(policy, sample, stored.task if stored.target == policy.target else None)
+    data = EncodedSample.of(policy, sample, stored)
     state = after_restores(stored, data)
     notes = [] if state is stored else [messages.RESTORED]
     splits = make_splits(data, state)
     if sample.share < 1 and 0 < splits.selectable.sum() < _MIN_SAMPLED_ROWS:
         notes.append(messages.TOO_FEW_NEW_ROWS)
         splits = replace(splits, selectable=np.zeros_like(splits.selectable))
+    notes += messages.unlabelled_files(data)
 
-    pipeline = SelectorPipeline.of(data, splits, state)
-    if not pipeline.has_work():
-        idle = FittedPipeline(data.encoder, None, (), final=False)
-        decision = Decision(sample.taken_by, np.zeros_like(sample.hot), sample.reserve, idle, None)
-    elif splits.test_labels is None:
-        decision = _decide_unmeasured(pipeline, splits, state)
-    else:
-        decision = _decide_within_budget(data, splits, state)
-    return replace(decision, notes=(*notes, *decision.notes))
-
-
-def _decide_unmeasured(pipeline: SelectorPipeline, splits: Splits, state: GuardState) -> Decision:
-    """Runs the selectors as the policy sets them, where there are no labels to measure accuracy on."""
-    policy = pipeline.data.policy
-    if policy.target and pipeline.data.steps and policy.guard.enforce:
-        raise policy.error(
-            "target",
-            f"too few different rows have a value of {policy.target!r} to "
-            "measure accuracy. Wait for more data, name another target, or set `guard.enforce: false`",
+    if not SelectorPipeline.of(data, splits, state).has_work():
+        idle = FittedPipeline(data.row_encoder, (), final=False)
+        return Decision(
+            sample.taken_by, np.zeros_like(sample.hot), sample.reserve, idle, None, notes=tuple(notes)
         )
-    decision = _apply(pipeline, splits, state, pipeline.select({}), final=True)
-    return replace(decision, notes=(messages.too_few_labels(policy.target),) if policy.target else ())
+    if policy.target or data.draws_fair_sample:
+        data = data.with_sparse_features(splits.reserve)
+    targets = [(replace(data, position=i), splits.for_labels(y)) for i, y in enumerate(data.labels)]
+    unmeasured = [own for own, own_splits in targets if own_splits.test_labels is None]
+    if targets and not unmeasured:
+        decision = _decide_within_budget(targets, state)
+    else:
+        decision = _decide_unmeasured(SelectorPipeline.of(data, splits, state), splits, state, unmeasured)
+    return replace(decision, notes=(*decision.notes, *notes))
 
 
-def _decide_within_budget(data: EncodedSample, splits: Splits, earlier: GuardState) -> Decision:
-    guard = data.policy.guard
-    data, leak_notes = exclude_leaking_columns(data, splits, earlier)
-    state, edit_notes = after_policy_edits(earlier, data)
-    pipeline = SelectorPipeline.of(data, splits, state)
-    budget = LossBudget(Evaluator(pipeline, splits), state)
+def _decide_unmeasured(
+    pipeline: SelectorPipeline, splits: Splits, state: GuardState, unmeasured: list[EncodedSample]
+) -> Decision:
+    """Runs the selectors as the policy sets them, where there is no target or one with too few labels."""
+    policy, notes = pipeline.data.policy, []
+    for position in (data.position for data in unmeasured):
+        column = policy.target[position].column
+        if pipeline.data.steps and policy.guard.enforce:
+            raise policy.error(
+                policy.target_key(position),
+                f"too few different rows have a value of {column!r} to measure accuracy. "
+                "Wait for more data, name another target, or set `guard.enforce: false`",
+            )
+        notes.append(f"Too few different rows have a value of {column!r} to measure accuracy.")
+    return replace(_apply(pipeline, splits, state, pipeline.select({}), final=True), notes=tuple(notes))
 
-    failed_before, max_steps = blocking_attempt(data, state), pipeline.steps_at_max()
-    search = search_max(budget, [] if budget.useless_models or failed_before else max_steps)
-    objection = messages.objection(budget, search, failed_before)
+
+def _decide_within_budget(targets: list[tuple[EncodedSample, Splits]], earlier: GuardState) -> Decision:
+    budgets, state, setup_notes = _budgets(targets, earlier)
+    pipeline, splits, guard = budgets[0].evaluator.pipeline, budgets[0].evaluator.splits, budgets[0].guard
+    data, max_steps = pipeline.data, pipeline.steps_at_max()
+    failed_before, unread = blocking_attempt(data, state), find_unread_columns(data)
+    blocked = failed_before or unread.too_large or not all(budget.useful_models for budget in budgets)
+    search = search_max(budgets, [] if blocked else max_steps)
+    objection = messages.objection(budgets, search, failed_before)
     refusal = objection if guard.enforce else None
 
     selection = pipeline.select(search.chosen.fractions)
@@ -104,26 +113,47 @@ def _decide_within_budget(data: EncodedSample, splits: Splits, earlier: GuardSta
     final = refusal is None and not stalled
     decision = _apply(pipeline, splits, state, selection, final)
     staying = data.sample.hot & (selection.taken_by == KEPT)
-    impact = measure_impact(budget, search, staying)
+    impact = measure_impact(budgets, search, staying, unread.names)
 
     if refusal or selection.is_empty:
         # A policy edit that changed no data must not cost the baseline, since it may well be taken back.
         state = replace(earlier, hot=data.count())
     else:
-        state = with_loss(decision.state or state, budget, search.chosen)
+        state = decision.state or state
+        for budget, outcome in zip(budgets, search.chosen.outcomes, strict=True):
+            state = with_loss(state, budget, outcome, search.chosen.fractions)
     attempt = failed_before
-    if attempt is None and not final:
+    if attempt is None and not final and (refusal or not unread.too_large):
         attempt = record_attempt(data, data.sample.hot if refusal else staying, refused=bool(refusal))
 
-    passed = search.chosen.violation is None and not budget.useless_models and refusal is None
     return replace(
         decision,
         state=replace(state, attempt=attempt),
         impact=impact,
-        certified=passed and splits.certifiable and guard.enforce,
+        certified=objection is None and splits.certifiable and guard.enforce,
         refusal=refusal,
-        notes=(*edit_notes, *leak_notes, *messages.notes(budget, search, failed_before, objection)),
+        notes=(
+            *messages.biased_sample(pipeline, impact),
+            *setup_notes,
+            *messages.unread_columns(unread, bool(max_steps)),
+            *messages.notes(budgets, search, failed_before, objection),
+        ),
     )
+
+
+def _budgets(
+    targets: list[tuple[EncodedSample, Splits]], earlier: GuardState
+) -> tuple[list[LossBudget], GuardState, list[str]]:
+    """A budget for each target, on one pipeline, and the state without what policy edits outdate."""
+    budgets, states, notes = list[LossBudget](), {}, []
+    for data, splits in targets:
+        data, leak_notes = exclude_leaking_columns(data, splits, earlier)
+        state, edit_notes = after_policy_edits(earlier, data)
+        pipeline = budgets[0].evaluator.pipeline if budgets else SelectorPipeline.of(data, splits, state)
+        budgets.append(budget := LossBudget(Evaluator(data, pipeline, splits), state))
+        states[budget.target.column] = budget.state
+        notes += edit_notes + leak_notes
+    return budgets, replace(earlier, targets=states), list(dict.fromkeys(notes))
 
 
 def _apply(
@@ -132,13 +162,16 @@ def _apply(
     """A selection as a decision without figures. Unless it is `final`, its rows do not count as judged."""
     data = pipeline.data
     judged = splits.selectable & (final and bool(data.steps))
-    target = (data.policy.target, data.label_encoder) if data.policy.target and data.label_encoder else None
-    stages = pipeline.fitted_steps(selection) if data.sample.share < 1 else ()
+    steps = pipeline.fitted_steps(selection) if data.sample.share < 1 else ()
+    fair = data.draws_fair_sample
+    encoder = data.row_encoder if fair else replace(data.row_encoder, sparse=SparseEncoder())
     return Decision(
         selection.taken_by,
         judged,
         splits.reserve,
-        FittedPipeline(data.encoder, target, stages, final=bool(judged.any())),
+        FittedPipeline(
+            encoder, steps, bool(judged.any()), spares_unlabelled_files=fair and bool(data.labels)
+        ),
         with_selection(state, pipeline, selection, judged, final),
         selection.columns,
         findings=measure_shift(

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from retention_agent.errors import UsageError
 from retention_agent.features.encoder import Encoder
 from retention_agent.features.labels import LabelEncoder
-from retention_agent.features.matrix import Floats, Labels, Mask, Matrix
+from retention_agent.features.matrix import Floats, Labels, Mask, Matrix, RowExtras
+from retention_agent.features.sparse import SparseEncoder
+from retention_agent.guard.row_encoder import RowEncoder
 from retention_agent.guard.sample import KEPT, Sample
-from retention_agent.ledger.reserve_file import UNREAD
-from retention_agent.policy.model import Metric, Policy, Task
+from retention_agent.guard.state import GuardState
+from retention_agent.policy.model import Metric, Policy, Target
 from retention_agent.selectors.base import Selector
+
+_BYTES_PER_WEIGHT = 1000
+"""Of `limits.memory`, for each weight of a sparse feature: L-BFGS holds some 25 copies, beside all else."""
 
 
 @contextmanager
@@ -30,58 +36,123 @@ def with_policy_location(policy: Policy, key: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class EncodedSample:
+    """The sample as the models of one target see it."""
+
     policy: Policy
     sample: Sample
-    encoder: Encoder
-    x: Matrix
-    label_encoder: LabelEncoder | None
-    y: Labels | None
+    row_encoder: RowEncoder
+    all_inputs: Matrix
+    labels: tuple[Labels, ...]
+    position: int = 0
+    """The target's position in the policy. The selectors are fitted for the first."""
     leaking_columns: tuple[str, ...] = ()
     """Columns that reveal the target, and that neither models nor selectors are shown."""
 
     @classmethod
-    def of(cls, policy: Policy, sample: Sample, task: Task | None = None) -> EncodedSample:
-        """Encodes the sample. `task` applies where the policy names none; without either it is inferred."""
-        table, label_encoder, y = sample.table, None, None
-        if policy.target is not None:
-            with with_policy_location(policy, "target"):
-                if policy.target not in table.column_names:
-                    raise UsageError(f"no file has a column {policy.target!r}: name one that exists")
-                if table[policy.target].type == UNREAD:
+    def of(cls, policy: Policy, sample: Sample, state: GuardState) -> EncodedSample:
+        """Encodes the sample for the first target, as yet without sparse features."""
+        table, targets = sample.table, []
+        for position, target in enumerate(policy.target):
+            with with_policy_location(policy, policy.target_key(position)):
+                if target.column not in table.column_names:
+                    raise UsageError(f"no file has a column {target.column!r}: name one that exists")
+                if pa.types.is_list(table[target.column].type):
                     raise UsageError(
                         "the target holds bytes or nested values: choose a column of labels or numbers"
                     )
-                label_encoder = LabelEncoder.fit(table[policy.target], policy.task or task)
-                y = label_encoder.transform(table[policy.target])
+                # The task stays as first inferred, though the rows that are left might suggest another.
+                task = target.task or policy.task or state.of_target(target.column).task
+                targets.append((target, LabelEncoder.fit(table[target.column], task)))
         split = {name for name in (policy.guard.split.time, policy.guard.split.group) if name}
-        excluded = {*policy.ignore, *([policy.target] if policy.target else [])}
-        encoder = Encoder.fit(table, excluded, sample.fixed | sample.partitions | split)
-        return cls(policy, sample, encoder, encoder.transform(table), label_encoder, y)
+        excluded = {*policy.ignore, *(target.column for target in policy.target)}
+        dense = Encoder.fit(table, excluded, sample.fixed | sample.partitions | split)
+        encoder = RowEncoder(dense, tuple(targets))
+        return cls(policy, sample, encoder, dense.transform(table), encoder.labels(table))
+
+    def with_sparse_features(self, reserve: Mask) -> EncodedSample:
+        """Adds text, ids and vectors. The reserve's single tokens count if other rows may have them."""
+        inputs, outputs = (
+            self.sample.table.select(self.input_names),
+            max([1, *(y.classes for y in self.labels)]),
+        )
+        max_width = self.policy.limits.memory // _BYTES_PER_WEIGHT // outputs
+        sparse = SparseEncoder.fit(inputs, self.x.features, reserve & (self.sample.share < 1), max_width)
+        x = replace(self.all_inputs, extras=RowExtras(sparse.transform(inputs)))
+        return replace(self, row_encoder=replace(self.row_encoder, sparse=sparse), all_inputs=x)
+
+    @property
+    def input_names(self) -> list[str]:
+        """The columns that some model could be given."""
+        excluded = {*self.policy.ignore, *(target.column for target in self.policy.target)}
+        excluded |= self.sample.rule_columns - set(self.feature_names)
+        return [name for name in self.sample.table.column_names if name not in excluded]
+
+    @property
+    def target(self) -> Target | None:
+        return self.policy.target[self.position] if self.labels else None
+
+    @property
+    def label_encoder(self) -> LabelEncoder | None:
+        return self.row_encoder.targets[self.position][1] if self.labels else None
+
+    @property
+    def y(self) -> Labels | None:
+        return self.labels[self.position] if self.labels else None
+
+    @cached_property
+    def labelled(self) -> Mask:
+        """The rows with a value of any target."""
+        return np.any([labels.known for labels in self.labels], axis=0)
+
+    @cached_property
+    def in_labelled_file(self) -> Mask:
+        """A file with no label at all is waiting for labels or predictions."""
+        return np.isin(self.sample.file, self.sample.file[self.labelled])
+
+    @property
+    def draws_fair_sample(self) -> bool:
+        """Whether some step gives every row the same chance."""
+        return any(step.equal_chance for step in self.steps.values())
+
+    @cached_property
+    def x(self) -> Matrix:
+        others = self.labels[: self.position] + self.labels[self.position + 1 :]
+        extras = RowExtras(self.all_inputs.extras.sparse, self.sample.file, others)
+        return replace(self.all_inputs, extras=extras.without(self.target.ignore if self.target else ()))
 
     @cached_property
     def steps(self) -> dict[int, Selector]:
         """The selectors that are fitted on the sample, by position in `policy.forget`."""
         return {
-            position: step
+            position: step.for_sampled_source() if self.sample.share < 1 else step
             for position, step in enumerate(self.policy.forget)
             if isinstance(step, Selector) and not step.removes_duplicate_rows
         }
 
+    @cached_property
+    def metrics(self) -> tuple[Metric, ...]:
+        assert self.target is not None and self.y is not None
+        regression, named = self.y.regression, self.target.metric or self.policy.guard.metric
+        fitting = tuple(dict.fromkeys(metric for metric in named if regression == (metric == "r2")))
+        # With several targets, each takes those of `guard.metric` that fit it.
+        for metric in named if self.target.metric or len(self.labels) == 1 else ():
+            if metric not in fitting:
+                raise self.policy.error(
+                    f"{self.policy.target_key(self.position)}.metric"
+                    if self.target.metric
+                    else "guard.metric",
+                    f"{metric} does not measure {'regression' if regression else 'classification'}: "
+                    "choose another metric, or set `task`",
+                )
+        return fitting or (("r2",) if regression else ("accuracy", "auc"))
+
     @property
-    def metric(self) -> Metric:
-        regression = self.y is not None and self.y.regression
-        metric = self.policy.guard.metric or ("r2" if regression else "accuracy")
-        if regression != (metric == "r2"):
-            raise self.policy.error(
-                "guard.metric",
-                f"{metric} does not measure "
-                f"{'regression' if regression else 'classification'}: choose another metric, or set `task`",
-            )
-        return metric
+    def metric_key(self) -> str:
+        return " ".join(self.metrics)
 
     @cached_property
     def feature_names(self) -> list[str]:
-        return [feature.name for feature in self.x.features]
+        return [feature.name for feature in self.all_inputs.features]
 
     @property
     def class_hashes(self) -> tuple[str, ...]:
@@ -96,8 +167,8 @@ class EncodedSample:
         return names
 
     def columns_except(self, excluded: Collection[str] = ()) -> Mask:
-        """The features that are neither excluded nor leaking."""
-        hidden = {*excluded, *self.leaking_columns}
+        """The features that are not excluded, leaking or ignored for this target."""
+        hidden = {*excluded, *self.leaking_columns, *(self.target.ignore if self.target else ())}
         return np.array([name not in hidden for name in self.feature_names], bool)
 
     @cached_property

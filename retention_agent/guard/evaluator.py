@@ -9,13 +9,14 @@ import numpy as np
 from blake3 import blake3
 
 from retention_agent.features.matrix import Floats, Ints, Mask
-from retention_agent.guard.encoded_sample import with_policy_location
+from retention_agent.guard.encoded_sample import EncodedSample, with_policy_location
 from retention_agent.guard.metrics import metric_score
 from retention_agent.guard.models import fit_predict
 from retention_agent.guard.pipeline import Fractions, SelectorPipeline
 from retention_agent.guard.row_hashes import uniform
 from retention_agent.guard.sample import KEPT
 from retention_agent.guard.splits import Splits
+from retention_agent.policy.model import Metric
 
 _RANDOM_SALT, _PART_SALT = 4 << 32, 5 << 32
 _CACHE_BYTES = 100_000_000
@@ -52,12 +53,13 @@ class TrainingSubset:
 
 
 class Evaluator:
-    def __init__(self, pipeline: SelectorPipeline, splits: Splits) -> None:
-        data = pipeline.data
+    """Measures one target, whose `data` and `splits` may be others than the pipeline was fitted on."""
+
+    def __init__(self, data: EncodedSample, pipeline: SelectorPipeline, splits: Splits) -> None:
         assert data.y is not None and splits.test_labels is not None
         self.pipeline, self.data, self.splits = pipeline, data, splits
         self.y, self.test_labels = data.y, splits.test_labels
-        self.metric, self.models = data.metric, tuple(dict.fromkeys(data.policy.guard.models))
+        self.metrics, self.models = data.metrics, tuple(dict.fromkeys(data.policy.guard.models))
         self.test_rows = np.concatenate([fold.test for fold in splits.folds])
         self.new_rows = splits.selectable | ~data.sample.seen
         """The rows that have arrived since the last run, or still wait to be judged."""
@@ -102,8 +104,9 @@ class Evaluator:
     def predict_tuning_rows(self, model: str, subset: TrainingSubset) -> Floats:
         return self._cached_predictions(model, subset)[len(self.test_rows) :]
 
-    def score(self, predicted: Floats) -> float:
-        return metric_score(self.metric, self.test_labels, predicted)
+    def score(self, predicted: Floats, metric: Metric | None = None) -> float:
+        """By default in the first metric."""
+        return metric_score(metric or self.metrics[0], self.test_labels, predicted)
 
     def _cached_predictions(self, model: str, subset: TrainingSubset) -> Floats:
         """For the test rows, then for the reserve's tuning rows. The least recently used are evicted."""

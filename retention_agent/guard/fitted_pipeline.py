@@ -6,9 +6,8 @@ from math import ceil
 import numpy as np
 import pyarrow as pa
 
-from retention_agent.features.encoder import Encoder
-from retention_agent.features.labels import LabelEncoder
 from retention_agent.features.matrix import Mask
+from retention_agent.guard.row_encoder import RowEncoder
 from retention_agent.guard.sample import StepIndices, reaches_step
 from retention_agent.selectors.base import Scorer
 from retention_agent.selectors.thresholds import Threshold
@@ -28,26 +27,18 @@ class FittedStep:
 class FittedPipeline:
     """It can be pickled. Without `steps` it takes no row, so none need be read."""
 
-    encoder: Encoder
-    target: tuple[str, LabelEncoder] | None
+    encoder: RowEncoder
     steps: tuple[FittedStep, ...]
     final: bool
     """Whether the rows outside the sample count as judged."""
+    spares_unlabelled_files: bool = False
 
-    @property
-    def columns(self) -> frozenset[str]:
-        """The columns that `apply` reads."""
-        inputs = (feature.name for feature in self.encoder.features)
-        return frozenset([*inputs, *(self.target[:1] if self.target else ())])
+    def has_label(self, table: pa.Table) -> bool:
+        return any(labels.known.any() for labels in self.encoder.labels(table))
 
     def apply(self, table: pa.Table, taken_by: StepIndices, seed: int) -> StepIndices:
-        """A copy of `taken_by`, with the rows of the table that the selectors take."""
-        x, y, taken_by = self.encoder.transform(table), None, taken_by.copy()
-        if self.target is not None:
-            name, labels = self.target
-            y = labels.transform(
-                table[name] if name in table.column_names else pa.nulls(len(x), pa.float64())
-            )
+        """A copy of `taken_by` with the rows that selectors take. The table has the encoder's columns."""
+        (x, y), taken_by = self.encoder.transform(table), taken_by.copy()
         for step in self.steps:
             rows = np.flatnonzero(reaches_step(taken_by, step.position))
             if not len(rows):

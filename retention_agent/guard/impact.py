@@ -1,9 +1,12 @@
 """Measures the accuracy figures that a report shows. They decide nothing, so their cost is bounded."""
 
+from dataclasses import replace
+from itertools import islice
+
 import numpy as np
 
 from retention_agent.features.matrix import Floats, Mask, subsample
-from retention_agent.guard.budget import Candidate, LossBudget
+from retention_agent.guard.budget import LossBudget, Outcome
 from retention_agent.guard.evaluator import Evaluator, TrainingSubset
 from retention_agent.guard.metrics import (
     HeldOutLabels,
@@ -14,7 +17,7 @@ from retention_agent.guard.metrics import (
     metric_score,
 )
 from retention_agent.guard.search import SearchResult
-from retention_agent.ledger.impact import ClassScore, CurvePoint, Impact, ModelScore
+from retention_agent.ledger.impact import ClassScore, CurvePoint, GuardedScore, Impact, ModelScore
 
 _OTHER_MODELS = ("gbm", "logistic", "knn")
 _CURVE_SHARES = (0.05, 0.2, 0.5, 0.02, 0.1)
@@ -22,20 +25,28 @@ _MAX_TRAINING_ROWS, _MAX_TRAINING_VALUES, _MAX_TEST_ROWS = 50_000, 1_500_000, 50
 _MAX_CONFUSION_CLASSES = 100
 
 
-def measure_impact(budget: LossBudget, search: SearchResult, staying: Mask) -> Impact:
+def measure_impact(
+    budgets: list[LossBudget], search: SearchResult, staying: Mask, unread: tuple[str, ...]
+) -> Impact:
     """The figures for the chosen candidate, which leaves the `staying` rows of the sample hot."""
-    evaluator, data, chosen = budget.evaluator, budget.evaluator.data, search.chosen
-    labels, y = evaluator.test_labels, evaluator.y
-    model = max(evaluator.models, key=lambda name: chosen.bounds[name])
-    before, after = budget.baselines[model].original, evaluator.predict(model, chosen.subset)
+    targets = tuple(
+        replace(_target_impact(budget, search, position, staying), unread=unread)
+        for position, budget in enumerate(budgets)
+    )
+    return replace(max(targets, key=lambda one: one.loss_bound / max(one.max_loss, 1e-9)), targets=targets)
+
+
+def _target_impact(budget: LossBudget, search: SearchResult, position: int, staying: Mask) -> Impact:
+    evaluator, data, outcome = budget.evaluator, budget.evaluator.data, search.chosen.outcomes[position]
+    labels, y, metric = evaluator.test_labels, evaluator.y, evaluator.metrics[0]
+    bounds: dict[str, float] = {}
+    for (name, _), bound in outcome.bounds.items():
+        bounds[name] = max(bound, bounds.get(name, 0.0))
+    model = max(bounds, key=lambda name: bounds[name])
+    before, after = budget.baselines[model].original, evaluator.predict(model, outcome.subset)
     guarded = [
         _model_score(
-            evaluator,
-            labels,
-            name,
-            base.original,
-            evaluator.predict(name, chosen.subset),
-            chosen.bounds[name],
+            evaluator, labels, name, base.original, evaluator.predict(name, outcome.subset), bounds.get(name)
         )
         for name, base in budget.baselines.items()
     ]
@@ -45,68 +56,110 @@ def measure_impact(budget: LossBudget, search: SearchResult, staying: Mask) -> I
         else ()
         for predicted in (before, after)
     )
+    share_shift, validation_shift = (
+        (one.size for one in search.chosen.shifts[position]) if search.chosen.shifts else (None, None)
+    )
     return Impact(
-        metric=evaluator.metric,
+        metric=metric,
         model=model,
         before=evaluator.score(before),
-        after=chosen.scores[model],
-        loss_bound=chosen.bounds[model],
-        kind="certified" if evaluator.splits.certifiable else "estimate",
-        random=_random_score(evaluator, model, chosen.subset),
+        after=outcome.scores[model, metric],
+        loss_bound=outcome.bound,
+        kind="estimate"
+        if not evaluator.splits.certifiable
+        else "extrapolated"
+        if outcome.extrapolated
+        else "certified",
+        random=_random_score(evaluator, model, outcome),
         task="regression" if y.regression else "classification",
-        max_loss=budget.guard.max_loss,
+        max_loss=budget.max_loss,
         confidence=budget.guard.confidence,
         reserve_rows=len(np.unique(evaluator.test_rows)),
         sampled=data.sample.share < 1,
-        unlabelled=data.count(staying & ~y.known) / max(data.count(), 1),
-        curve=_learning_curve(budget, search, model),
-        models=(*guarded, *_unguarded_models(evaluator, chosen.subset)),
+        unlabelled=0.0
+        if evaluator.pipeline.is_fair_sample
+        else data.count(staying & ~y.known) / max(data.count(), 1),
+        curve=_learning_curve(budget, search, position, model),
+        models=(*guarded, *_unguarded_models(evaluator, outcome.subset)),
         classes=() if y.regression else _class_scores(evaluator, before, after, staying),
         confusion_before=confusion_before,
         confusion_after=confusion_after,
+        target=budget.target.column,
+        checks=tuple(
+            GuardedScore(
+                name,
+                each,
+                evaluator.score(budget.baselines[name].original, each),
+                outcome.scores[name, each],
+                bound,
+            )
+            for (name, each), bound in outcome.bounds.items()
+        ),
+        fair_sample=evaluator.pipeline.is_fair_sample,
+        share_shift=share_shift,
+        validation_shift=validation_shift,
     )
 
 
-def _random_score(evaluator: Evaluator, model: str, subset: TrainingSubset) -> float:
-    return evaluator.score(evaluator.predict(model, evaluator.random_like(subset)))
+def _random_score(evaluator: Evaluator, model: str, outcome: Outcome) -> float:
+    """The score of a random sample of the same size, less what was extrapolated for the outcome's own."""
+    own, random = (
+        evaluator.predict(model, one) for one in (outcome.subset, evaluator.random_like(outcome.subset))
+    )
+    return evaluator.score(random) - (evaluator.score(own) - outcome.scores[model, evaluator.metrics[0]])
 
 
-def _learning_curve(budget: LossBudget, search: SearchResult, model: str) -> tuple[CurvePoint, ...]:
+def _learning_curve(
+    budget: LossBudget, search: SearchResult, position: int, model: str
+) -> tuple[CurvePoint, ...]:
     """The score by the share of rows kept, with that of a random sample at a few of the points."""
     evaluator, everything = budget.evaluator, budget.evaluator.everything
+    scaled = evaluator.pipeline.scales_to_source
+
+    def size(outcome: Outcome) -> tuple[float, float]:
+        rows = outcome.kept * evaluator.after_rules.row_count if scaled else outcome.subset.row_count
+        return rows / everything.row_count, float(outcome.subset.columns[0].sum() + 1) / (
+            everything.columns[0].sum() + 1
+        )
+
     # After the first run every fit includes all the earlier survivors, and the points lie close together.
-    count = 0 if budget.state.rows_forgotten else 4 if evaluator.splits.certifiable else 2
-    candidates = {one.subset: one for one in (*search.tested, *_extra_candidates(budget, search, count))}
-    candidates.pop(everything, None)
-    subsets = sorted(candidates, key=lambda subset: -subset.row_count)
-    cheap = [subset for subset in subsets if subset.row_count <= _MAX_TRAINING_ROWS]
+    count = 0 if budget.rows_forgotten or scaled else 4 if evaluator.splits.certifiable else 2
+    tested = (candidate.outcomes[position] for candidate in search.tested)
+    # A fair sample's curve is close to a random sample's, and each point costs a draw.
+    count = min(count, 2) if evaluator.pipeline.is_fair_sample else count
+    by_size = {size(one): one for one in (*tested, *_extra_outcomes(budget, search, count))}
+    by_size.pop((1.0, 1.0), None)
+    sizes = sorted(by_size, reverse=True)
+    cheap = [one for one in sizes if by_size[one].subset.row_count <= _MAX_TRAINING_ROWS]
     spaced = np.linspace(len(cheap) - 1, 0, min(count, len(cheap))).round()
-    compared = {search.chosen.subset, *(cheap[int(position)] for position in spaced)}
+    compared = {size(search.chosen.outcomes[position]), *(cheap[int(at)] for at in spaced)}
     whole = evaluator.score(evaluator.predict(model, everything))
     points = [
         CurvePoint(
-            subset.row_count / everything.row_count,
-            candidates[subset].scores[model],
-            _random_score(evaluator, model, subset) if subset in compared else None,
-            candidates[subset].bounds[model],
-            columns=float(subset.columns[0].sum() / max(everything.columns[0].sum(), 1)),
+            one[0],
+            by_size[one].scores[model, evaluator.metrics[0]],
+            _random_score(evaluator, model, by_size[one]) if one in compared else None,
+            by_size[one].bound,
+            columns=float(by_size[one].subset.columns[0].sum() / everything.columns[0].sum())
+            if one[1] < 1
+            else 1.0,
         )
-        for subset in subsets
+        for one in sizes
     ]
     return CurvePoint(1.0, whole, whole, 0.0), *points
 
 
-def _extra_candidates(budget: LossBudget, search: SearchResult, count: int) -> list[Candidate]:
+def _extra_outcomes(budget: LossBudget, search: SearchResult, count: int) -> list[Outcome]:
     """Up to `count` other fractions of the last step, away from those that the search tested."""
     evaluator, steps = budget.evaluator, budget.evaluator.data.steps
-    idle = len(search.tested) == 1 and search.chosen.subset == evaluator.after_rules
+    idle = len(search.tested) == 1 and not search.chosen.takes
     if idle or not count or not steps or evaluator.pipeline.is_settled(steps[position := max(steps)]):
         return []
     tested = [1 - one.fractions[position] for one in search.tested if position in one.fractions]
     shares = [share for share in _CURVE_SHARES if all(abs(np.log(share / other)) > 0.5 for other in tested)]
     options = ({**search.chosen.fractions, position: 1 - share} for share in shares)
-    cheap = [one for one in options if evaluator.subset_after(one).row_count <= _MAX_TRAINING_ROWS]
-    return [budget.test(fractions) for fractions in cheap[: count // 2 if tested else count]]
+    cheap = (one for one in options if evaluator.subset_after(one).row_count <= _MAX_TRAINING_ROWS)
+    return [budget.test(fractions) for fractions in islice(cheap, count // 2 if tested else count)]
 
 
 def _unguarded_models(evaluator: Evaluator, subset: TrainingSubset) -> list[ModelScore]:
@@ -137,7 +190,7 @@ def _model_score(
     after: Floats,
     bound: float | None,
 ) -> ModelScore:
-    scores = [metric_score(evaluator.metric, labels, predicted) for predicted in (before, after)]
+    scores = [metric_score(evaluator.metrics[0], labels, predicted) for predicted in (before, after)]
     losses = [
         None if labels.y.regression else labels.mean_and_error(log_losses(labels.y, predicted))[0]
         for predicted in (before, after)

@@ -19,17 +19,23 @@ def exclude_leaking_columns(
     data: EncodedSample, splits: Splits, state: GuardState
 ) -> tuple[EncodedSample, list[str]]:
     """The sample with such columns hidden, unless the others predict nothing, and a note that says which."""
-    if data.y is None or not data.steps:
+    if data.target is None or data.y is None or not data.steps:
         return data, []
     found = _find_leaks(data.x, data.y, np.flatnonzero(data.y.known & ~splits.held_out & data.sample.hot))
-    earlier = state.giveaways if state.target == data.policy.target else ()
-    names = tuple(n for n, leaks in zip(data.feature_names, found, strict=True) if leaks or n in earlier)
+    earlier = state.of_target(data.target.column).giveaways
+    names = tuple(
+        n
+        for n, leaks in zip(data.feature_names, found, strict=True)
+        if (leaks or n in earlier) and n not in data.target.ignore
+    )
     if not names:
         return data, []
     without = replace(data, leaking_columns=names)
     state, _ = after_policy_edits(state, without)
-    needed = LossBudget(Evaluator(SelectorPipeline.of(without, splits, state), splits), state).useless_models
-    return data if needed else without, [messages.leak(names, data.policy.target, excluded=not needed)]
+    needed = not LossBudget(
+        Evaluator(without, SelectorPipeline.of(without, splits, state), splits), state
+    ).useful_models
+    return data if needed else without, [messages.leak(names, data.target.column, excluded=not needed)]
 
 
 def _find_leaks(x: Matrix, y: Labels, rows: Ints) -> Mask:

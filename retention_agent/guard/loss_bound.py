@@ -18,8 +18,6 @@ from retention_agent.guard.metrics import (
 from retention_agent.policy.model import Metric
 
 _RESAMPLES = 1000
-_GAIN_DECAY = 0.8
-"""Each doubling of the data is taken to add this share of what the one before it added."""
 
 
 def loss_bound(
@@ -63,13 +61,6 @@ def tango_upper_bound(lost: float, gained: float, rows: float, z: float) -> floa
         spread = sqrt(max(rows * (2 * gain + loss * (1 - loss)), 0))
         low, high = (low, loss) if rows * loss - lost + gained > z * spread else (loss, high)
     return float(high)
-
-
-def extrapolated_gain(last_two_doublings: float, start: float, end: float) -> float:
-    """What a model would gain between `start` and `end` times its data, from the last fourfold gain."""
-    following = max(last_two_doublings, 0) * _GAIN_DECAY**2 / (1 + _GAIN_DECAY)
-    first, last = (_GAIN_DECAY ** np.log2(max(times, 1)) for times in (start, end))
-    return float(following * max(first - last, 0) / (1 - _GAIN_DECAY))
 
 
 def _accuracy_bound(labels: HeldOutLabels, change: Floats, z: float) -> float:

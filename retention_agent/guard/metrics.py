@@ -11,6 +11,8 @@ from retention_agent.features.matrix import Floats, Ints, Labels, Mask
 from retention_agent.policy.model import Metric
 
 _BLOCKS = 1000
+_MIN_AUC_ROWS = 30
+"""A class with fewer test rows would swamp the AUC with noise, so it is left out unless all are."""
 
 
 @dataclass(frozen=True)
@@ -126,8 +128,8 @@ def _ratio(above: Floats, below: Floats) -> Floats:
 
 def _placement_sums(labels: HeldOutLabels, predicted: Floats) -> Floats:
     """The sums for one-against-rest AUC. By DeLong's placements, AUC is to first order a sum over rows."""
-    columns = []
-    for code in range(labels.y.classes):
+    columns, counts = [], np.bincount(labels.y.values, minlength=labels.y.classes)
+    for code in np.flatnonzero(counts >= min(_MIN_AUC_ROWS, counts.max())):
         inside = labels.y.values == code
         ranks = np.unique(predicted[:, code], return_inverse=True)[1]
         beats, beaten = (_share_below(ranks, labels.weights * side) for side in (~inside, inside))

@@ -7,10 +7,11 @@ import numpy as np
 
 from retention_agent.features.boosting import BoostingParams, LabelledRows, fit_boosted_model
 from retention_agent.features.dense import Dense
+from retention_agent.features.linear_model import fit_linear_model
 from retention_agent.features.matrix import Floats, Labels, Matrix
 from retention_agent.features.neighbours import Neighbours
 from retention_agent.guard.metrics import constant_prediction
-from retention_agent.guard.model_registry import ModelFactory, load_plugin
+from retention_agent.guard.model_registry import load_plugin
 from retention_agent.policy.model import Task
 
 _NEIGHBOURS = 5
@@ -21,22 +22,21 @@ _FOREST_VALUES = 100_000
 def fit_predict(model: str, train: LabelledRows, tuning: LabelledRows, test: Matrix, seed: int) -> Floats:
     """Trains a model and predicts `test`: a value for each row, or a probability for each row and class."""
     x, y = train
-    if len(x) < 2 or not x.features or y.values.min() == y.values.max():
+    has_inputs = x.features or (model == "logistic" and x.extras.sparse)
+    if len(x) < 2 or not has_inputs or y.values.min() == y.values.max():
         return np.repeat(constant_prediction(y)[None], len(test), axis=0)
     if model == "gbm":
         # A table too small to spare rows to stop on gets LightGBM's usual number of rounds.
         params = BoostingParams() if len(tuning[0]) else BoostingParams(rounds=100)
         return fit_boosted_model(x, y, stop=tuning, seed=seed, params=params).predict(test)
+    if model == "logistic":
+        return fit_linear_model(x, y).predict(test)
     dense = Dense.fit(x)
     points, queries = dense.transform(x), dense.transform(test)
     if model == "knn":
         return _knn_predictions(y.values[Neighbours(points).query(queries, _NEIGHBOURS)[1]], y)
     task: Task = "regression" if y.regression else "classification"
-    if model == "forest":
-        estimator = _forest(task, seed, y.classes)
-    else:
-        factory: ModelFactory = _linear if model == "logistic" else load_plugin(model)
-        estimator = factory(task, seed)
+    estimator = _forest(task, seed, y.classes) if model == "forest" else load_plugin(model)(task, seed)
     return _fit_predict_estimator(estimator, points, y, queries)
 
 
@@ -48,12 +48,6 @@ def _knn_predictions(labels: Floats, y: Labels) -> Floats:
     for column in labels.T:
         votes[np.arange(len(votes)), column] += 1
     return votes / votes.sum(axis=1, keepdims=True)
-
-
-def _linear(task: Task, seed: int) -> Any:
-    from sklearn.linear_model import LogisticRegression, Ridge
-
-    return Ridge() if task == "regression" else LogisticRegression(max_iter=200)
 
 
 def _forest(task: Task, seed: int, classes: int) -> Any:

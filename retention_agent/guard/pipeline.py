@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
 from retention_agent.errors import UsageError
-from retention_agent.features.matrix import Mask
+from retention_agent.features.matrix import Mask, RowExtras
 from retention_agent.guard.class_checks import too_rare_to_measure
 from retention_agent.guard.encoded_sample import EncodedSample, with_policy_location
 from retention_agent.guard.fitted_pipeline import FittedStep
-from retention_agent.guard.ranking import RowRanking, prefers_fitted_rows
+from retention_agent.guard.ranking import RowRanking, count_to_take, prefers_fitted_rows
 from retention_agent.guard.row_hashes import uniform
 from retention_agent.guard.sample import KEPT, StepIndices, reaches_step
 from retention_agent.guard.splits import Splits
@@ -20,6 +21,7 @@ from retention_agent.guard.state import GuardState, settings_digest
 from retention_agent.selectors.base import Context, Fit, Selector
 from retention_agent.selectors.thresholds import decide_columns, rank_columns
 
+_MAX_RARE_CLASS_SHIFT = 0.004
 Fractions = Mapping[int, float]
 """By step, a fraction that replaces the policy's. A step at `max` that has none takes nothing."""
 
@@ -28,7 +30,8 @@ Fractions = Mapping[int, float]
 class _StepFit:
     fit: Fit
     columns: Mask
-    ranking: RowRanking | None
+    ranking: Callable[[float | None], RowRanking] | None
+    """For a row step, the ranking at a fraction."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class SelectorPipeline:
     newly_pinned: Mask
     """Those of them that count as a step's input, so that it must take others in their place."""
     rare_classes: tuple[int, ...]
-    """The classes that `max` keeps whole."""
+    """The classes whose loss can't be measured."""
     _fits: dict[int, tuple[object, _StepFit | None]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -83,7 +86,7 @@ class SelectorPipeline:
 
     def step_digest(self, step: Selector) -> str:
         options = step.model_dump(mode="json", exclude_defaults=True)
-        return settings_digest(options, step.selector, self.data.policy.target)
+        return settings_digest(options, step.selector, self.data.target and self.data.target.column)
 
     def earlier_choice(self, step: Selector) -> list[str] | None:
         """The columns that a step with these options chose in an earlier run."""
@@ -97,6 +100,52 @@ class SelectorPipeline:
         """The positions of the steps whose fraction is for the guard to find."""
         steps = self.data.steps.items()
         return [position for position, step in steps if step.fraction == "max" and not self.is_settled(step)]
+
+    @property
+    def row_steps(self) -> dict[int, Selector]:
+        return {position: step for position, step in self.data.steps.items() if step.axis != "columns"}
+
+    @property
+    def is_fair_sample(self) -> bool:
+        """Whether the selectors give every row the same chance."""
+        return bool(self.row_steps) and all(step.equal_chance for step in self.row_steps.values())
+
+    @property
+    def scales_to_source(self) -> bool:
+        """Whether one step draws a fair sample of a source that is larger than the guard's own sample."""
+        return self.data.sample.share < 1 and self.is_fair_sample and len(self.row_steps) == 1
+
+    def share_to_keep(self, fractions: Fractions) -> float:
+        """The share of its input that the first row step keeps."""
+        position, step = next(iter(self.row_steps.items()))
+        fraction = fractions.get(position, step.fraction)
+        return 1 - fraction if isinstance(fraction, float) else 1.0
+
+    def fair_share(self, fractions: Fractions) -> float | None:
+        """The share that `max` has the one fair step keep; None if there is no such step."""
+        found = [
+            1 - fractions[i] for i, step in self.row_steps.items() if step.equal_chance and i in fractions
+        ]
+        return found[0] if len(found) == 1 else None
+
+    def scaled_to_source(self, fractions: Fractions) -> Fractions:
+        """The fractions that keep as many rows of the sample as these keep of the source, or else all."""
+        if not self.scales_to_source or (share := self.share_to_keep(fractions)) == 1:
+            return fractions
+        return {**fractions, min(self.row_steps): max(0.0, 1 - share / self.data.sample.share)}
+
+    def classes_kept_whole(self, step: Selector, fraction: float | None) -> tuple[int, ...]:
+        """The rare classes that a step at `max` spares: for a fair sample, as the shares allow."""
+        if step.fraction != "max" or fraction is None or not self.rare_classes or self.data.y is None:
+            return ()
+        if not step.equal_chance:
+            return self.rare_classes
+        labels = self.data.y.values[self.selectable]
+        shares = {code: np.count_nonzero(labels == code) / max(len(labels), 1) for code in self.rare_classes}
+        rarest = sorted(shares, key=lambda code: shares[code])
+        before = np.cumsum([shares[code] for code in rarest])
+        shift = before / (1 - fraction + fraction * before) - before
+        return tuple(rarest[: np.count_nonzero(shift <= _MAX_RARE_CLASS_SHIFT)])
 
     def has_work(self) -> bool:
         """Whether there are rows to judge, columns to choose, or an effect of rules to measure."""
@@ -122,7 +171,7 @@ class SelectorPipeline:
                 fitted = self._cached_fit(position, taken_by, columns, upstream=tuple(used.items()))
                 used[position] = fraction
                 if fitted is not None and fitted.ranking is not None:
-                    taken_by[fitted.ranking.rows_to_take(fraction)] = position
+                    taken_by[fitted.ranking(fraction).rows_to_take(fraction)] = position
                 if fitted is not None and step.axis != "rows" and earlier is None:
                     chosen = self._choose_columns(fitted, fraction, columns)
             columns = dict.fromkeys(chosen, position) | columns
@@ -133,9 +182,9 @@ class SelectorPipeline:
         steps = []
         for position, fraction in selection.fractions.items():
             fitted = self._fits[position][1]
-            if fitted is not None and fitted.ranking is not None and fitted.fit.scorer is not None:
-                threshold, min_share = fitted.ranking.threshold(fraction), fitted.ranking.min_share(fraction)
-                steps.append(FittedStep(position, fitted.columns, fitted.fit.scorer, threshold, min_share))
+            if fitted and fitted.ranking and (ranking := fitted.ranking(fraction)).scorer:
+                threshold, min_share = ranking.threshold(fraction), ranking.min_share(fraction)
+                steps.append(FittedStep(position, fitted.columns, ranking.scorer, threshold, min_share))
         return tuple(steps)
 
     def column_scores(self) -> dict[str, float]:
@@ -175,19 +224,41 @@ class SelectorPipeline:
         if fitted.sum() < 2 or (step.reads_features and not columns.any()) or unlabelled or idle:
             return None
         # Every row step's scorer is held to the end, so they share the memory.
-        row_steps = max(1, sum(other.axis != "columns" for other in data.steps.values()))
+        row_steps = max(1, len(self.row_steps))
         context = Context(
-            policy.seed, memory=policy.limits.memory // 4 // row_steps, staying=~selectable[fitted]
+            policy.seed,
+            memory=policy.limits.memory // 4 // row_steps,
+            staying=~selectable[fitted],
+            sampled=sample.share < 1,
         )
         adjusted = step
         if prefers_fitted_rows(data, step) and isinstance(step.fraction, float):
             kept = (1 - step.fraction) * selectable.sum() / max((selectable & fitted).sum(), 1)
             adjusted = step.model_copy(update={"fraction": max(0.0, 1 - float(kept))})
-        fit = adjusted.fit(data.x.rows(rows[fitted]).columns(columns), y, context)
-        if step.axis == "columns":
-            return _StepFit(fit, columns, None)
-        ranking = RowRanking.of(data, step, fit, rows, columns, selectable, fitted, self.rare_classes)
-        return _StepFit(fit, columns, replace(ranking, pinned=int((self.newly_pinned & reaching).sum())))
+        elif step.equal_chance:
+            adjusted = step.model_copy(update={"fraction": "max"})  # the sample is drawn in `ranking`
+        x = data.x if step.equal_chance else replace(data.x, extras=RowExtras())
+        fit = adjusted.fit(x.rows(rows[fitted]).columns(columns), y, context)
+        pinned, count = int((self.newly_pinned & reaching).sum()), int(selectable.sum())
+
+        @lru_cache(maxsize=3)
+        def rank(fraction: float | None) -> RowRanking:
+            drawn = fit
+            if fit.at_fraction and fraction is not None:
+                at_max = step.fraction == "max"
+                drawn = fit.at_fraction(
+                    fraction if at_max else count_to_take(fraction, count, pinned) / count
+                )
+            rare = self.classes_kept_whole(step, fraction)
+            return replace(
+                RowRanking.of(data, step, drawn, rows, columns, selectable, fitted, rare), pinned=pinned
+            )
+
+        def ranking(fraction: float | None) -> RowRanking:
+            """The scores of most methods don't depend on the fraction, so one ranking serves all."""
+            return rank(fraction if fit.at_fraction else 0.0)
+
+        return _StepFit(fit, columns, None if step.axis == "columns" else ranking)
 
     def _choose_columns(
         self, fitted: _StepFit, fraction: float | None, taken: Mapping[str, int]

@@ -9,7 +9,7 @@ import numpy as np
 
 from retention_agent.features.matrix import Floats, Ints, Labels, Mask
 from retention_agent.guard.encoded_sample import EncodedSample
-from retention_agent.selectors.base import Fit, Scores, Selector
+from retention_agent.selectors.base import Fit, Scorer, Scores, Selector
 from retention_agent.selectors.thresholds import Threshold, decide_rows, rank_rows, rank_within
 
 _FILE_FLOOR = 1 / 3
@@ -35,6 +35,9 @@ class RowRanking:
     rare_classes: tuple[int, ...]
     """The classes that are kept whole."""
     seed: int
+    scorer: Scorer | None
+    fair: bool
+    """Whether every row has the same chance, so that no file may make up for another's floor."""
     pinned: int = 0
     """How many further rows count as the step's input, but must stay."""
 
@@ -83,28 +86,28 @@ class RowRanking:
             scores,
             one_scale,
             at_max,
-            rare_classes if at_max else (),
+            rare_classes,
             seed,
+            fit.scorer,
+            step.equal_chance,
         )
 
     def min_share(self, fraction: float | None) -> float:
         """The share of its rows that every file keeps."""
-        return _FILE_FLOOR * (1 - fraction) if fraction is not None and self.at_max else 0.0
+        return _FILE_FLOOR * (1 - fraction) if self.at_max and fraction is not None else 0.0
 
     def rows_to_take(self, fraction: float | None) -> Ints:
         """The sample's rows that go: a fraction, or else what the step's own rule rejects."""
         if fraction is None:
             return self.rows[decide_rows(self.scores, self.y, None, self.selectable, self.seed).forget]
-        order, count = self._worst_first, self.selectable.sum()
+        order = self._worst_first
         if self.at_max:
             sizes = np.bincount(self.files[self.selectable])
             allowed = sizes - np.ceil(self.min_share(fraction) * sizes)
-            order = order[rank_within(self.files[order]) < allowed[self.files[order]]]
-            return self.rows[order[: int(fraction * self._candidates.sum() + 0.5)]]
-        # Making up for pinned rows must not leave the models nothing to train on.
-        return self.rows[
-            order[: int(min(fraction * (count + self.pinned), (3 + fraction) / 4 * count) + 0.5)]
-        ]
+            count = int(fraction * self._candidates.sum() + 0.5)
+            order = order[:count] if self.fair else order
+            return self.rows[order[rank_within(self.files[order]) < allowed[self.files[order]]][:count]]
+        return self.rows[order[: int(count_to_take(fraction, self.selectable.sum(), self.pinned) + 0.5)]]
 
     def threshold(self, fraction: float | None) -> Threshold:
         """The cut for rows outside the sample. It is set on held-out rows, whose scores are like theirs."""
@@ -131,6 +134,11 @@ class RowRanking:
                 among = group & self._candidates & ~np.isnan(self.scores.values)
                 values[among] = _percentiles(self.scores.values[among], self.seed)
         return rank_rows(replace(self.scores, values=values), self.y, self._candidates, self.seed)
+
+
+def count_to_take(fraction: float, selectable: int, pinned: int) -> float:
+    """A fraction of a step's input. Making up for its pinned rows must leave the models some to train on."""
+    return min(fraction * (selectable + pinned), (3 + fraction) / 4 * selectable)
 
 
 def prefers_fitted_rows(data: EncodedSample, step: Selector) -> bool:

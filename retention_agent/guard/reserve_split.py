@@ -11,7 +11,7 @@ RESERVE_SHARE = 0.24
 """Of the rows, until the cap. A sixth of them tell models when to stop, and the others measure."""
 MAX_RESERVE_ROWS = 60_000
 _RARE_CLASS_ROWS = 600
-_MAX_PREDICTIONS = 3_000_000
+_MAX_PREDICTIONS, _MIN_CAP = 3_000_000, 3000
 _SIDE_SALT, _ROW_SALT = 1 << 32, 2 << 32
 
 
@@ -31,6 +31,16 @@ class ReserveInput:
     population: Floats
     """The rows that the source has ever had, for each class; one number for regression."""
     salt: int
+    labelled: Mask
+    """The rows with a value of any target."""
+    capacity: float = np.inf
+    """How many rows fit in memory."""
+    fair_among: Mask | None = None
+    """Where the reserve stays in a fair sample, the rows that all have the same chance to join it."""
+
+    @property
+    def joining(self) -> Mask:
+        return self.new & (self.labelled if self.fair_among is None else self.fair_among)
 
     @property
     def strata(self) -> Ints:
@@ -38,7 +48,8 @@ class ReserveInput:
 
     @property
     def cap(self) -> int:
-        return min(MAX_RESERVE_ROWS, _MAX_PREDICTIONS // len(self.population))
+        fitting = max(RESERVE_SHARE * self.capacity, _MIN_CAP)
+        return int(min(MAX_RESERVE_ROWS, _MAX_PREDICTIONS // len(self.population), fitting))
 
     @property
     def rate(self) -> float:
@@ -58,14 +69,12 @@ class ReserveSplit:
 def split_by_content(rows: ReserveInput) -> ReserveSplit:
     """Draws new rows by their hash, with a higher rate for rare classes."""
     wanted = min(_RARE_CLASS_ROWS, rows.cap / len(rows.population)) / np.maximum(rows.population, 1)
-    rates = np.clip(wanted, rows.rate, RESERVE_SHARE * rows.share)
+    rates = np.clip(wanted, rows.rate, RESERVE_SHARE * rows.share if rows.fair_among is None else rows.rate)
     rate = rates[rows.strata]
     old = _shrink_old_reserve(rows, rates)
     drawn = uniform(rows.hashes, rows.salt + _SIDE_SALT) < rate / rows.share
     trained_on = np.isin(rows.hashes, rows.hashes[~rows.new & ~old])
-    chosen = old | (
-        rows.new & rows.y.known & ((drawn & ~trained_on) | np.isin(rows.hashes, rows.hashes[old]))
-    )
+    chosen = old | (rows.joining & ((drawn & ~trained_on) | np.isin(rows.hashes, rows.hashes[old])))
     return ReserveSplit(chosen, np.isin(rows.hashes, rows.hashes[chosen]), rates.min() / rate)
 
 
@@ -74,14 +83,14 @@ def split_by_group(rows: ReserveInput) -> ReserveSplit:
     side = uniform(rows.hashes, rows.salt + _SIDE_SALT) < RESERVE_SHARE
     drawn = uniform(np.arange(len(side)), rows.salt + _ROW_SALT) < rows.rate / (RESERVE_SHARE * rows.share)
     old = _shrink_old_reserve(rows, np.full(len(rows.population), rows.rate))
-    chosen = old | (side & rows.new & rows.y.known & drawn)
+    chosen = old | (side & rows.joining & drawn)
     return ReserveSplit(chosen, side | np.isin(rows.hashes, rows.hashes[chosen]), np.ones(len(side)))
 
 
 def split_by_time(rows: ReserveInput, times: Floats) -> ReserveSplit:
     """Holds out the newest rows. One instant is never split, and rows without a time never join."""
     chosen = rows.old
-    able = np.flatnonzero((rows.old | rows.new) & rows.y.known & ~np.isnan(times))
+    able = np.flatnonzero((rows.old | rows.new) & rows.labelled & ~np.isnan(times))
     if rows.new.any() and len(able):
         count = int(np.clip(rows.rate * rows.population.sum(), 1, len(able)))
         start = np.sort(times[able])[-count]
@@ -99,7 +108,7 @@ def _shrink_old_reserve(rows: ReserveInput, rates: Floats) -> Mask:
     """The old reserve, cut to its quota so that old and new data are in proportion."""
     if not rows.new.any():
         return rows.old
-    known, size = rows.y.known, len(rates)
+    known, size = rows.labelled, len(rates)
     arrived = np.bincount(rows.strata[rows.new & known], minlength=size) / rows.share
     quota = rates * np.maximum(rows.population - arrived, 0)
     count = np.bincount(rows.strata[rows.old & known], minlength=size)

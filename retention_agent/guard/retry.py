@@ -18,7 +18,9 @@ def record_attempt(data: EncodedSample, rows: Mask, refused: bool) -> Attempt:
     keys = {"target", "task", "ignore", "forget", "guard", "protect", "action"}
     sketch = []
     if sample.share == 1:
-        hashes = mix(content_hashes(sample.table, [*data.feature_names, policy.target or ""])[rows])
+        hashes = mix(
+            content_hashes(sample.table, [*data.feature_names, *(t.column for t in policy.target)])[rows]
+        )
         sketch = np.unique(hashes.astype(np.uint32))[:_SKETCH_SIZE].tolist()
     return Attempt(
         settings_digest(policy.model_dump(mode="json", include=keys)), data.count(rows), sketch, refused

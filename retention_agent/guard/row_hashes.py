@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from retention_agent.features.matrix import Floats, Ints, Mask
+from retention_agent.features.tokens import list_tokens
 from retention_agent.features.values import Column, encode_text, infer_kind, stable_hash, to_numbers
 from retention_agent.selectors.thresholds import rank_within
 
 Hashes = NDArray[np.uint64]
 
-_MAX_COPIES = 10
+_MAX_COPIES, _HASHED_ITEMS = 10, 8
 
 
 def mix(hashes: Hashes | Ints, salt: int = 0) -> Hashes:
@@ -53,6 +55,9 @@ def duplicate_hashes(table: pa.Table, inputs: Sequence[str], stamps: Sequence[st
 
 
 def _value_hashes(column: Column, salt: int) -> Hashes:
+    if pa.types.is_list(column.type):
+        items = list_tokens(pc.list_slice(column, 0, _HASHED_ITEMS))
+        return np.diff(np.append(np.uint64(0), mix(items.hashes, salt).cumsum())[items.starts])
     if infer_kind(column) == "text":
         found = encode_text(column)
         hashes = np.array([int(stable_hash(word), 16) for word in found.distinct.to_pylist()], np.uint64)

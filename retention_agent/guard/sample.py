@@ -1,6 +1,8 @@
 """The guard's input: a sample of the source, with what is known of each row."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,8 @@ from retention_agent.features.matrix import Ints, Mask
 KEPT = -1
 StepIndices = NDArray[np.int16]
 """For each row, the position in `policy.forget` of the step that takes it, or `KEPT`."""
+BatchFunction = Callable[[pa.Table, int], Any]
+"""Takes some rows and a seed, and gives a value that can be added to another. It can be pickled."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,12 @@ class Sample:
     """Columns from which earlier runs took values, so that a NULL in a seen row may not be data."""
     rule_columns: frozenset[str] = frozenset()
     """Columns that a `columns` rule takes in this run."""
+    column_bytes: Mapping[str, int] = field(default_factory=dict)
+    """The size of each column's values in the source, before any was left out of `table`."""
+    capacity: float = np.inf
+    """How many such rows fit in memory."""
+    sum_unsampled: Callable[[Collection[str], BatchFunction], Iterator[Any]] | None = None
+    """Reads these columns of the hot rows outside the sample, and gives a function's sum for each file."""
 
 
 def reaches_step(taken_by: StepIndices, step: int) -> Mask:

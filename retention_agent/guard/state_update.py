@@ -8,9 +8,9 @@ import numpy as np
 from retention_agent.features.matrix import Mask
 from retention_agent.guard import messages
 from retention_agent.guard.baseline import store_baselines
-from retention_agent.guard.budget import Candidate, LossBudget
+from retention_agent.guard.budget import LossBudget, Outcome
 from retention_agent.guard.encoded_sample import EncodedSample
-from retention_agent.guard.pipeline import Selection, SelectorPipeline
+from retention_agent.guard.pipeline import Fractions, Selection, SelectorPipeline
 from retention_agent.guard.sample import KEPT
 from retention_agent.guard.state import Certificate, GuardState, settings_digest
 
@@ -23,34 +23,38 @@ def after_restores(state: GuardState, data: EncodedSample) -> GuardState:
         return state
     share_left = max(1 - restored / state.rows_forgotten, 0)
     if share_left < 0.02:
-        return replace(state.without_baseline(), forgotten={}, judged=0.0)
+        targets = {column: target.without_baseline() for column, target in state.targets.items()}
+        return replace(state, forgotten={}, judged=0.0, targets=targets)
     forgotten = {key: count * share_left for key, count in state.forgotten.items()}
     return replace(state, forgotten=forgotten, judged=state.judged * share_left)
 
 
 def after_policy_edits(state: GuardState, data: EncodedSample) -> tuple[GuardState, list[str]]:
     """Drops the baseline or the measured losses if the policy now asks for others, with a note on that."""
-    policy = data.policy
-    assert data.label_encoder is not None
-    task, hidden = data.label_encoder.task, sorted({*policy.ignore, *data.leaking_columns})
-    question = settings_digest(policy.target, task, hidden, policy.guard.split.model_dump())
-    changed, valid = None, state
-    if state.question != question:
-        changed, valid = "the target, task, inputs or split", state.without_baseline()
-    elif state.metric != data.metric:
-        changed, valid = "the metric", state.without_losses()
-    elif state.models and set(policy.guard.models) - set(state.models):
-        changed, valid = "the models", state.without_losses()
-    notes = [messages.baseline_reset(changed if state.question else None)]
-    valid = replace(
-        valid,
-        target=policy.target,
-        task=task,
-        question=question,
-        metric=data.metric,
-        giveaways=list(data.leaking_columns),
+    policy, target = data.policy, data.target
+    assert target is not None and data.label_encoder is not None
+    others = (other.column for other in policy.target if other is not target)
+    task, hidden = (
+        data.label_encoder.task,
+        sorted({*policy.ignore, *target.ignore, *others, *data.leaking_columns}),
     )
-    return valid, notes if changed and state.rows_forgotten else []
+    question = settings_digest(target.column, task, hidden, policy.guard.split.model_dump())
+    changed, own = None, state.of_target(target.column)
+    if own.question != question:
+        changed, own = "the target, task, inputs or split", own.without_baseline()
+    elif own.metric != data.metric_key:
+        changed, own = "the metric", own.without_losses()
+    elif own.models and set(policy.guard.models) - set(own.models):
+        changed, own = "the models", own.without_losses()
+    notes = (
+        [messages.baseline_reset(changed if state.targets else None)]
+        if changed and state.rows_forgotten
+        else []
+    )
+    own = replace(
+        own, task=task, question=question, metric=data.metric_key, giveaways=list(data.leaking_columns)
+    )
+    return state.with_target(target.column, own), notes
 
 
 def with_selection(
@@ -81,18 +85,18 @@ def with_selection(
     )
 
 
-def with_loss(state: GuardState, budget: LossBudget, chosen: Candidate) -> GuardState:
-    """Records the loss bound of an applied candidate, the new baseline, and the certificate that it earns."""
-    evaluator, bound = budget.evaluator, max(chosen.bounds.values())
-    selectors_took = chosen.subset != evaluator.after_rules
-    if selectors_took:
-        state = replace(state, spent=bound, slopes=budget.slopes)
-    if not evaluator.splits.certifiable:
-        return state
-    if state.spent is not None and (selectors_took or evaluator.after_rules != evaluator.everything):
-        state = store_baselines(state, evaluator, budget.baselines)
-    if selectors_took and chosen.violation is None and not chosen.within_certificate:
+def with_loss(state: GuardState, budget: LossBudget, outcome: Outcome, fractions: Fractions) -> GuardState:
+    """Records an applied outcome's loss bound, the new baseline, and any certificate that it earns."""
+    evaluator, own = budget.evaluator, budget.state
+    if outcome.takes:
+        own = replace(own, spent=outcome.bound, extrapolated=outcome.extrapolated, slopes=budget.slopes)
+        if (share := evaluator.pipeline.fair_share(fractions)) is not None:
+            own = replace(own, fair_shares={budget.terms: share})
+    if evaluator.splits.certifiable:
+        if own.spent is not None and (outcome.takes or evaluator.after_rules != evaluator.everything):
+            own = store_baselines(own, evaluator, budget.baselines)
         kept = 1 - state.rows_forgotten / max(state.judged, 1)
-        if budget.certificate is None or kept < budget.certificate.kept:
-            state = replace(state, certificate=Certificate(budget.terms, kept, bound))
-    return state
+        earns = outcome.takes and outcome.violation is None and not outcome.within_certificate
+        if earns and (budget.certificate is None or kept < budget.certificate.kept):
+            own = replace(own, certificate=Certificate(budget.terms, kept, outcome.bound))
+    return state.with_target(budget.target.column, own)

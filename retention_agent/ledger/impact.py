@@ -29,6 +29,17 @@ class ModelScore:
 
 
 @dataclass(frozen=True)
+class GuardedScore:
+    """One model's score in one metric, which the guard holds to the budget."""
+
+    model: str
+    metric: str
+    before: float
+    after: float
+    loss_bound: float
+
+
+@dataclass(frozen=True)
 class ClassScore:
     label: str
     share_before: float
@@ -44,8 +55,12 @@ class Impact:
     before: float
     after: float
     loss_bound: float
-    """The upper bound on what selectors have cost over all runs. Rules spend none of it."""
-    kind: Literal["certified", "estimate"]
+    """The upper bound on what selectors have cost over all runs: the highest of `checks`. Rules spend none
+    of it."""
+    kind: Literal["certified", "extrapolated", "estimate"]
+    """`extrapolated` if the bound includes an estimate for rows that no model was trained on; `estimate` if
+    the
+    table is too small for a bound."""
     random: float
     """What a random sample of the same size scores."""
     task: str = "classification"
@@ -61,6 +76,24 @@ class Impact:
     classes: tuple[ClassScore, ...] = ()
     confusion_before: tuple[tuple[int, ...], ...] = ()
     confusion_after: tuple[tuple[int, ...], ...] = ()
+    target: str = ""
+    checks: tuple[GuardedScore, ...] = ()
+    unread: tuple[str, ...] = ()
+    """The columns that no guarded model could read."""
+    share_shift: float | None = None
+    """For `balanced` and `coreset`: the largest change in the share of a class, or of rows without a
+    label."""
+    validation_shift: float | None = None
+    """For those too: how far a cross-validation on the kept rows is above the true accuracy or R²."""
+    fair_sample: bool = False
+    """Whether the selectors gave every row the same chance."""
+    targets: tuple["Impact", ...] = ()
+    """The figures for every target. The other fields are those of the one nearest to its budget."""
+
+    @property
+    def is_biased(self) -> bool:
+        """Whether the shifts are those of a selection that favours some rows."""
+        return self.share_shift is not None and not self.fair_sample
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,11 @@ class Take:
     """For a whole file, which has no footer for it: the key of its label in the first tier."""
     relies_on: tuple[str, ...] = ()
     """The lineages that hold the kept copies of the duplicates that it took."""
+    pool: RowSet = field(default_factory=BitMap)
+    """If selectors took rows: the take's rows, and those that they could have taken but kept.
+
+    It is empty where those are not known, as before format 3.
+    """
 
     @property
     def has_duplicates(self) -> bool:

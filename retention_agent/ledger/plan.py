@@ -41,6 +41,8 @@ class FilePlan:
     """A rule takes some of it, so it is carried out even if the file does not shrink."""
     judged: RowSet = field(default_factory=BitMap)
     """The rows that count as judged once this is carried out."""
+    pool: RowSet = field(default_factory=BitMap)
+    """As `Take.pool`."""
     reserve: RowSet = field(default_factory=BitMap)
     """The rows that join the reserve."""
     settles: bool = False

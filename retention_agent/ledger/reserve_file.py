@@ -10,6 +10,7 @@ from pyroaring import BitMap
 
 from retention_agent.errors import FileError
 from retention_agent.formats import rowset
+from retention_agent.formats.arrow_types import is_string, plain_type
 from retention_agent.formats.base import ROW_ID
 from retention_agent.formats.unify import conform_to_schema, unified_schema
 from retention_agent.ledger.lineage import Part
@@ -19,30 +20,38 @@ LINEAGE = "__lineage"
 COPIED = "__copied"
 UNREAD = pa.list_(pa.bool_())
 """The type of a column whose values are left out. As plain NULLs it would pass for an empty input."""
-_LONGEST_TEXT = 256
-
-
-def _is_opaque(kind: pa.DataType) -> bool:
-    """Whether the values are nested, bytes, or of an extension type."""
-    is_bytes = kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(
-        kind
-    )
-    return is_bytes or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType)
+_LONGEST_TEXT = 4096
 
 
 def model_view(table: pa.Table) -> pa.Table:
-    """Without what no model reads and what could fill memory: nested values, bytes, the tail of long text."""
+    """The values as models read them: no structs, maps or bytes, and only the start of a long text."""
     for index in reversed(range(table.num_columns)):
         column = table.column(index)
-        if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
-            column = column.cast(getattr(column.type, "value_type", pa.string()))
-        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-            if (pc.max(pc.binary_length(column)).as_py() or 0) > _LONGEST_TEXT:
-                column = pc.utf8_slice_codeunits(column, 0, _LONGEST_TEXT)
-        elif _is_opaque(column.type):
-            column = pa.nulls(len(table), UNREAD)
+        dtype = _model_type(plain_type(column.type))
+        if dtype is None or pa.types.is_null(dtype):
+            column = pa.nulls(len(table), UNREAD if dtype is None else dtype)
+        else:
+            column = column.cast(dtype, safe=False)
+        if is_string(column.type) and (pc.max(pc.binary_length(column)).as_py() or 0) > _LONGEST_TEXT:
+            column = pc.utf8_slice_codeunits(column, 0, _LONGEST_TEXT)
         table = table.set_column(index, table.field(index).name, column)
     return table
+
+
+def _model_type(dtype: pa.DataType) -> pa.DataType | None:
+    """The type in which models get such values: a list is one of floats, integers or strings."""
+    types = pa.types
+    if types.is_list(dtype) or types.is_large_list(dtype) or types.is_fixed_size_list(dtype):
+        items = dtype.value_type
+        if types.is_floating(items) or types.is_integer(items):
+            return pa.list_(pa.float32() if types.is_floating(items) else pa.int64())
+        if types.is_null(items):
+            return items
+        return pa.list_(pa.string()) if is_string(items) else None
+    is_bytes = dtype in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(
+        dtype
+    )
+    return None if is_bytes or types.is_nested(dtype) or isinstance(dtype, pa.BaseExtensionType) else dtype
 
 
 def reserve_rows(lineage: str, ids: np.ndarray, values: pa.Table | None) -> pa.Table:

@@ -27,6 +27,8 @@ class Draft:
     whole: int | None = None
     """The step that takes the whole file."""
     protected: BitMap = field(default_factory=BitMap)
+    evaluation: BitMap = field(default_factory=BitMap)
+    """Test and validation rows: no selector takes from them, and the guard does not sample them."""
     taken: Mapping[int, BitMap] = field(default_factory=dict)
     """The rows to take, by step. No row is in two of them."""
     columns: Mapping[str, int] = field(default_factory=dict)

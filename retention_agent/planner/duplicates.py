@@ -100,7 +100,7 @@ def _make_eligible_again(context: TaskContext, state: LedgerState, draft: Draft,
             protected = scan_file(context, Conditions({PROTECT: condition}, {}), draft.file)[PROTECT]
         except FileError:
             return draft
-    eligible = draft.eligible | (rows - protected - type_defining_rows(draft.file))
+    eligible = draft.eligible | (rows - protected - draft.evaluation - type_defining_rows(draft.file))
     return skip_foreign_files(context, state, [replace(draft, protected=protected, eligible=eligible)])[0]
 
 

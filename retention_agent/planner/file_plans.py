@@ -44,7 +44,7 @@ def file_plans(
     plans = []
     for draft in drafts:
         file, lineage = draft.file, draft.file.lineage
-        newly_seen = draft.sampled and policy.target is not None and lineage.seen < lineage.rows
+        newly_seen = draft.sampled and bool(policy.target) and lineage.seen < lineage.rows
         unrecorded = lineage.id in originals if file.matched is None else file.matched.path != file.path
         if not (draft.takes or draft.judged or newly_seen or unrecorded):
             continue
@@ -62,6 +62,7 @@ def file_plans(
             drop=_drops_columns(policy, draft, cells),
             ordered=any(policy.forget[i].is_rule for i in (*rows, *draft.columns.values())),
             judged=draft.judged,
+            pool=_pool(policy, draft),
             reserve=draft.reserve - old_reserve.get(lineage.id, BitMap()),
             settles=timeless and _is_finished(draft),
             estimate=freed,
@@ -88,6 +89,14 @@ def settled_records(
     }
 
 
+def _pool(policy: Policy, draft: Draft) -> BitMap:
+    """The rows that selectors chose from, if they take any. With all leaving rows, it is mostly one range."""
+    steps = (policy.forget[i] for i, ids in draft.taken.items() if ids)
+    if draft.whole is not None or all(step.is_rule or step.removes_duplicate_rows for step in steps):
+        return BitMap()
+    return (draft.judged & draft.eligible) | draft.leaving
+
+
 def _is_finished(draft: Draft) -> bool:
     """Whether the file stays, and has no row left that waits to be judged."""
     return draft.changeable and draft.whole is None and draft.eligible <= draft.judged | draft.leaving
@@ -98,8 +107,8 @@ def _cell_rows(policy: Policy, draft: Draft) -> BitMap:
     if not draft.columns:
         return BitMap()
     rows = draft.staying - draft.protected
-    if policy.action == "delete" and not any(policy.forget[i].is_rule for i in draft.columns.values()):
-        rows -= draft.reserve
+    if not any(policy.forget[i].is_rule for i in draft.columns.values()):
+        rows -= draft.evaluation | draft.reserve if policy.action == "delete" else draft.evaluation
     if _drops_columns(policy, draft, rows):
         return rows
     blanks = draft.file.lineage.taken_cells

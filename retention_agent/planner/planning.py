@@ -28,6 +28,7 @@ from retention_agent.planner.apply_rules import apply_rules
 from retention_agent.planner.draft import Draft
 from retention_agent.planner.duplicates import take_duplicates
 from retention_agent.planner.eligibility import defer_over_byte_limit, first_drafts, relevant_plain_files
+from retention_agent.planner.evaluation_data import evaluation_notes, mark_evaluation_data
 from retention_agent.planner.expiry import plan_expiry, vanished_files
 from retention_agent.planner.file_plans import file_plans, keep_untakeable_columns, settled_records
 from retention_agent.planner.preconditions import check_columns, check_source
@@ -53,6 +54,7 @@ def make_plan(
     check_columns(policy, ledger.journal, state, drafts, list(types))
 
     drafts = apply_rules(context, pool, state, drafts, types)
+    drafts = mark_evaluation_data(context, pool, drafts)
     drafts = defer_over_byte_limit(policy, drafts)
     reserve = by_lineage(found.stored_reserve(context.tiers)) if needs_reserve(policy, drafts) else {}
     drafts, old_reserve = _with_reserve(drafts, reserve)
@@ -72,7 +74,7 @@ def make_plan(
         expiry,
         moves={take: tier for take, tier in due_moves(policy, state, now).items() if take not in expiring},
         skips=[*(skip for draft in drafts for skip in draft.skips), *unreachable, *expiry.skips],
-        notes=policy_warnings(policy, found, drafts, column_notes),
+        notes=[*evaluation_notes(policy, drafts), *policy_warnings(policy, found, drafts, column_notes)],
         passed_over=found.inventory.passed_over,
     )
     result = replace(

@@ -33,11 +33,15 @@ def run_selectors(
     policy, decision = context.policy, None
     fits = any(not step.is_rule and not step.removes_duplicate_rows for step in policy.forget)
     measures = policy.target and any(draft.takes and draft.file.rows for draft in drafts)
-    if measures or (fits and any(draft.eligible for draft in drafts)):
+    tables = [
+        d
+        for d in drafts
+        if d.file.rows > len(d.evaluation) or (d.reserve and d.file.survey and not d.evaluation)
+    ]
+    if any(d.file.rows for d in tables) and (measures or (fits and any(draft.eligible for draft in drafts))):
         # Imported late, so that a run of rules alone loads no machine learning.
         from retention_agent.planner.selection.decide_files import decide_files
 
-        tables = [draft for draft in drafts if draft.file.rows or (draft.reserve and draft.file.survey)]
         changed, decision = decide_files(context, pool, state, tables, reserve)
         drafts = updated(drafts, changed)
     if not fits:

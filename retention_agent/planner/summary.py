@@ -56,7 +56,7 @@ def summarise(policy: Policy, state: LedgerState, run: str, proposal: Proposal) 
         impact=_with_bytes(decision.impact, size) if decision and decision.impact else None,
         skipped=skips_to_list(proposal.skips),
         skipped_total=len(proposal.skips) + len(proposal.passed_over),
-        notes=(*proposal.notes, *(decision.notes if decision else ())),
+        notes=(*(decision.notes if decision else ()), *proposal.notes),
         action=policy.action,
         files_changed=len(changing),
         steps=step_totals(changing),
@@ -78,7 +78,9 @@ def summarise(policy: Policy, state: LedgerState, run: str, proposal: Proposal) 
 def _with_bytes(impact: Impact, size: int) -> Impact:
     labelled = size * (1 - impact.unlabelled)
     curve = (replace(point, bytes=round(size - labelled * (1 - point.kept))) for point in impact.curve)
-    return replace(impact, curve=tuple(curve))
+    return replace(
+        impact, curve=tuple(curve), targets=tuple(_with_bytes(one, size) for one in impact.targets)
+    )
 
 
 def max_fraction(policy: Policy) -> float:
@@ -115,11 +117,15 @@ def _why_nothing(policy: Policy, proposal: Proposal) -> str:
         return " ".join(proposal.decision.notes)
     if all(step.is_rule for step in policy.forget):
         return "nothing that is left meets a rule; see `forget` and `protect`"
+    if all(len(draft.evaluation) == draft.file.rows for draft in drafts) and any(
+        d.evaluation for d in drafts
+    ):
+        return "all rows are test or validation data, which selectors leave whole; see `protect.evaluation`"
     if not any(draft.eligible or draft.judged for draft in drafts):
         return (
             "every row is protected or was kept by an earlier run, and such a row is not considered again; "
             "new data, a rule in `forget` or `restore --hold 0s` would change that"
         )
-    if policy.target is None and all(step.removes_duplicate_rows for step in policy.forget):
+    if not policy.target and all(step.removes_duplicate_rows for step in policy.forget):
         return "no row repeats another; with a `target`, `forget: auto` finds rows that teach a model nothing"
     return "the selectors found nothing to forget; a `fraction` in `forget` asks for a fixed share"

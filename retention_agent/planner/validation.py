@@ -84,11 +84,13 @@ def named_columns(policy: Policy) -> Iterator[tuple[str, str]]:
     """Each key that names a column, with the name."""
     split, protect = policy.guard.split, protection(policy)
     single = {
-        "target": policy.target,
         "source.time": policy.source.time,
         "guard.split.time": split.time,
         "guard.split.group": split.group,
     }
+    for position, target in enumerate(policy.target):
+        yield policy.target_key(position), target.column
+        yield from ((f"{policy.target_key(position)}.ignore", name) for name in target.ignore)
     yield from ((key, name) for key, name in single.items() if name)
     yield from ((f"ignore.{i}", name) for i, name in enumerate(policy.ignore))
     yield from ((f"protect.columns.{i}", name) for i, name in enumerate(policy.protect.columns))

@@ -93,15 +93,22 @@ def _check_target_and_guard(
             yield f"forget.{i}", f"`{step.selector}` needs `target`, the column that users predict"
         elif "target" not in written and getattr(step, "fraction", None) == "max":
             yield f"forget.{i}.fraction", "`max` needs `target`, since the guard decides how much goes"
-    if policy.target and policy.target.lower() in map(str.lower, policy.ignore):
+    columns = [target.column.lower() for target in policy.target]
+    if set(columns) & {name.lower() for name in policy.ignore}:
         yield "ignore", "lists the target, which is never an input; take it out"
+    if len(set(columns)) < len(columns):
+        yield "target", "names a column twice"
     if "task" in written and "target" not in written:
         yield "task", "needs `target`"
     guard = policy.guard
     if guard.split.time and guard.split.group:
         yield "guard.split", "takes `time` or `group`, not both"
-    if policy.task and guard.metric and (guard.metric == "r2") != (policy.task == "regression"):
-        yield "guard.metric", f"`{guard.metric}` does not measure {policy.task}"
+    for position, target in enumerate(policy.target):
+        # With several targets, each takes those of `guard.metric` that fit it.
+        task, metrics = target.task or policy.task, target.metric or guard.metric * (len(columns) == 1)
+        for metric in (metric for metric in metrics if task and (metric == "r2") != (task == "regression")):
+            key = f"{policy.target_key(position)}.metric" if target.metric else "guard.metric"
+            yield key, f"`{metric}` does not measure {task}"
     for name in guard.models if "models" in guard.model_fields_set else ():
         if name not in model_names():
             yield "guard.models", f"unknown model `{name}`; {suggest_name(name, model_names())}"

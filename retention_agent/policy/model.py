@@ -42,6 +42,17 @@ def _bare_path(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
 
 
+def _bare_column(value: object) -> object:
+    return {"column": value} if isinstance(value, str | int | float) else value
+
+
+def _as_list(value: object) -> object:
+    return () if value in (None, "") else value if isinstance(value, list | tuple) else [value]
+
+
+Metrics = Annotated[tuple[Metric, ...], BeforeValidator(_as_list)]
+
+
 def _random_split(value: object) -> object:
     if isinstance(value, str) and value != "random":
         raise ValueError("write `random`, `{time: COLUMN}` or `{group: COLUMN}`")
@@ -56,7 +67,7 @@ class Section(BaseModel):
 
 def auto_step(has_target: bool) -> dict[str, str]:
     """The step that `forget: auto` stands for, as a policy would write it."""
-    return {"selector": "coreset", "fraction": "max"} if has_target else {"selector": "duplicates"}
+    return {"selector": "balanced", "fraction": "max"} if has_target else {"selector": "duplicates"}
 
 
 class Step(Section):
@@ -164,6 +175,9 @@ class Protect(Section):
     """Columns that are never blanked or dropped."""
     files: Names = ()
     """Glob patterns of files that are never changed."""
+    evaluation: bool = True
+    """Selectors leave test and validation data whole: files, folders and partitions with such a name, and the
+    rows that a split column marks. Rules still apply to them."""
 
 
 class Split(Section):
@@ -175,6 +189,21 @@ class Split(Section):
     """Keep the rows that share a value of this column on one side."""
 
 
+class Target(Section):
+    """A column that users predict, with a budget of its own. No target is an input for another."""
+
+    column: str
+    """Its name."""
+    task: Task | None = None
+    """Default: the policy's `task`, or else inferred from the values."""
+    ignore: Names = ()
+    """Columns that its models may not use as input, beside those of the policy's `ignore`."""
+    metric: Metrics = ()
+    """Default: `guard.metric`."""
+    max_loss: Share | None = None
+    """Default: `guard.max_loss`."""
+
+
 class Guard(Section):
     """The accuracy budget."""
 
@@ -182,9 +211,9 @@ class Guard(Section):
     """The largest loss of the metric, in total over all runs."""
     confidence: Annotated[Share, Field(ge=0.5, lt=1)] = 0.95
     """The confidence of the upper bound on the loss."""
-    metric: Metric | None = None
-    """Default: `accuracy`, or `r2` for regression."""
-    models: Annotated[Names, Field(min_length=1)] = ("gbm",)
+    metric: Metrics = ()
+    """One or several, which must all pass. Default: `accuracy` and `auc`, or `r2` for regression."""
+    models: Annotated[Names, Field(min_length=1)] = ("gbm", "logistic")
     """`gbm`, `knn`, `logistic`, `forest` or a plug-in. All must pass."""
     split: Annotated[Split, BeforeValidator(_random_split)] = Split()
     """`random`, `{time: COLUMN}` or `{group: COLUMN}`."""
@@ -228,8 +257,10 @@ class Policy(Section):
     """Names the policy's folder in each tier. Keep it once the policy has run."""
     source: Annotated[Source, BeforeValidator(_bare_path)]
     """The dataset to thin."""
-    target: str | None = None
-    """The column that users predict. Without it, accuracy is not measured."""
+    target: Annotated[
+        tuple[Annotated[Target, BeforeValidator(_bare_column)], ...], BeforeValidator(_as_list)
+    ] = ()
+    """The column that users predict, or a list of them. Without one, accuracy is not measured."""
     task: Task | None = None
     """Default: inferred from the target."""
     ignore: Names = ()
@@ -237,7 +268,7 @@ class Policy(Section):
     protect: Protect = Protect()
     """What is never forgotten."""
     forget: tuple[SerializeAsAny[Step], ...]
-    """The steps, in order. `auto` is one `coreset` step at `max`, or `duplicates` without a target."""
+    """The steps, in order. `auto` is one `balanced` step at `max`, or `duplicates` without a target."""
     forgotten_columns: Literal["blank", "drop"] = "blank"
     """`blank` makes the values NULL and keeps the schema; `drop` removes the column."""
     guard: Guard = Guard()
@@ -300,6 +331,10 @@ class Policy(Section):
     def deletes(self) -> bool:
         """Whether forgotten data is ever deleted, at once or when its archive expires."""
         return self.action == "delete" or self.delete_after is not None
+
+    def target_key(self, position: int) -> str:
+        """The dotted key of a target, for messages."""
+        return f"target.{position}" if len(self.target) > 1 else "target"
 
     def label(self, step: int) -> str:
         """How plans and manifests name a step, such as `2:enn`."""

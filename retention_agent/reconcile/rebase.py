@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pyroaring import BitMap
 
@@ -65,16 +66,19 @@ def _add_successor(context: TaskContext, candidate: SuccessorCandidate, number: 
     for old, inserted in zip(predecessors, placed, strict=True):
         pairing = old.found[candidate]
         ids = inserted.union(positions_of(pairing, old.tracked - pairing.ambiguous).compose(hot))
+        new_ids = partial(_new_ids, old, pairing, hot, inserted)
         result.moves.append((old.file.id, name, ids))
         for take in old.file.takes:
             carried = ids if take.kind == "cells" else inserted
             if (take.kind == "cells" or take.part) and (rows := take.rows & carried.source):
-                takes.append(replace(remap_take(old.file, take, carried), id=short_digest(name, take.id)))
+                moved = replace(remap_take(old.file, take, carried), id=short_digest(name, take.id))
+                # If the file was split, the kept rows that are here stand for an unknown part of the take.
+                pool = new_ids(take.pool) if take.pool and len(old.found) == 1 else BitMap()
+                takes.append(replace(moved, pool=pool))
                 result.carried[take.id] = result.carried.get(take.id, BitMap()) | rows
         # When what was taken is back, every row is judged afresh, as after a restore.
         if old.file.judged and (old.file.deleted or not old.superseded or old.archived - old.superseded):
-            unjudged = positions_of(pairing, old.hot - old.file.judged).target
-            judged |= hot.image(pairing.new - unjudged) | inserted.image(old.file.judged)
+            judged |= new_ids(old.file.judged)
         if old.file.seen:
             seen |= hot.image(pairing.new.union(*(back.new for back in pairing.returned))) | inserted.target
     lineage = Lineage(
@@ -97,6 +101,12 @@ def _add_successor(context: TaskContext, candidate: SuccessorCandidate, number: 
     result.changes.append(
         Change(lineage.without_takes(), takes=tuple(sorted(takes, key=lambda take: take.time)))
     )
+
+
+def _new_ids(old: Predecessor, pairing: Pairing, hot: IdMap, inserted: IdMap, rows: BitMap) -> BitMap:
+    """The ids that a predecessor's rows have in its successor. Its other hot rows must be tracked."""
+    others = positions_of(pairing, old.hot - rows).target
+    return hot.image(pairing.new - others) | inserted.image(rows)
 
 
 def _anchors(pairing: Pairing) -> IdMap:

@@ -215,10 +215,11 @@ def _match_by_rows(
 
 
 def _tracked_rows(file: Lineage, reserve: dict[str, pa.Table]) -> BitMap:
-    """The rows whose new ids are needed: those in the reserve, not yet judged, or with archived cells."""
+    """The rows that need new ids: in the reserve, not yet judged, outside a pool, or with archived cells."""
     reserved = rowset.from_ids(reserve[file.id][ROW_ID].to_numpy()) if file.id in reserve else BitMap()
     unjudged = file.ids - file.judged if file.judged else BitMap()
-    return reserved.union(unjudged, *(take.rows for take in file.takes if take.kind == "cells"))
+    outside = (file.ids - take.pool for take in file.takes if take.pool)
+    return reserved.union(unjudged, *outside, *(take.rows for take in file.takes if take.kind == "cells"))
 
 
 def _predecessor(

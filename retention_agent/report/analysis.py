@@ -38,21 +38,29 @@ def _trial_label(trial: Trial) -> str:
     return " ".join([trial.selector, *kept, *(f"{key}={value}" for key, value in options.items())])
 
 
-def show_comparison(result: Comparison) -> Screen:
+def _trial_table(result: Comparison, position: int) -> Screen:
+    target = result.targets[position]
     yield text(
-        f"{result.source}: predicting {result.target} with the model {result.model} ({result.task})", "bold"
+        f"{result.source}: predicting {target.target} with the model {target.model} ({target.task})", "bold"
     )
     rows = [
-        ("all data", f"{result.rows:,}", result.columns, size(result.bytes), points(result.score), "", "")
+        ("all data", f"{result.rows:,}", result.columns, size(result.bytes), points(target.score), "", "", "")
     ]
-    for trial in result.selectors:
-        if trial.score is not None and trial.random is not None:
-            counts = (f"{trial.rows:,}", trial.columns or 0, size(trial.bytes or 0))
-            change = f"{100 * (trial.score - result.score):+.2f}"
-            rows.append((_trial_label(trial), *counts, points(trial.score), change, points(trial.random)))
-    headers = ("Method", "Rows", "Cols", "Bytes", metric_name(result.metric), "Change", "Random")
-    yield table(headers, rows, numeric=range(1, 7))
+    for trial in (trial for trial in result.selectors if trial.targets):
+        own, counts = trial.targets[position], (f"{trial.rows:,}", trial.columns or 0, size(trial.bytes or 0))
+        scores = points(own.score), f"{100 * (own.score - target.score):+.2f}", points(own.random)
+        rows.append((_trial_label(trial), *counts, *scores, points(own.share_shift or 0)))
+    headers = ("Method", "Rows", "Cols", "Bytes", metric_name(target.metric), "Change", "Random", "Shift")
+    shown = len(headers) - (target.task == "regression")
+    yield table(headers[:shown], [row[:shown] for row in rows], numeric=range(1, shown))
+
+
+def show_comparison(result: Comparison) -> Screen:
+    for position in range(len(result.targets)):
+        yield from _trial_table(result, position)
     yield text("Counts are what would stay. Random is the score if as much were kept at random.", "dim")
+    if any(target.task == "classification" for target in result.targets):
+        yield text("Shift is the most that the share of any one target value moves, in points.", "dim")
     failed = [(_trial_label(trial), trial.reason) for trial in result.selectors if trial.reason]
     if failed:
         yield from (*heading("Could not run"), facts(failed))
@@ -63,7 +71,10 @@ def show_comparison(result: Comparison) -> Screen:
             for method, left in result.recompression.items()
         )
     yield ""
-    if result.sampled_rows < result.rows:
+    if result.evaluation_rows:
+        rows = plural(result.evaluation_rows, "row")
+        yield text(f"Test or validation data stays whole, and no model was trained on it: {rows}.", "dim")
+    if result.sampled_rows < result.rows - result.evaluation_rows:
         yield text(f"Measured on a sample of {plural(result.sampled_rows, 'row')}, and scaled up.", "dim")
     yield from (text(sentence(note), "dim") for note in result.notes)
     yield text("Nothing was changed. `retention-agent init` writes a policy for this data.")
@@ -130,7 +141,12 @@ def show_explanation(result: Explanation) -> Screen:
 
 
 def show_query(result: QueryResult) -> Screen:
-    yield RecordList(result.columns, [tuple(row.values()) for row in result.rows])
-    count = plural(len(result.rows), "row")
-    yield text(f"Only the first {count} are shown; --csv gives all." if result.truncated else count, "dim")
+    if result.parquet:
+        yield text(f"Wrote {plural(result.rows_written or 0, 'row')} to {result.parquet}")
+    else:
+        yield RecordList(result.columns, [tuple(row.values()) for row in result.rows])
+        count = plural(len(result.rows), "row")
+        yield text(
+            f"Only the first {count} are shown; --csv gives all." if result.truncated else count, "dim"
+        )
     yield from skipped(result.gaps, title="Missing from the answer")

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from retention_agent.ledger.impact import Impact
 from retention_agent.ledger.results import IndexResult, Problem, RestoreResult, RunResult, VerifyResult
+from retention_agent.report import impact as figures
 from retention_agent.report.layout import (
     Screen,
     facts,
@@ -20,7 +21,6 @@ from retention_agent.report.layout import (
 from retention_agent.report.results import Demo
 from retention_agent.report.wording import (
     abridged,
-    describe_loss,
     metric_name,
     moment,
     plural,
@@ -46,13 +46,18 @@ def show_index(result: IndexResult) -> Screen:
 
 
 def show_run(result: RunResult) -> Screen:
+    if warning := figures.bias_warning(result):
+        yield text(warning, "bold yellow")
     yield headline(result.policy, verdict(result), _COLOURS.get(result.status, ""))
     if result.reason:
         yield text(sentence(result.reason))
-    if lines := [*_change_facts(result), *(_impact_facts(result.impact) if result.impact else ())]:
+    if (lines := list(_change_facts(result))) or result.impact:
         name = "Plan" if result.status == "planned" else "Run"
         yield facts([*lines, (name, f"{result.run}, {result.seconds:.1f} s")])
-    yield from notes(note for note in result.notes if note not in (result.reason or ""))
+    for impact in figures.targets(result.impact) if result.impact else ():
+        yield from _show_target(impact)
+    yield from [""] if result.impact and result.notes else []
+    yield from notes(figures.other_notes(result))
     yield from skipped(result.skipped, result.skipped_total)
 
 
@@ -82,16 +87,31 @@ def _change_facts(result: RunResult) -> Facts:
         yield "Expiries", f"{plural(archive.expired_parts, 'archive file')}, {size(archive.expired_bytes)}"
 
 
+def _show_target(impact: Impact) -> Screen:
+    yield from heading(f"Predicting {impact.target or 'the target'} ({impact.task})")
+    yield facts(_impact_facts(impact))
+    rows = [
+        (c.model, metric_name(c.metric), points(c.before), points(c.after), points(c.loss_bound))
+        for c in figures.checks(impact)
+    ]
+    if rows:
+        headers = ("Guarded model", "Metric", "Before", "After", figures.loss_header(impact))
+        yield from ("", table(headers, rows, numeric=(2, 3, 4)))
+
+
 def _impact_facts(impact: Impact) -> Facts:
-    change = f"{points(impact.before)} -> {points(impact.after)}"
-    yield metric_name(impact.metric), f"{change} (model {impact.model}, {impact.task})"
-    yield "Random choice", f"{points(impact.random)}, if as much were kept at random"
-    yield "Loss", f"{describe_loss(impact)}; rules don't count"
-    if impact.kind == "certified":
-        sampled = "; models fitted on a sample" if impact.sampled else ""
-        yield "Measured on", f"{impact.reserve_rows:,} of the guard's test rows{sampled}"
-    others = (score for score in impact.models if score.model != impact.model)
-    yield "Other models", ", ".join(f"{s.model} {points(s.before)} -> {points(s.after)}" for s in others)
+    metric = metric_name(impact.metric)
+    yield "Highest loss", f"{figures.describe_loss(impact)}; rules don't count"
+    yield "Measured on", figures.describe_measurement(impact)
+    yield "Shift", figures.describe_shifts(impact)
+    yield "Not covered", figures.describe_unread(impact)
+    yield (
+        f"{metric} of {impact.model}",
+        f"{points(impact.before)} -> {points(impact.after)}; {points(impact.random)} if as much "
+        "were kept at random",
+    )
+    others = (score for score in impact.models if not score.guarded)
+    yield "Not guarded", ", ".join(f"{s.model} {points(s.before)} -> {points(s.after)}" for s in others)
 
 
 def show_restore(result: RestoreResult) -> Screen:

@@ -8,7 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from retention_agent.report import charts, wording
+from retention_agent.report import charts, impact, wording
 from retention_agent.report.layout import group_by_reason
 from retention_agent.report.status import Report
 
@@ -44,7 +44,12 @@ def _template() -> Template:
     )
     environment.filters |= {formatter.__name__: formatter for formatter in formatters}
     environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "prose": _with_code_tags}
-    environment.globals |= {"charts": charts, "wording": wording, "group_by_reason": group_by_reason}
+    environment.globals |= {
+        "charts": charts,
+        "figures": impact,
+        "wording": wording,
+        "group_by_reason": group_by_reason,
+    }
     return environment.get_template("report.html.jinja")
 
 

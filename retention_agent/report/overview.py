@@ -1,9 +1,18 @@
 """The results of `status` and `report` as terminal text."""
 
+from retention_agent.ledger.marks import FileMark
 from retention_agent.report.archiving import Facts, problem_lines, show_run
 from retention_agent.report.layout import Screen, facts, heading, headline, indented, table, text, verbatim
-from retention_agent.report.status import FileStatus, PolicyStatus, Report, Statuses
-from retention_agent.report.wording import describe_saving, moment, plural, points, sentence, size
+from retention_agent.report.status import FileStatus, FolderSummary, PolicyStatus, Report, Statuses
+from retention_agent.report.wording import (
+    bounded_loss,
+    describe_saving,
+    moment,
+    plural,
+    points,
+    sentence,
+    size,
+)
 
 _ITEMS_SHOWN = 20
 
@@ -29,11 +38,11 @@ def _status_facts(status: PolicyStatus) -> Facts:
         yield "Lost", f"{plural(status.lost_rows, 'row')}, in damaged or missing archive files"
     if status.files_thinned:
         yield "Saving", describe_saving(status.saving)
-    if status.max_loss is not None:
-        used = points(max(status.loss_bound or 0, 0))
+    for one in status.targets:
+        loss = "none so far" if one.loss_bound is None else bounded_loss(max(one.loss_bound, 0), one.kind)
         yield (
             "Guard",
-            f"has used {used} of its {points(status.max_loss)} points of accuracy; rules don't count",
+            f"loss for {one.target}: {loss} (the limit is {points(one.max_loss)}); rules don't count",
         )
     last = status.last_run
     yield (
@@ -57,15 +66,22 @@ def show_statuses(statuses: Statuses) -> Screen:
 
 def show_file_status(status: FileStatus) -> Screen:
     messages = {
-        True: f"has had data removed by the policy {status.policy}",
+        True: f"has had data removed by the policy {status.policy}"
+        if status.policy
+        else "has had data removed",
         False: "has had no data removed",
         None: "is not known",
     }
     yield text(f"{status.path} {messages[status.thinned]}.", "bold")
     if status.note:
         yield text(sentence(status.note))
-    if status.thinned and status.rows_hot is not None:
-        yield text(f"It has {status.rows_hot:,} of its {status.rows_original:,} rows.")
+    if status.folder:
+        yield facts(_folder_facts(status, status.folder))
+    elif status.thinned and status.rows_hot is not None:
+        share = "" if status.kept is None else f" ({_percent(status.kept)})"
+        yield text(f"It has {status.rows_hot:,} of its {status.rows_original:,} rows{share}.")
+    if status.mark and not status.takes:
+        yield facts(_mark_facts(status.mark))
     if status.takes:
         rows = [
             (
@@ -83,6 +99,40 @@ def show_file_status(status: FileStatus) -> Screen:
         yield from (text("To get the data back:"), verbatim(f"  {status.undo}"))
 
 
+def _percent(share: float) -> str:
+    return f"{100 * share:.4g}%"
+
+
+def _mark_facts(mark: FileMark) -> Facts:
+    if mark.columns_removed:
+        yield "Columns", f"values were removed from {mark.columns_removed:,}"
+    if mark.rest:
+        yield "The rest", f"is {mark.rest}" + (f"; the archive is {mark.archive}" if mark.archive else "")
+    if mark.expires:
+        yield "Expiry", f"archived data is deleted from {mark.expires}"
+    yield from (("Source", mark.source), ("Ledger", mark.ledger))
+
+
+def _folder_facts(status: FileStatus, folder: FolderSummary) -> Facts:
+    yield "Thinned", f"{folder.files_thinned:,} of {plural(folder.files, 'file')}"
+    if status.kept is not None:
+        yield (
+            "They have",
+            f"{status.rows_hot:,} of their {status.rows_original:,} rows ({_percent(status.kept)})",
+        )
+    if folder.files_without_figures:
+        yield (
+            "Not counted",
+            f"{plural(folder.files_without_figures, 'file')} with a mark of an earlier release",
+        )
+    if folder.files_unreadable:
+        yield "Unreadable", plural(folder.files_unreadable, "file")
+    if folder.rows_deleted:
+        yield "Deleted", plural(folder.rows_deleted, "row")
+    yield from (("Policy", name) for name in folder.policies)
+    yield from (("Archive", path) for path in folder.archives)
+
+
 def show_report(report: Report) -> Screen:
     if report.result:
         yield from show_run(report.result)
@@ -98,10 +148,10 @@ def show_report(report: Report) -> Screen:
                 past.status.replace("_", " "),
                 f"{past.rows_taken:,}",
                 size(past.reclaimed) if past.reclaimed else None,
-                None if past.loss_bound is None else points(past.loss_bound),
+                None if past.loss_bound is None else bounded_loss(past.loss_bound, past.loss_kind),
             )
             for past in report.history[-_ITEMS_SHOWN:]
         ]
-        yield table(("Run", "Status", "Rows removed", "Reclaimed", "Loss, at most"), rows, numeric=(2, 3, 4))
+        yield table(("Run", "Status", "Rows removed", "Reclaimed", "Loss so far"), rows, numeric=(2, 3))
     if report.html:
         yield from ("", text(f"Wrote {report.html}"))

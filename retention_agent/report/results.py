@@ -24,11 +24,24 @@ class Demo:
 class Starter:
     name: str
     target: str | None
+    """The first of `targets`."""
     suggested_targets: tuple[str, ...]
     policy: str
     """The YAML."""
+    targets: tuple[str, ...] = ()
 
     exit_code = 0
+
+
+@dataclass(frozen=True)
+class TrialScore:
+    """One method's outcome for one target."""
+
+    target: str
+    score: float
+    random: float
+    share_shift: float | None
+    """The largest change in the share of a class, or of rows without a label. Null for regression."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,20 @@ class Trial:
     seconds: float = 0.0
     reason: str | None = None
     """Why it could not run."""
+    share_shift: float | None = None
+    targets: tuple[TrialScore, ...] = ()
+    """For every target. `score`, `random` and `share_shift` are the first's."""
+
+
+@dataclass(frozen=True)
+class ComparedTarget:
+    target: str
+    task: str
+    metric: str
+    model: str
+    """Of the guard's models, the one that predicts it best."""
+    score: float
+    """That model's score with all the data."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +95,10 @@ class Comparison:
     """By method, the bytes that would be left with no data removed."""
     notes: tuple[str, ...]
     skipped: tuple[Skip, ...]
+    targets: tuple[ComparedTarget, ...] = ()
+    """Every target. `target`, `task`, `metric`, `model` and `score` are the first's."""
+    evaluation_rows: int = 0
+    """Test and validation rows. No model is trained on them, and they stay in every trial."""
 
     @property
     def exit_code(self) -> int:
@@ -129,13 +160,16 @@ class QueryResult:
     policy: str
     columns: tuple[str, ...]
     rows: tuple[dict[str, Any], ...]
-    """Empty when they were written as CSV."""
+    """Empty when they were written as CSV or Parquet."""
     truncated: bool
     """There are more rows than were asked for."""
     complete: bool
     """The views lack nothing: `gaps` is empty."""
     gaps: tuple[Skip, ...]
     """What the views lack. Data that the policy deleted is a gap that is not `failed`."""
+    parquet: str | None = None
+    """The file that the rows were written to."""
+    rows_written: int | None = None
 
     @property
     def exit_code(self) -> int:

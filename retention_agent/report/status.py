@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from retention_agent.ledger.marks import FileMark
 from retention_agent.ledger.results import Problem, RunResult, TierTotal, Totals
 
 
@@ -32,6 +33,18 @@ class LastRun:
 
 
 @dataclass(frozen=True)
+class TargetLoss:
+    """What selectors have cost one target over all runs, beside the limit that the policy sets now."""
+
+    target: str
+    max_loss: float
+    loss_bound: float | None = None
+    """The highest of any guarded model and metric. Null until a run has measured it."""
+    kind: str | None = None
+    """As in `Impact`."""
+
+
+@dataclass(frozen=True)
 class PolicyStatus:
     policy: str
     source: str
@@ -45,6 +58,7 @@ class PolicyStatus:
     tiers: tuple[TierTotal, ...]
     loss_bound: float | None
     max_loss: float | None
+    """This and `loss_bound` are those of the target nearest to its limit."""
     last_run: LastRun | None
     next_run: datetime | None
     unfinished_run: str | None
@@ -54,6 +68,9 @@ class PolicyStatus:
     """Rows whose archive files are damaged or missing, and that `repair` has recorded as lost."""
     problems: tuple[Problem, ...] = ()
     """Damage that a quick check or the last `verify` has found."""
+    loss_kind: str | None = None
+    """The `kind` of `loss_bound`, as in `Impact`."""
+    targets: tuple[TargetLoss, ...] = ()
 
     exit_code = 0
 
@@ -73,10 +90,26 @@ class FileRemoval:
 
 
 @dataclass(frozen=True)
+class FolderSummary:
+    """The sum of the marks on a folder's files."""
+
+    files: int
+    files_thinned: int
+    files_without_figures: int
+    """Thinned files whose mark, from an earlier release, names only the policy."""
+    files_unreadable: int
+    rows_deleted: int
+    policies: tuple[str, ...]
+    archives: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class FileStatus:
+    """Of a file or a folder. For a folder, the rows are those of its thinned files."""
+
     path: str
     thinned: bool | None
-    """Whether data was removed from the file. Null when no known policy covers it."""
+    """Whether data was removed from the file. Null when neither a known policy nor a mark tells."""
     policy: str | None = None
     policy_file: str | None = None
     rows_original: int | None = None
@@ -86,6 +119,10 @@ class FileStatus:
     undo: str | None = None
     """The command that puts the data back."""
     note: str | None = None
+    kept: float | None = None
+    """The share of the original rows that is left."""
+    mark: FileMark | None = None
+    folder: FolderSummary | None = None
 
     exit_code = 0
 
@@ -113,6 +150,8 @@ class PastRun:
     loss_bound: float | None = None
     hot_bytes: int | None = None
     archived_bytes: int = 0
+    loss_kind: str | None = None
+    """The `kind` of `loss_bound`, as in `Impact`."""
 
 
 @dataclass(frozen=True)
@@ -127,5 +166,7 @@ class Report:
     saving: Saving = field(default_factory=Saving)
     html: str | None = None
     """The file that it was also written to."""
+    fair_sample: bool = False
+    """In every run so far, and in `result`, each row had the same chance to stay."""
 
     exit_code = 0

@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from retention_agent.ledger.impact import Impact
     from retention_agent.ledger.results import RunResult
     from retention_agent.report.status import Saving
 
@@ -89,8 +88,8 @@ def verdict(result: RunResult) -> str:
     return f"Planned: reclaim about {amount} ({share})." if planned else f"Reclaimed {amount} ({share})."
 
 
-def describe_loss(impact: Impact) -> str:
-    limit = f"the guard allows {points(impact.max_loss)}"
-    if impact.kind == "estimate":
-        return f"about {points(impact.loss_bound)} points, an estimate ({limit})"
-    return f"at most {points(impact.loss_bound)} points, {impact.confidence:.0%} confidence ({limit})"
+def bounded_loss(loss: float, kind: str | None) -> str:
+    """A loss in points. Only a certified one is worded as a bound."""
+    if kind == "certified":
+        return f"at most {points(loss)} points"
+    return f"about {points(loss)} points, {'extrapolated' if kind == 'extrapolated' else 'an estimate'}"

@@ -25,6 +25,8 @@ class Context:
     """The bytes that a fit may use beside its input."""
     staying: Mask | None = None
     """Fitted rows that stay whatever their score: protected, or kept by an earlier run."""
+    sampled: bool = False
+    """True if the rows are a sample of a larger source, whose other rows go to the scorer."""
 
     def staying_mask(self, count: int) -> Mask:
         """`staying`, or all False for `count` rows if it is not given."""
@@ -61,6 +63,8 @@ class Fit:
     They turn `labels` from codes into the user's classes, and line `column_weights`, `coefficients` and
     `variances` up with the user's columns.
     """
+    at_fraction: "Callable[[float], Fit] | None" = None
+    """For a method whose scores depend on the fraction: the fit for another one."""
 
 
 class Selector(Step):
@@ -79,6 +83,8 @@ class Selector(Step):
     """False if it needs no input columns."""
     selects_jointly: ClassVar[bool] = False
     """True if the kept rows are chosen as a set, so that it selects less well among unseen rows."""
+    equal_chance: ClassVar[bool] = False
+    """True if every row has the same chance to stay, so that what it keeps is a fair sample."""
 
     axis: Literal["rows", "columns", "both"] = "rows"
     """Whether to forget rows or columns."""
@@ -87,6 +93,10 @@ class Selector(Step):
 
     def needs_target(self) -> bool:
         return self.supervised or self.fraction == "max"
+
+    def for_sampled_source(self) -> "Selector":
+        """The step to run in its place on a source that does not fit in memory."""
+        return self
 
     def has_rule(self) -> bool:
         """Whether `fit` fills in `Scores.rejected`, so that `fraction` may be left out."""

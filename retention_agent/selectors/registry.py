@@ -11,6 +11,7 @@ from retention_agent.selectors.base import Selector
 ENTRY_POINT_GROUP = "retention_agent.selectors"
 
 _BUILT_IN_CLASSES = {
+    "balanced": "balanced.selector:Balanced",
     "random": "random:Random",
     "duplicates": "duplicates:Duplicates",
     "missing": "missing:Missing",

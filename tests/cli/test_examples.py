@@ -70,5 +70,6 @@ def test_the_demo_thins_made_up_data_and_proves_the_restore(tmp_path):
     demo = json.loads(answer.out)
     assert (answer.code, demo["data"], demo["restored_exactly"]) == (0, "made up", True)
     assert demo["result"]["rows"]["after"] < 10_000 and demo["result"]["impact"]["loss_bound"] <= 0.01
+    assert [step["step"] for step in demo["result"]["steps"]] == ["1:balanced"]
     assert spawn("verify", "retention-demo/policy.yaml", cwd=tmp_path).code == 0
     assert spawn("demo", ".", cwd=tmp_path).code == 2

@@ -86,6 +86,15 @@ def test_the_lake(here, s3):
     assert b"<svg" in here.read("lake.html")
 
 
+@pytest.mark.slow
+def test_several_targets(here):
+    table = orders(300)
+    price = table["distance"].to_numpy() + 3 * table["weight"].fill_null(10).to_numpy()
+    here.write("orders/a.csv", table.append_column("price", [price]))
+    _, plan = follow(SECTIONS["Thin a table that several teams predict from"])
+    assert "Predicting late" in plan and "Predicting price" in plan
+
+
 def test_a_full_disk_then_undoing_it_and_an_audit(here):
     here.write("data/readings.csv", b"id,value\n" + b"1,20.5\n2,20.6\n" * 50)
     here.write("data/app.log", b"started\n" * 100)

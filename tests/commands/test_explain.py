@@ -1,5 +1,7 @@
 """`explain` says why, from the plan and then from the ledger."""
 
+import pytest
+
 from tests.site import orders
 
 STEPS = [
@@ -45,3 +47,18 @@ def test_no_value_of_a_deleted_row_is_shown(site):
     site.policy("id = 1", action="delete")("run")
     text = site.command("explain").out
     assert "secret" not in text and "other" in text and "No copy is left" in text
+
+
+@pytest.mark.slow
+def test_a_fair_sample_and_evaluation_data_have_their_own_reasons(site):
+    site.hot.write("a.csv", orders(120).append_column("split", [["train"] * 100 + ["val"] * 20]))
+    site.hot.write("test.csv", orders(30, start=200))
+    site.policy([{"selector": "balanced", "fraction": 0.5}])
+    for command in ("plan", "apply"):
+        site(command)
+        found = site("explain")
+        why = found["forgotten"][0]["why"]
+        assert "same chance" in why and "least useful" not in why
+        evaluation, drawn = found["kept"]
+        assert (evaluation["rows"], evaluation["files"], drawn["rows"]) == (50, 2, 50)
+        assert "protect.evaluation" in evaluation["why"] and "same chance" in drawn["why"]

@@ -20,11 +20,41 @@ def start(site, source, *options):
     return load_policy(site.policy_file)
 
 
+def targets(policy):
+    return [target.column for target in policy.target]
+
+
+def test_each_target_option_adds_one(site):
+    site.hot.write("a.csv", orders(60))
+    site.hot.write("test.csv", orders(20, start=60))
+    policy = start(site, site.hot.path, "--target", "late", "--target", "WEIGHT")
+    assert "target: [late, weight]\n" in policy.text and policy.forget[0].selector == "balanced"
+    assert "which stay: in test.csv" in policy.text
+    assert api.init(site.hot.path, ["late", "weight"]).policy == policy.text
+    with pytest.raises(UsageError, match="did you mean `weight`"):
+        api.init(site.hot.path, ["late", "wieght"])
+
+
+@pytest.mark.parametrize(("length", "said"), [(1000, "until you decide"), (2, "don't cover")])
+def test_only_row_keys_are_ignored_and_bytes_are_left_to_the_user(site, length, said):
+    columns = {
+        "uuid": [f"k{i}" for i in range(200)],
+        "product": [f"p{i % 150}" for i in range(200)],
+        "review": [f"parcel number {i} came" for i in range(200)],
+        "vector": [[i / 2, 1.0] for i in range(200)],
+        "photo": [i.to_bytes(length, "big") for i in range(200)],
+    }
+    site.hot.write("a.parquet", pa.table({"id": range(200), "y": [0, 1] * 100} | columns))
+    policy = start(site, site.hot.path, "--target", "y")
+    comments = policy.text.replace("\n# ", " ")
+    assert policy.ignore == ("id", "uuid") and "can't read photo (" in comments and said in comments
+
+
 def test_one_small_fresh_file_by_a_relative_path(site, monkeypatch):
     site.hot.write("my orders.csv", orders(150).drop_columns(["noise", "day", "city"]))
     monkeypatch.chdir(site.hot.path)
     policy = start(site, "my orders.csv", "--target", "LATE")
-    assert (policy.name, policy.target, policy.ignore) == ("my-orders", "late", ("id",))
+    assert (policy.name, targets(policy), policy.ignore) == ("my-orders", ["late"], ("id",))
     assert site.hot.names() == ["my orders.csv"]
     result = site("run")
     assert result["impact"] is not None and result["skipped"] == []
@@ -36,7 +66,7 @@ def test_unlabelled_tables_and_logs_with_the_policy_saved_among_them(site):
     site.hot.write("notes.txt", b"mine")
     os.utime(site.hot.path / "app.log.1", (time.time() - 40 * 86_400,) * 2)
     site.policy_file = site.hot.path / "policy.yaml"
-    assert start(site, site.hot.path).target is None and "# target: late" in site.policy_file.read_text()
+    assert start(site, site.hot.path).target == () and "# target: late" in site.policy_file.read_text()
     site("run")
     assert (site.hot.names(), len(site.hot.table("a.csv"))) == (["a.csv", "notes.txt", "policy.yaml"], 100)
 
@@ -66,8 +96,8 @@ def test_odd_names_survive(site, name):
     keys = [f"k{i}" for i in range(60)]
     site.hot.write("a.parquet", pa.table({name: [0, 1] * 30, f"{name} key": keys, "x": [1.5] * 60}))
     policy = start(site, site.hot.path, "--target", name)
-    assert (policy.target, policy.ignore) == (name, (f"{name} key",))
-    assert start(site, site.hot.path).target is None
+    assert (targets(policy), policy.ignore) == ([name], (f"{name} key",))
+    assert start(site, site.hot.path).target == ()
 
 
 def test_ambiguous_dates_are_named_and_not_guessed(site):

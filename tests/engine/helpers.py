@@ -13,6 +13,7 @@ def released_site(version, folder):
     """Made-up tables after runs of that format, which took rows, a whole file and columns.
 
     Format 2 also has a reserve, a compaction, an erasure and a restore of some rows.
+    Format 3 has a balanced sample, two targets, marks in Parquet footers, and a column of ambiguous dates.
     """
     with tarfile.open(Path(__file__).with_name("released") / f"{version}.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)

@@ -210,7 +210,10 @@ class World:
             return
         other = Site(self.site.root / "other", cold=self.site.cold)
         other.hot.write("b.csv", orders())
-        stored = lambda: [folder.snapshot() for folder in (self.site.hot, self.site.cold, self.warm)]  # noqa: E731
+
+        def stored():
+            return [folder.snapshot() for folder in (self.site.hot, self.site.cold, self.warm)]
+
         before = stored()
         other.policy("id < 50", delete_after="0s", tiers=self.tiers)("run", code=2)
         everything = [{"selector": "files", "older_than": "0s"}]

@@ -8,7 +8,7 @@ import pyarrow as pa
 from retention_agent.guard.decision import decide
 from retention_agent.guard.sample import KEPT, Sample
 from retention_agent.guard.state import GuardState
-from retention_agent.policy.model import Policy, Step
+from retention_agent.policy.model import Policy, Step, auto_step
 from retention_agent.selectors.registry import selector_class
 
 
@@ -19,7 +19,7 @@ class Rule(Step):
 def policy(*steps, **keys):
     made = [
         step if isinstance(step, Step) else selector_class(step["selector"])(**step)
-        for step in steps or [{"selector": "coreset", "fraction": "max"}]
+        for step in steps or [auto_step(has_target=True)]
     ]
     return Policy(
         **{"version": 1, "name": "t", "source": {"path": "hot"}, "target": "y", "forget": made} | keys

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from retention_agent.errors import RetentionError
 from retention_agent.guard.sample import KEPT
-from retention_agent.guard.state import Certificate, GuardState
+from retention_agent.guard.state import Certificate, GuardState, TargetState
 from tests.guard.lake import Lake, Rule, policy, waves
 from tests.guard.test_decision import KNN, random, said, with_column
 
@@ -135,15 +135,24 @@ def test_a_changed_question_is_said_and_still_guarded(change):
     lake.run(policy(random(0.2), guard=KNN))
     lake.add(waves(2000, 1))
     decision = lake.run(policy(random(0.2), **change))
-    assert said(decision, "The policy has changed") and decision.impact.kind == "certified"
+    assert said(decision, "The policy has changed") and decision.impact.kind == "extrapolated"
+
+
+def test_a_loss_that_an_edit_made_unknown_is_not_reported_as_none():
+    lake = Lake(waves(4000))
+    lake.run(policy(random(0.95), guard=KNN | {"enforce": False}))
+    lake.add(waves(2000, 1))
+    decision = lake.run(policy(random("max"), guard=KNN | {"metric": "auc", "max_loss": 0.001}))
+    assert lake.hot[4000:].all()
+    assert decision.impact.loss_bound > 0.001 and decision.impact.kind != "certified"
 
 
 def test_a_refused_edit_leaves_the_baseline_as_it_was():
     lake = Lake(waves(3000))
-    before = GuardState.from_bytes(lake.run(policy(random(0.1), guard=KNN)).state.to_bytes())
+    before = GuardState.from_bytes(lake.run(policy(random(0.1), guard=KNN)).state.to_bytes()).of_target("y")
     lake.add(waves(500, 1))
     assert lake.run(policy(random(0.1), guard=KNN, target="c")).refusal is not None
-    after = GuardState.from_bytes(lake.state)
+    after = GuardState.from_bytes(lake.state).of_target("y")
     assert after.certificate == before.certificate is not None
     assert (after.arrays["keys"] == before.arrays["keys"]).all()
 
@@ -167,12 +176,12 @@ def test_memory_holds_no_text_or_value_of_a_row():
             np.float32(7e5).tobytes(),
             np.float64(7e5).tobytes(),
         ]
-        assert GuardState.from_bytes(memory).arrays and not [
+        assert GuardState.from_bytes(memory).of_target("y").arrays and not [
             secret for secret in secrets if secret in content
         ]
 
 
-def test_memory_of_version_1_opens_and_a_later_or_damaged_one_is_named():
+def test_an_earlier_state_opens_and_a_later_or_damaged_one_is_named():
     def packed(header):
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
@@ -180,8 +189,14 @@ def test_memory_of_version_1_opens_and_a_later_or_damaged_one_is_named():
         return buffer.getvalue()
 
     header = {"version": 1, "salt": 3, "certificate": {"terms": "ab", "kept": 0.1, "bound": 0.004}}
-    assert GuardState.from_bytes(packed(header)) == GuardState(3, certificate=Certificate("ab", 0.1, 0.004))
-    for later in ({"version": 3}, {"novel": 1}):
+    header |= {"target": "y", "metric": "auc", "slopes": {"gbm": 0.02}, "forgotten": {"": 90.0}}
+    target = TargetState(
+        metric="auc", extrapolated=True, slopes={"gbm auc": 0.02}, certificate=Certificate("ab", 0.1, 0.004)
+    )
+    for version in (1, 2):
+        found = GuardState.from_bytes(packed(header | {"version": version}))
+        assert found == GuardState(3, forgotten={"": 90.0}, targets={"y": target})
+    for later in ({"version": 4}, {"novel": 1}):
         with pytest.raises(RetentionError, match="later release"):
             GuardState.from_bytes(packed(header | later))
     with pytest.raises(RetentionError, match="damaged"):

@@ -5,7 +5,8 @@ import pytest
 from sklearn import metrics as sk
 
 from retention_agent.features.matrix import Labels
-from retention_agent.guard.loss_bound import extrapolated_gain, loss_bound, tango_upper_bound
+from retention_agent.guard.learning_curve import LearningCurve
+from retention_agent.guard.loss_bound import loss_bound, tango_upper_bound
 from retention_agent.guard.metrics import HeldOutLabels, metric_score
 
 Z = NormalDist().inv_cdf(0.95)
@@ -94,9 +95,9 @@ def test_copies_of_rows_add_no_confidence():
 def test_the_learning_curve_slows_and_never_falls():
     assert (
         0
-        < extrapolated_gain(0.01, 4, 8)
-        < extrapolated_gain(0.01, 1, 2)
-        < extrapolated_gain(0.01, 1, 1e9)
+        < LearningCurve(0.01).gain(4, 8)
+        < LearningCurve(0.01).gain(1, 2)
+        < LearningCurve(0.01).gain(1, 1e9)
         < 0.02
     )
-    assert extrapolated_gain(-0.01, 1, 8) == extrapolated_gain(0.01, 8, 8) == 0
+    assert LearningCurve(-0.01).gain(1, 8) == LearningCurve(0.01).gain(8, 8) == 0

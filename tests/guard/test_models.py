@@ -49,16 +49,18 @@ def test_max_seldom_passes_a_plan_whose_true_loss_is_just_over_budget(plug_ins, 
     """Eleven of the candidates are over budget, so testing them in any order would often pass one."""
     known = load_plugin("known")
     monkeypatch.setattr(models, "load_plugin", lambda name: known)
-    guarded = policy({"selector": "random", "fraction": "max"}, guard={"models": ["known"]})
+    guarded = policy(
+        {"selector": "random", "fraction": "max"}, guard={"models": ["known"], "metric": "accuracy"}
+    )
     shares = []
     for seed in range(200):
         rng = np.random.default_rng(seed)
         y = rng.integers(2, size=6000)
         sample = Lake(pa.table({"a": y + rng.random(6000) / 9, "b": rng.random(6000), "y": y})).sample()
-        data, state = EncodedSample.of(guarded, sample), GuardState(seed)
-        splits = make_splits(data, state)
-        budget = LossBudget(Evaluator(SelectorPipeline.of(data, splits, state), splits), state)
+        data = EncodedSample.of(guarded, sample, state := GuardState(seed))
+        splits = make_splits(data, state).for_labels(data.y)
+        budget = LossBudget(Evaluator(data, SelectorPipeline.of(data, splits, state), splits), state)
         assert splits.certifiable
-        shares.append(budget.share_kept(search_max(budget, [0]).chosen.subset))
+        shares.append(budget.share_kept(search_max([budget], [0]).chosen.outcomes[0].subset))
     assert np.mean(np.array(shares) < 0.55) <= 0.07
     assert max(shares) < 0.65

@@ -13,7 +13,7 @@ def arrivals(y, keys=None, old=None, new=None, share=1.0):
     old = np.zeros(len(y), bool) if old is None else old
     new = ~old if new is None else new
     return reserve_split.ReserveInput(
-        Labels(y, 2), keys, old, new, share, np.bincount(y, minlength=2) / share, 0
+        Labels(y, 2), keys, old, new, share, np.bincount(y, minlength=2) / share, 0, y >= 0
     )
 
 

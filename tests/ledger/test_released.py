@@ -7,7 +7,11 @@ import pytest
 from tests.engine.helpers import released_site
 from tests.site import Folder, Site, orders
 
-STORED = {1: (13, ["applied"] * 3, 90), 2: (12, ["applied"] * 3 + ["erased", "restored"], 128)}
+STORED = {
+    1: (13, ["applied"] * 3, 90),
+    2: (12, ["applied"] * 3 + ["erased", "restored"], 128),
+    3: (7, ["applied"] * 2, 90),
+}
 """By format: the number of parts, the history, and 30% of 300 new rows and of any restored ones."""
 
 

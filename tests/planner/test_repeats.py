@@ -110,11 +110,11 @@ def test_reliance_passes_from_holder_to_holder(site):
 
 def test_repeats_within_a_file_hold_no_other_file_back(site):
     dump(site, "1.parquet", 100, 25)
-    site.hot.write("2.parquet", pa.concat_tables([orders(10, start=500)] * 2))
+    site.hot.write("2.parquet", pa.concat_tables([orders(100, start=500)] * 2))
     site.policy(ROLLING, action="delete")("run")
     with later(10):
         site("run")
-    assert counts(site) == {"2.parquet": 10}
+    assert counts(site) == {"2.parquet": 100}
 
 
 def test_copies_that_a_condition_ages_apart_do_not_stand_in_for_each_other(site):

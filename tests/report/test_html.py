@@ -14,7 +14,7 @@ from retention_agent.report.status import Report
 from tests.site import orders
 
 ODD = '<script>"=1+1`<img src=x>`'
-IMPACT = Impact(
+IMPACT = Impact(  # as an earlier release stored it
     *("accuracy", "gbm", 0.9, 0.895, 0.008, "certified", 0.85),
     curve=(CurvePoint(1, 0.9, 0.9, 0), CurvePoint(0.1, 0.895, 0.85, 0.008), CurvePoint(0.01, 0.8, None, 0.1)),
     models=(ModelScore("gbm", True, 0.9, 0.895, 0.008, 0.25, 0.375),),

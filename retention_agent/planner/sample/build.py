@@ -10,7 +10,6 @@ from retention_agent.catalog.hot_rows import RowIds
 from retention_agent.formats import rowset
 from retention_agent.formats.unify import conform_to_schema, unified_schema
 from retention_agent.guard.sample import KEPT, Sample, StepIndices
-from retention_agent.ledger.reserve_file import UNREAD
 from retention_agent.planner.apply_rules import rule_columns
 from retention_agent.planner.sample.read import SampledRows, Segment
 from retention_agent.planner.validation import named_columns
@@ -56,7 +55,7 @@ def build_sample(policy: Policy, rows: SampledRows) -> Sample:
     layouts = {draft.file.layout for draft in drafts if draft.file.layout}
     required = {column.name for layout in layouts for column in layout.columns if not column.blankable}
     fixed = {name for key, name in named if not key.startswith("ignore")}
-    fixed |= {field.name for own in schemas for field in own if field.type == UNREAD}
+    fixed |= {field.name for own in schemas for field in own if pa.types.is_list(field.type)}
     return Sample(
         table=pa.concat_tables(conform_to_schema(table, schema) for table in rows.tables),
         share=rows.share,
@@ -70,4 +69,6 @@ def build_sample(policy: Policy, rows: SampledRows) -> Sample:
         fixed=among(fixed | (required if policy.forgotten_columns == "blank" else set())),
         blanked=among({name for draft in drafts for name in draft.file.lineage.taken_cells}),
         rule_columns=among(set(rule_columns(policy))),
+        column_bytes=rows.column_bytes,
+        capacity=rows.capacity,
     )

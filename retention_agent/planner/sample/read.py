@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -29,7 +30,7 @@ from retention_agent.runtime.pool import Pool
 
 _MAX_ROWS = 1_000_000
 # What a row costs at the peak of a fit: its values, their copies as arrays, and a model's work on them.
-_BYTES_PER_CELL, _MIN_CELLS, _COPIES_OF_TEXT, _BYTES_PER_CLASS = 60, 8, 4, 40
+_BYTES_PER_CELL, _MIN_CELLS, _COPIES_OF_TEXT, _BYTES_PER_CLASS = 60, 8, 22, 40
 _MIN_FILE_SHARE = 0.25
 """A file's rows may take this part of the memory, or their part of all the rows if that is more."""
 _RESERVED = -1.0
@@ -55,6 +56,10 @@ class SampledRows:
     tables: list[pa.Table]
     """The same rows' values, in batches that need not match the segments."""
     share: float
+    column_bytes: Mapping[str, int]
+    """By lower-case name, the size of each column in all the rows that were read."""
+    capacity: float
+    """How many such rows fit in memory."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,7 @@ class _Batch:
         """The bytes that the rows take in a fit. Reserve rows have their own cap, and don't count."""
         texts = (column for column in self.values.columns if is_string(plain_type(column.type)))
         text_bytes = sum(int(byte_lengths(column).sum()) for column in texts)
+        text_bytes += sum(column.nbytes for column in self.values.columns if pa.types.is_list(column.type))
         whole = len(self.ids) * _row_cost(self.values.num_columns) + _COPIES_OF_TEXT * text_bytes
         return whole * int(np.count_nonzero(self.priority != _RESERVED)) / max(len(self.ids), 1)
 
@@ -90,6 +96,7 @@ class _Reservoir:
     budget: float
     batches: list[_Batch] = field(default_factory=list)
     cost: float = 0.0
+    column_bytes: Counter[str] = field(default_factory=Counter)
 
     def add(self, batch: _Batch) -> None:
         batch = batch.below(self.share)
@@ -121,8 +128,8 @@ class _FileTask:
     file: SourceFile
     reserved: BitMap
     """Reserve rows to read whatever their priority."""
-    copied: BitMap
-    """Reserve rows that the ledger has a copy of."""
+    excluded: BitMap
+    """Rows not to read: evaluation rows, and reserve rows that the ledger has a copy of."""
     budget: float
 
 
@@ -145,8 +152,9 @@ def _sample_file(context: TaskContext, share: float, task: _FileTask) -> _Reserv
     for ids, table in read_rows(context, task.file):
         priority = random.random(len(ids), np.float32)
         priority[rowset.isin(ids, task.reserved)] = _RESERVED
-        priority[rowset.isin(ids, task.copied)] = np.inf
+        priority[rowset.isin(ids, task.excluded)] = np.inf
         batch = _Batch(np.full(len(ids), task.number, np.int32), ids, table, priority).below(reservoir.share)
+        reservoir.column_bytes.update({name.lower(): table[name].nbytes for name in table.column_names})
         reservoir.add(replace(batch, values=model_view(batch.values)))
     return reservoir
 
@@ -170,8 +178,10 @@ def read_sample(
         copy = copies.get(file.lineage.id)
         copied = rowset.from_ids(copy[ROW_ID].to_numpy()) if copy else BitMap()
         budget = memory * max(_MIN_FILE_SHARE, 1.1 * file.rows / rows)
-        tasks.append(_FileTask(number, file, draft.reserve, copied & draft.reserve, budget))
-    drafts, sampled = drafts.copy(), []
+        tasks.append(
+            _FileTask(number, file, draft.reserve, (copied & draft.reserve) | draft.evaluation, budget)
+        )
+    given, drafts, sampled, outdated = drafts, drafts.copy(), [], set()
     for task, drawn in pool.map("Sampling", partial(_sample_file, context, reservoir.share), tasks):
         draft = drafts[task.number]
         if isinstance(drawn, FileError):
@@ -179,23 +189,62 @@ def read_sample(
             continue
         drafts[task.number] = replace(draft, sampled=True)
         sampled.append(task.number)
+        if _lacks_lists(copies.get(task.file.lineage.id), drawn.batches):
+            outdated.add(task.file.lineage.id)
+        reservoir.column_bytes.update(drawn.column_bytes)
         reservoir.thin(drawn.share)
         while drawn.batches:
             reservoir.add(drawn.batches.pop(0))
+    if outdated:
+        # A file's reserve rows are read again if all are hot. Survivors alone would flatter the measurement.
+        given = [
+            replace(d, reserve=BitMap())
+            if d.file.lineage.id in outdated and d.reserve - d.file.lineage.ids
+            else d
+            for d in given
+        ]
+        del reservoir
+        return read_sample(
+            context, pool, given, {k: t for k, t in reserve.items() if k not in outdated}, max_rows
+        )
     reservoir.make_room(_class_cost(policy, [batch.values for batch in reservoir.batches]))
     stored = {number: copies[key] for number in sampled if copies.get(key := files[number].lineage.id)}
-    return SampledRows(drafts, *_in_sample_order(reservoir.batches, stored), reservoir.share)
+    drawn_rows = sum(np.count_nonzero(batch.priority != _RESERVED) for batch in reservoir.batches)
+    capacity = memory * drawn_rows / reservoir.cost if reservoir.cost else np.inf
+    return SampledRows(
+        drafts,
+        *_in_sample_order(reservoir.batches, stored),
+        reservoir.share,
+        reservoir.column_bytes,
+        capacity,
+    )
+
+
+def _lacks_lists(copy: pa.Table | None, batches: list[_Batch]) -> bool:
+    """Whether a file's reserve rows were copied without its lists, as ledger formats 1 and 2 did."""
+    if not copy:
+        return False
+    copied = {name.lower() for name in copy.column_names if copy[name].null_count < len(copy)}
+    return any(
+        pa.types.is_list(column.type) and column.null_count < len(column) / 2 and name.lower() not in copied
+        for batch in batches
+        for name, column in zip(batch.values.column_names, batch.values.columns, strict=True)
+    )
 
 
 def _class_cost(policy: Policy, tables: list[pa.Table]) -> int:
     """The bytes that boosting needs for a score and a gradient for every row and class."""
-    target = (policy.target or "").lower()
-    schema = pa.schema([f for f in unified_schema(t.schema for t in tables) if f.name.lower() == target])
-    if policy.target and len(schema):
+    fields, cost = {field.name.lower(): field for field in unified_schema(t.schema for t in tables)}, 0
+    for target in (target for target in policy.target if target.column.lower() in fields):
+        schema = pa.schema([fields[target.column.lower()]])
         labels = pa.concat_tables(conform_to_schema(table, schema) for table in tables).column(0)
         with suppress(UsageError):  # the guard says what is wrong with the target
-            return len(labels) * _BYTES_PER_CLASS * len(LabelEncoder.fit(labels, policy.task).names)
-    return 0
+            cost += (
+                len(labels)
+                * _BYTES_PER_CLASS
+                * len(LabelEncoder.fit(labels, target.task or policy.task).names)
+            )
+    return cost
 
 
 def _in_sample_order(

@@ -1,8 +1,9 @@
 """Samples the files, asks the guard for a decision, and writes it into the drafts."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from pyroaring import BitMap
@@ -12,13 +13,19 @@ from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.guard.decision import Decision, decide
 from retention_agent.guard.fitted_pipeline import FittedPipeline
+from retention_agent.guard.sample import BatchFunction
 from retention_agent.guard.state import GuardState
 from retention_agent.ledger.reserve_file import read_guard_file
 from retention_agent.ledger.state import LedgerState
 from retention_agent.planner.draft import Draft, updated
 from retention_agent.planner.sample.build import build_sample
 from retention_agent.planner.sample.read import Segment, read_sample
-from retention_agent.planner.selection.score_unsampled import UnsampledRows, rows_by_step, score_file
+from retention_agent.planner.selection.score_unsampled import (
+    UnsampledRows,
+    rows_by_step,
+    score_file,
+    sum_file,
+)
 from retention_agent.policy.labels import ERASE, StepLabel
 from retention_agent.policy.model import Policy
 from retention_agent.rules.steps import RULES
@@ -37,6 +44,10 @@ def decide_files(
         return drafts, None
     sample = build_sample(policy, rows)
     del rows
+    schema, row_bytes = sample.table.schema, max(sample.table.nbytes / len(sample.table), 1)
+    reader = _UnsampledReader(context, pool, schema, row_bytes)
+    if sample.share < 1:
+        sample = replace(sample, sum_unsampled=partial(reader.sums, _unsampled_rows(drafts, segments)))
     # Idle worker processes would hold memory that the sample has been given.
     pool.stop_workers()
     release_memory()
@@ -48,12 +59,11 @@ def decide_files(
     decision = decide(policy, sample, stored)
     if decision.refusal and sample.share < 1:
         return drafts, decision
-    schema = sample.table.schema
     del sample
     release_memory()
 
     drafts, unsampled = _with_sampled_rows(policy, drafts, segments, decision)
-    drafts = updated(drafts, _with_unsampled_rows(context, pool, decision.fitted, schema, unsampled))
+    drafts = updated(drafts, reader.scored(decision.fitted, unsampled))
     columns = {name.lower(): step for name, step in decision.columns.items()}
     return [
         d.with_columns(columns) if d.changeable and d.judged and d.whole is None else d for d in drafts
@@ -94,24 +104,50 @@ def _with_sampled_rows(
     return drafts, [(d, rows) for d, rows in zip(drafts, unsampled, strict=True) if d.changeable and rows]
 
 
-def _with_unsampled_rows(
-    context: TaskContext,
-    pool: Pool,
-    fitted: FittedPipeline,
-    schema: pa.Schema,
-    unsampled: list[tuple[Draft, BitMap]],
-) -> list[Draft]:
-    if not fitted.steps:
-        return [replace(draft, judged=draft.judged | rows) for draft, rows in unsampled if fitted.final]
-    needed = pa.schema([field for field in schema if field.name in fitted.columns])
-    tasks = [UnsampledRows(number, d.file, rows, d.taken) for number, (d, rows) in enumerate(unsampled)]
-    answers = pool.map("Scoring", partial(score_file, context, fitted, needed), tasks, holds_models=True)
-    return [
-        draft.skipped_for_error(taken)
-        if isinstance(taken, FileError)
-        else _with_verdict(context.policy, draft, rows, taken, rows if fitted.final else BitMap())
-        for (draft, rows), (_, taken) in zip(unsampled, answers, strict=True)
-    ]
+def _unsampled_rows(drafts: list[Draft], segments: list[Segment]) -> list[tuple[Draft, BitMap]]:
+    """Each sampled file's other rows that a model may be trained on."""
+    rows = {number: d.staying - d.evaluation - d.reserve for number, d in enumerate(drafts) if d.sampled}
+    for segment in segments:
+        rows[segment.number] -= rowset.from_ids(segment.ids)
+    return [(drafts[number], left) for number, left in rows.items() if left]
+
+
+@dataclass(frozen=True)
+class _UnsampledReader:
+    """Has the workers read the rows outside the sample, in the sample's schema."""
+
+    context: TaskContext
+    pool: Pool
+    schema: pa.Schema
+    row_bytes: float
+
+    def sums(
+        self, files: list[tuple[Draft, BitMap]], columns: Collection[str], function: BatchFunction
+    ) -> Iterator[Any]:
+        task = partial(sum_file, self.context, function, self._only(columns))
+        for _, found in self.pool.map("Training on all rows", task, self._tasks(files), holds_models=True):
+            # A file that can't be read fails again when it is scored, and is reported then.
+            yield from () if isinstance(found, FileError) else (found,)
+
+    def scored(self, fitted: FittedPipeline, files: list[tuple[Draft, BitMap]]) -> Iterator[Draft]:
+        if not fitted.steps:
+            yield from (replace(draft, judged=draft.judged | rows) for draft, rows in files if fitted.final)
+            return
+        task = partial(score_file, self.context, fitted, self._only(fitted.encoder.columns))
+        answers = self.pool.map("Scoring", task, self._tasks(files), holds_models=True)
+        for (draft, rows), (_, taken) in zip(files, answers, strict=True):
+            if isinstance(taken, FileError):
+                yield draft.skipped_for_error(taken)
+            elif taken is not None:
+                yield _with_verdict(
+                    self.context.policy, draft, rows, taken, rows if fitted.final else BitMap()
+                )
+
+    def _only(self, columns: Collection[str]) -> pa.Schema:
+        return pa.schema([field for field in self.schema if field.name in columns])
+
+    def _tasks(self, files: list[tuple[Draft, BitMap]]) -> list[UnsampledRows]:
+        return [UnsampledRows(i, d.file, rows, d.taken, self.row_bytes) for i, (d, rows) in enumerate(files)]
 
 
 def _with_verdict(

@@ -10,6 +10,7 @@ import numpy as np
 from retention_agent.features.boosting import BoostedModel
 from retention_agent.features.matrix import Floats, Labels, Matrix, labelled_rows, subsample
 from retention_agent.policy.units import Fraction
+from retention_agent.selectors.balanced.selector import Balanced
 from retention_agent.selectors.base import Context, Fit, Scores, Selector
 from retention_agent.selectors.coreset.rounds import SelectionRounds, initial_share
 from retention_agent.selectors.coreset.teacher import Teacher, fit_teacher, predict_for_labels
@@ -45,6 +46,10 @@ class Coreset(Selector):
 
     def has_rule(self) -> bool:
         return False
+
+    def for_sampled_source(self) -> Selector:
+        """Rows are chosen to suit each other, and those outside a sample would do worse than random."""
+        return Balanced(fraction=self.fraction)
 
     def fit(self, x: Matrix, y: Labels | None, context: Context) -> Fit:
         y = self.labelled(y)

@@ -1,0 +1,1 @@
+"""Balanced sampling: a fair sample whose sums match those of the whole table."""
