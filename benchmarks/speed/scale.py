@@ -37,7 +37,9 @@ def _many_files(bench: Bench, count: int, maker: made.Maker) -> str:
 def _select(bench: Bench, name: str, options: dict[str, int]) -> Usage:
     """`coreset` is the last, and so may change the source."""
     fraction = {} if name == "duplicates" else {"fraction": 0.9 if name == "coreset" else 0.25}
-    bench.policy([{"selector": name} | fraction | options], target="late", guard={"enforce": False})
+    bench.policy(
+        [{"selector": name} | fraction | options], target="late", guard={"enforce": False, "models": "gbm"}
+    )
     usage = bench.agent("run" if name == "coreset" else "plan")
     result = usage.result
     took = result["rows"]["after"] < result["rows"]["before"] or result["columns_forgotten"]
@@ -96,7 +98,8 @@ def measure_many(bench: Bench) -> str:
     name = _many_files(bench, 100, made.narrow_flights)
     usages = _every_selector(bench, _FEWER_VOTERS)
     return page(
-        f"`plan` on {name}, with the guard measuring; for `coreset`, `run`. The table is three inputs and "
+        f"`plan` on {name}, with the guard measuring `gbm` alone; for `coreset`, `run`. The table "
+        "is three inputs and "
         "the label of flights, and nine files in ten are copies. `ensemble` has 2 subsets in place of 9 and "
         "`multigraph` 2 graphs in place of 20, since their time grows with those.",
         _table(usages),
@@ -109,7 +112,7 @@ def measure_huge(bench: Bench) -> str:
     size = made.write(bench.fresh() / "a.parquet", rows, made.flights_with_notes).stat().st_size
     return page(
         f"`plan` on one Parquet file of {size / 1e9:.1f} GB, with the guard measuring; for `coreset`, `run`. "
-        f"It has {rows:,} flights with 16 inputs and 6 kB of text each. That is nearly the largest "
-        "sample that 2 GB allows, and every selector is fitted on all of it, with its default options.",
+        f"It has {rows:,} flights with 16 inputs and 6 kB of text each. Every selector has its "
+        "default options.",
         _table(_every_selector(bench, {})),
     )
