@@ -52,6 +52,7 @@ def test_source_and_tier_can_be_on_different_stores(tmp_path, s3, hot_on_s3):
 
 @pytest.mark.parametrize("name", NAMES[:4])
 @pytest.mark.parametrize("way", ["blank", "drop"])
+@pytest.mark.slow
 def test_columns_are_blanked_or_dropped_and_come_back(site, name, way):
     steps = [{"selector": "columns", "names": ["NOISE"]}, {"selector": "where", "sql": "id < 50"}]
     site.policy(steps, forgotten_columns=way).hot.write(name, orders())

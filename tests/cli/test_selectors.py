@@ -18,6 +18,7 @@ FRACTIONS = {
     "autoencoder",
     "ridge",
     "lasso",
+    "balanced",
     "coreset",
     "multigraph",
     "embedded",

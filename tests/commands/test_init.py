@@ -50,6 +50,7 @@ def test_only_row_keys_are_ignored_and_bytes_are_left_to_the_user(site, length, 
     assert policy.ignore == ("id", "uuid") and "can't read photo (" in comments and said in comments
 
 
+@pytest.mark.slow
 def test_one_small_fresh_file_by_a_relative_path(site, monkeypatch):
     site.hot.write("my orders.csv", orders(150).drop_columns(["noise", "day", "city"]))
     monkeypatch.chdir(site.hot.path)

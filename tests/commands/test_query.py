@@ -23,6 +23,7 @@ def ask(site, sql, code=0):
 
 
 @pytest.mark.parametrize("how", ["blank", "drop"])
+@pytest.mark.slow
 def test_everything_is_the_original_through_several_runs(any_site, how):
     site, sql = any_site, "SELECT id, city, day, distance, weight, noise, late, year FROM {} ORDER BY id"
     for i, name in enumerate(NAMES):

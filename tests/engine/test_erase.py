@@ -216,6 +216,7 @@ def test_a_deleting_rule_that_leaves_matches_says_so_and_erase_clears_its_text(s
 
 @pytest.mark.parametrize("how", ["rule", "erase", "expiry"])
 @pytest.mark.parametrize("rows", [40, 12_000])
+@pytest.mark.slow
 def test_a_json_key_goes_with_its_only_line(site, how, rows):
     lines = [json.loads(line) for line in as_bytes("a.jsonl", orders(rows)).splitlines()]
     lines[5]["alice@example.com"] = 1
@@ -252,6 +253,7 @@ def test_erasing_from_format_1_leaves_no_key_in_its_manifests(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
 @pytest.mark.parametrize("later_step", ["none", "blank", "drop", "whole"])
+@pytest.mark.slow
 def test_restore_where_puts_only_those_rows_back_in_their_places(site, name, later_step):
     site.hot.write(name, table := flights(200))
     site.hot.write("other.log", b"")

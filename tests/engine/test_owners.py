@@ -151,6 +151,7 @@ def test_a_process_that_appends_throughout_loses_no_line(site):
     assert applied == 5 and site.hot.table("a.csv")["id"].to_pylist() == [0, 1, *range(1000, 1000 + count)]
 
 
+@pytest.mark.slow
 def test_two_agents_with_different_state_folders_exclude_each_other(any_site):
     site = any_site.policy("id < 50")
     site.hot.write("a.csv", orders())

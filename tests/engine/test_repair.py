@@ -80,6 +80,7 @@ def test_any_one_manifest_of_format_1_may_be_damaged(tmp_path):
 
 
 @pytest.mark.parametrize("since", ["prepare", "begin", "the start"])
+@pytest.mark.slow
 def test_parts_whose_manifests_are_gone_are_taken_in_again(any_site, since):
     site = any_site.policy(STEPS)
     originals = fill(site)
@@ -104,6 +105,7 @@ def test_parts_whose_manifests_are_gone_are_taken_in_again(any_site, since):
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
 @pytest.mark.parametrize("lost", [0, 1])
 @pytest.mark.parametrize("harm", ["damaged", "missing"])
+@pytest.mark.slow
 def test_the_other_part_of_a_file_comes_back(site, harm, lost, name):
     site.hot.write(name, orders())
     originals, parts = site.hot.snapshot(), []
@@ -130,6 +132,7 @@ def test_the_other_part_of_a_file_comes_back(site, harm, lost, name):
 @pytest.mark.parametrize("columns", ["blank", "drop"])
 @pytest.mark.parametrize("kind", ["rows", "cells", "file"])
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+@pytest.mark.slow
 def test_what_lies_under_or_over_a_lost_part_comes_back(site, name, kind, columns):
     site.hot.write(name, orders())
     site.hot.write("other.log", b"")
@@ -151,6 +154,7 @@ def test_what_lies_under_or_over_a_lost_part_comes_back(site, name, kind, column
 
 
 @pytest.mark.parametrize("record", ["reserve", "baseline", "digests"])
+@pytest.mark.slow
 def test_a_damaged_record_stops_no_restore_and_is_started_afresh(site, record):
     site.policy(STEPS[1:], target="late", ignore=["id"], guard={"enforce": False}).hot.write(
         "a.parquet", orders(12_000)

@@ -45,6 +45,7 @@ def test_auto_forgets_most_rows_and_shows_the_curve():
     assert (lake.run(policy(guard=LOOSE)).taken_by == KEPT).all()
 
 
+@pytest.mark.slow
 def test_the_reserve_has_no_say_in_what_else_is_taken():
     table, step = waves(3000), {"selector": "coreset", "fraction": 0.8}
     first = Lake(table).run(policy(step, guard=KNN))
@@ -101,6 +102,7 @@ def test_a_meaningless_target_is_refused():
         assert (decision.taken_by == KEPT).all()
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_kept_whole_by_max_and_shields_itself_from_a_fraction():
     table = waves(6000, noise=0)
     rare = (table["c"].to_numpy() > 1.72) & (table["d"].to_numpy() > 1.72)

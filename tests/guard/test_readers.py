@@ -66,6 +66,7 @@ def test_deleting_keeps_the_share_of_rows_without_a_label(site):
     assert len(rows) < 4000 and abs(rows["y"].null_count / len(rows) - labels.null_count / 6000) < 0.005
 
 
+@pytest.mark.slow
 def test_every_night_keeps_the_same_share(site):
     site.policy("auto", target="y", guard=QUICK)
     for night, count in enumerate((3000, 6000, 2000)):
@@ -122,6 +123,7 @@ def test_a_model_that_learns_nothing_neither_blocks_nor_vouches(site):
 
 
 @pytest.mark.parametrize("kind", ["number", "text", "sentence", "list", "vector"])
+@pytest.mark.slow
 def test_signal_that_trees_cannot_read_is_guarded(site, kind):
     table = purchases(4000, 300)
     product = table["product"].to_numpy()
@@ -159,6 +161,7 @@ def test_a_large_source_keeps_what_a_model_needs_and_not_a_share_of_the_sample(s
 
 
 @pytest.mark.parametrize("encode", [bytes, bytes.hex])
+@pytest.mark.slow
 def test_max_takes_nothing_while_much_of_the_data_is_unread(site, encode):
     table = with_column(
         waves(3000), "image", [encode(np.random.default_rng(row).bytes(40)) for row in range(3000)]

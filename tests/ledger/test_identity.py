@@ -224,6 +224,7 @@ def test_a_release_1_ledger_is_tied_to_its_source(released):
 
 
 @pytest.mark.parametrize("edit", ["tier in front", "ledger added", "ledger removed"])
+@pytest.mark.slow
 def test_the_ledger_is_found_after_an_edit(any_site, edit):
     site, new = any_site, beside(any_site.cold, "new")
     two = {"tiers": [new.place, site.cold.place | {"after": "30d"}]}
@@ -245,6 +246,7 @@ def test_two_histories_are_refused(site):
 
 
 @pytest.mark.parametrize("evidence", ["state folder", "marks"])
+@pytest.mark.slow
 def test_a_wholly_other_tier_is_refused_until_the_archive_is_discarded(any_site, evidence):
     site, old = any_site, any_site.cold
     thin(site, steps=RANDOM if evidence == "marks" else EVERY_FILE)
@@ -298,6 +300,7 @@ def test_a_release_1_state_folder_tells_of_the_old_tier(site):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+@pytest.mark.slow
 def test_a_file_is_marked_until_all_is_restored(any_site, name):
     site = any_site
     thin(site, [name], "id < 50")
@@ -337,6 +340,7 @@ def test_full_metadata_does_not_fail_the_rewrite(tmp_path, s3, length):
 
 @pytest.mark.parametrize("steps", [RANDOM, EVERY_FILE, "id >= 0"], ids=["selector", "files", "where"])
 @pytest.mark.parametrize("below", ["", "/sub"])
+@pytest.mark.slow
 def test_another_policys_thinned_files_are_left_alone(any_site, steps, below):
     site, other = any_site, other_site(any_site, any_site.hot)
     other.policy(steps, name="other", action="delete", source={"path": site.hot.place["path"] + below})
@@ -406,6 +410,7 @@ def test_a_thinned_file_renamed_over_an_emptied_one_keeps_its_own_rows(site):
 
 
 @pytest.mark.parametrize("inside", ["", "/cold", "/cold/test", "/cold/test/ledger", "/far/test/parts", "run"])
+@pytest.mark.slow
 def test_no_policy_takes_an_archive_for_data(any_site, inside):
     site, vault = any_site, beside(any_site.cold, "vault")
     cold, far = (vault.place | {"path": f"{vault.place['path']}/{name}"} for name in ("cold", "far"))

@@ -34,7 +34,7 @@ def test_long_labels_that_compress_well_make_the_sample_smaller_and_leave_it_uni
         site.hot.write(f"{number}.parquet", table)
     rows = site.policy(HALF, limits=SMALL, **LENIENT)("plan")["rows"]
     (sample,) = samples
-    assert sample.table.nbytes < 128e6 / 4 and 0.1 < sample.share < 0.7
+    assert sample.table.nbytes < 128e6 / 4 and 0.05 < sample.share < 0.35
     assert np.bincount(sample.file) == pytest.approx([10_000 * sample.share] * 4, rel=0.1)
     assert rows["after"] == pytest.approx(20_000, rel=0.03)
 
@@ -76,6 +76,7 @@ def test_a_column_selector_reads_a_sampled_source_once_and_judges_all_of_it(site
 
 @pytest.mark.parametrize("values", [[b"\xff\x00", b"\x01"], [[1, 2], [3]], [{"a": 1}, {"a": 2}]])
 @pytest.mark.parametrize("selector", ["variance", "missing"])
+@pytest.mark.slow
 def test_a_column_that_the_sample_leaves_out_is_not_taken_for_empty(site, values, selector):
     table = (
         orders(6000)

@@ -46,6 +46,7 @@ def resave(site, name, tool):
     site.hot.write(name, sink.getvalue())
 
 
+@pytest.mark.slow
 def test_survivors_of_an_edited_file_are_not_thinned_again(any_site):
     site = any_site.policy(RANDOM)
     site.hot.write("a.csv", orders(1000))
@@ -93,6 +94,7 @@ def test_a_file_whose_owner_changed_a_whole_column_is_recognised(site, change):
 
 @pytest.mark.parametrize("order", ["id", "distance"])
 @pytest.mark.parametrize(("old", "new"), [("parquet", "parquet"), ("csv", "parquet"), ("csv", "csv")])
+@pytest.mark.slow
 def test_compaction_keeps_the_archive_attached(site, old, new, order):
     for i in range(6):
         site.hot.write(f"part-{i}.{old}", orders(500, start=500 * i))
@@ -222,6 +224,7 @@ def test_the_guard_keeps_its_reserve_through_a_compaction(site):
 
 @pytest.mark.parametrize("fresh_bytes", [False, True])
 @pytest.mark.parametrize("steps", [RANDOM, "id % 3 = 0", [{"selector": "files", "include": "a.*"}]], ids=str)
+@pytest.mark.slow
 def test_a_nightly_sync_leaves_one_copy(any_site, steps, fresh_bytes):
     site, content = any_site.policy(steps), as_bytes("a.csv", orders(300))
     site.hot.write("other.log", b"stays\n")

@@ -21,7 +21,7 @@ def test_every_row_has_the_same_chance(share):
     x, y = skewed(600)
     y[::9] = -1
     x, y = Matrix.of(x), Labels(y, 2)
-    model, draws = SumsModel.fit(x, y, Context(sampled=True)), 120
+    model, draws = SumsModel.fit(x, y, Context(sampled=True), large=False), 120
     stays = sum(_score(model, share, seed, x, y).values < share for seed in range(draws))
     deviations = (stays - draws * share) / np.sqrt(draws * share * (1 - share))
     assert 0.85 < deviations.std() < 1.15

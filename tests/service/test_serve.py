@@ -263,6 +263,7 @@ def test_a_run_waits_for_a_lock_that_someone_else_holds(served):
         assert len(served.events("run_started")) == 1
 
 
+@pytest.mark.slow
 def test_a_locked_run_is_retried_before_the_next_scheduled_time(served):
     site = served.site("sales")
     site.hot.write("a.csv", orders())

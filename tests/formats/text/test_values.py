@@ -72,6 +72,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, way):
 
 
 @pytest.mark.usefixtures("kernels")
+@pytest.mark.slow
 def test_the_splitter_agrees_with_the_csv_module(tmp_path, monkeypatch):
     rng = random.Random(0)
     parts = ['"', '""', '"a"', ",", ",", "\n", "\n", "\r\n", "\r", "a", "b", "é", "#"]
