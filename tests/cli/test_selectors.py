@@ -106,6 +106,7 @@ def test_quick_commands_import_no_machine_learning(site, command):
     }
 
 
+@pytest.mark.slow
 def test_a_rule_reports_its_effect_on_rows_that_a_selector_left(site):
     site.hot.write("a.csv", orders(600))
     site.policy([{"selector": "random", "fraction": 0.1}], target="late", guard={"enforce": False})("run")

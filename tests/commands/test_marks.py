@@ -45,6 +45,7 @@ def write_with(writer, table, path):
 
 
 @pytest.mark.parametrize("writer", ["duckdb", "polars", "pandas"])
+@pytest.mark.slow
 def test_the_footer_follows_runs_and_restores(site, writer):
     write_with(writer, orders(), site.hot.path / "a.parquet")
     original = footer(site.hot.read("a.parquet"))

@@ -81,6 +81,7 @@ def versioned(request, tmp_path):
     return site
 
 
+@pytest.mark.slow
 def test_old_versions_are_pending_and_never_counted_as_reclaimed(versioned):
     result = versioned.policy("id % 5 = 0")("run")["bytes"]
     assert (result["reclaimed"], result["pending"]) == (0, result["before"])

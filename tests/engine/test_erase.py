@@ -161,6 +161,7 @@ def test_an_erasure_goes_on_once_packs_have_thawed(tmp_path, moto):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
 @pytest.mark.parametrize("fate", ["deleted", "split", "edited"])
+@pytest.mark.slow
 def test_rows_are_erased_from_the_parts_of_rewritten_and_detached_files(site, name, fate):
     site.policy(
         [{"selector": "where", "sql": "id % 2 = 0"}, {"selector": "columns", "names": ["tail", "remark"]}]

@@ -169,6 +169,7 @@ def test_a_small_table_gets_an_estimate_and_stays_under_the_default_limit():
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "f1_macro", "auc", "r2"])
+@pytest.mark.slow
 def test_every_metric_guards(metric):
     table = waves(3000)
     if metric == "r2":
@@ -246,6 +247,7 @@ def test_a_policy_that_cannot_work_says_where(keys, where):
 
 @pytest.mark.parametrize("rows", [3, 8, 30])
 @pytest.mark.parametrize("fraction", [0.5, "max"])
+@pytest.mark.slow
 def test_a_tiny_table_is_left_alone_with_a_reason(rows, fraction):
     lake = Lake(waves(rows, noise=0.5))
     decision = lake.run(policy({"selector": "coreset", "fraction": fraction}))

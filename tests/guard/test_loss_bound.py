@@ -70,6 +70,7 @@ def test_a_loss_just_over_budget_seldom_passes(rows, gained, copies):
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "f1_macro", "auc", "r2"])
+@pytest.mark.slow
 def test_the_bootstrap_covers_the_true_loss_and_is_not_slack(metric):
     def draw(rng, rows):
         y, first, second = rng.integers(2, size=rows), *rng.normal(size=(2, rows))

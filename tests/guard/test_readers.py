@@ -57,6 +57,7 @@ def test_shares_stay_and_a_file_without_labels_is_left_alone(site, monkeypatch, 
     assert site("run")["status"] == "nothing_to_do"
 
 
+@pytest.mark.slow
 def test_deleting_keeps_the_share_of_rows_without_a_label(site):
     table = waves(6000)
     labels = pa.array(table["y"].to_numpy(), mask=table["c"].to_numpy() < -0.4)
@@ -77,6 +78,7 @@ def test_every_night_keeps_the_same_share(site):
     assert said(result, "as earlier ones did") and result["impact"]["kind"] == "extrapolated"
 
 
+@pytest.mark.slow
 def test_the_newest_rows_of_a_time_split_keep_their_share(site):
     site.hot.write("a.parquet", with_column(waves(4000), "day", np.arange(4000) // 100))
     site.policy("auto", target="y", ignore=["day"], guard=QUICK | {"split": {"time": "day"}})("run")

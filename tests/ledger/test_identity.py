@@ -124,6 +124,7 @@ def test_the_same_place_may_be_spelt_differently(any_site):
 
 
 @pytest.mark.parametrize("how", [copy, move])
+@pytest.mark.slow
 def test_a_pair_that_moved_together_needs_nothing(any_site, how):
     site, originals = any_site, thin(any_site)
     new = other_site(

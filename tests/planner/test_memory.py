@@ -117,6 +117,7 @@ def test_many_small_files_make_a_sample_of_few_pieces_with_each_row_in_its_place
     assert (sample.table["id"].to_numpy() // 20 == sample.file).all() and len(sample.file) == 1200
 
 
+@pytest.mark.slow
 def test_files_that_worker_processes_indexed_share_one_description_of_their_columns(site):
     for number in range(400):
         site.hot.write(f"{number}.parquet", pa.table({"n": range(20), "m": range(20)}))

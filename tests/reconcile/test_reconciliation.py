@@ -63,6 +63,7 @@ def test_survivors_of_an_edited_file_are_not_thinned_again(any_site):
 
 @pytest.mark.parametrize("tool", ["pandas", "polars"])
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_a_file_that_was_saved_again_gets_its_rows_and_cells_back(site, name, tool):
     site.policy(RANDOM + NOISE).hot.write(name, table := orders(1000))
     site("run")
