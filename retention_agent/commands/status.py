@@ -105,7 +105,7 @@ def _target_losses(
     return tuple(
         TargetLoss(
             target.column,
-            policy.guard.max_loss if target.max_loss is None else target.max_loss,
+            policy.max_loss_of(target),
             *measured.get(target.column.lower(), (None, None)),
         )
         for target in policy.target

@@ -18,8 +18,8 @@ from retention_agent.errors import FileError
 from retention_agent.formats import rowset
 from retention_agent.ledger.plan import FilePlan, Plan
 from retention_agent.ledger.state import LedgerState
-from retention_agent.policy.labels import ERASE, StepLabel
-from retention_agent.rules.steps import RULES
+from retention_agent.policy.labels import StepLabel
+from retention_agent.rules.steps import is_selector_label
 from retention_agent.runtime.pool import Pool
 
 _EQUAL_CHANCE = {"balanced", "random"}
@@ -28,12 +28,7 @@ _EQUAL_CHANCE = {"balanced", "random"}
 
 def selected_rows(steps: Mapping[str, BitMap]) -> dict[str, BitMap]:
     """Of the rows by step, those that selectors took. Rules, `duplicates` and `erase` don't sample."""
-    parsed = {label: StepLabel.parse(label) for label in steps if label != ERASE}
-    return {
-        label: steps[label]
-        for label, step in parsed.items()
-        if not (step.selector in RULES or step.is_duplicates)
-    }
+    return {label: rows for label, rows in steps.items() if is_selector_label(label)}
 
 
 def is_fair_sample(steps: Mapping[str, BitMap]) -> bool:

@@ -71,7 +71,7 @@ class LossBudget:
         assert data.target is not None
         self.evaluator, self.guard, self.target = evaluator, data.policy.guard, data.target
         self.state, self.rows_forgotten = state.of_target(data.target.column), state.rows_forgotten
-        self.max_loss = self.guard.max_loss if data.target.max_loss is None else data.target.max_loss
+        self.max_loss = data.policy.max_loss_of(data.target)
         self.baselines = {
             model: Baseline.of(evaluator, self.state, state.rows_forgotten, model)
             for model in evaluator.models

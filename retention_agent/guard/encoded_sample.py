@@ -18,7 +18,7 @@ from retention_agent.features.sparse import SparseEncoder
 from retention_agent.guard.row_encoder import RowEncoder
 from retention_agent.guard.sample import KEPT, Sample
 from retention_agent.guard.state import GuardState
-from retention_agent.policy.model import Metric, Policy, Target
+from retention_agent.policy.model import Metric, Policy, Target, Task, measures
 from retention_agent.selectors.base import Selector
 
 _BYTES_PER_WEIGHT = 1000
@@ -132,19 +132,14 @@ class EncodedSample:
     @cached_property
     def metrics(self) -> tuple[Metric, ...]:
         assert self.target is not None and self.y is not None
-        regression, named = self.y.regression, self.target.metric or self.policy.guard.metric
-        fitting = tuple(dict.fromkeys(metric for metric in named if regression == (metric == "r2")))
-        # With several targets, each takes those of `guard.metric` that fit it.
-        for metric in named if self.target.metric or len(self.labels) == 1 else ():
-            if metric not in fitting:
-                raise self.policy.error(
-                    f"{self.policy.target_key(self.position)}.metric"
-                    if self.target.metric
-                    else "guard.metric",
-                    f"{metric} does not measure {'regression' if regression else 'classification'}: "
-                    "choose another metric, or set `task`",
-                )
-        return fitting or (("r2",) if regression else ("accuracy", "auc"))
+        task: Task = "regression" if self.y.regression else "classification"
+        for key, metric in self.policy.unfit_metrics(self.position, task):
+            raise self.policy.error(
+                key, f"{metric} does not measure {task}: choose another metric, or set `task`"
+            )
+        named = self.target.metric or self.policy.guard.metric
+        fitting = tuple(dict.fromkeys(metric for metric in named if measures(metric, task)))
+        return fitting or (("r2",) if self.y.regression else ("accuracy", "auc"))
 
     @property
     def metric_key(self) -> str:

@@ -59,8 +59,7 @@ class Impact:
     of it."""
     kind: Literal["certified", "extrapolated", "estimate"]
     """`extrapolated` if the bound includes an estimate for rows that no model was trained on; `estimate` if
-    the
-    table is too small for a bound."""
+    the table is too small for a bound."""
     random: float
     """What a random sample of the same size scores."""
     task: str = "classification"

@@ -104,10 +104,8 @@ def _check_target_and_guard(
     if guard.split.time and guard.split.group:
         yield "guard.split", "takes `time` or `group`, not both"
     for position, target in enumerate(policy.target):
-        # With several targets, each takes those of `guard.metric` that fit it.
-        task, metrics = target.task or policy.task, target.metric or guard.metric * (len(columns) == 1)
-        for metric in (metric for metric in metrics if task and (metric == "r2") != (task == "regression")):
-            key = f"{policy.target_key(position)}.metric" if target.metric else "guard.metric"
+        task = target.task or policy.task
+        for key, metric in policy.unfit_metrics(position, task) if task else ():
             yield key, f"`{metric}` does not measure {task}"
     for name in guard.models if "models" in guard.model_fields_set else ():
         if name not in model_names():

@@ -42,6 +42,10 @@ def _bare_path(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
 
 
+def measures(metric: Metric, task: Task) -> bool:
+    return (metric == "r2") == (task == "regression")
+
+
 def _bare_column(value: object) -> object:
     return {"column": value} if isinstance(value, str | int | float) else value
 
@@ -331,6 +335,19 @@ class Policy(Section):
     def deletes(self) -> bool:
         """Whether forgotten data is ever deleted, at once or when its archive expires."""
         return self.action == "delete" or self.delete_after is not None
+
+    def max_loss_of(self, target: Target) -> float:
+        return self.guard.max_loss if target.max_loss is None else target.max_loss
+
+    def unfit_metrics(self, position: int, task: Task) -> list[tuple[str, Metric]]:
+        """The metrics named for a target that don't measure its task, each with its dotted key.
+
+        With several targets, each takes those of `guard.metric` that fit it, so none of these is unfit.
+        """
+        own = self.target[position].metric
+        key = f"{self.target_key(position)}.metric" if own else "guard.metric"
+        named = own or (self.guard.metric if len(self.target) == 1 else ())
+        return [(key, metric) for metric in named if not measures(metric, task)]
 
     def target_key(self, position: int) -> str:
         """The dotted key of a target, for messages."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, AliasChoices, Field, model_validator
 
 from retention_agent.policy.globs import is_included
+from retention_agent.policy.labels import ERASE, StepLabel
 from retention_agent.policy.model import Step
 from retention_agent.policy.units import Duration, Names, Size
 from retention_agent.rules.condition import Condition, parse_condition
@@ -76,3 +77,11 @@ class Columns(Step):
 
 
 RULES: dict[str, type[Step]] = {"files": Files, "where": Where, "columns": Columns}
+
+
+def is_selector_label(label: str) -> bool:
+    """Whether a step's label is that of a selector that samples: not a rule, `duplicates` or `erase`."""
+    if label == ERASE:
+        return False
+    step = StepLabel.parse(label)
+    return not (step.selector in RULES or step.is_duplicates)

@@ -114,10 +114,10 @@ def _options(base: BaseFile, schema: pa.Schema) -> dict[str, Any]:
 def _require_same_meaning(template: FileTemplate, before: list[_NamedLeaf], after: list[_NamedLeaf]) -> None:
     """Refuse to write an interval or a geometry as bare bytes, or any other timestamp as INT96."""
 
-    def without_takes(leaves: list[_NamedLeaf]) -> set[str]:
+    def bare(leaves: list[_NamedLeaf]) -> set[str]:
         kinds = ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY", "INT96")
         return {n for n, leaf in leaves if leaf.physical_type in kinds and leaf.logical_type.type == "NONE"}
 
     annotated = {leaf.path[0] for leaf in template.schema.leaves if leaf.annotated}
-    if lost := (without_takes(after) & annotated) - without_takes(before):
+    if lost := (bare(after) & annotated) - bare(before):
         raise FileError(f"its column {min(lost)!r} has a type that pyarrow can't write back as it is")

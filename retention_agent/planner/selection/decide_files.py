@@ -26,9 +26,8 @@ from retention_agent.planner.selection.score_unsampled import (
     score_file,
     sum_file,
 )
-from retention_agent.policy.labels import ERASE, StepLabel
 from retention_agent.policy.model import Policy
-from retention_agent.rules.steps import RULES
+from retention_agent.rules.steps import is_selector_label
 from retention_agent.runtime.pool import Pool
 from retention_agent.runtime.process_tuning import release_memory
 
@@ -72,14 +71,11 @@ def decide_files(
 
 def _state_from_ledger(policy: Policy, state: LedgerState) -> GuardState:
     """The guard's state where none is stored. The ledger still tells how many rows selectors have taken."""
-
-    def by_a_selector(label: str) -> bool:
-        step = StepLabel.parse(label)
-        return not (step.selector in RULES or step.is_duplicates or label == ERASE)
-
     files = state.files.values()
     takes = (take for file in files for take in file.takes if take.kind == "rows")
-    forgotten = sum(len(rows) for take in takes for label, rows in take.steps.items() if by_a_selector(label))
+    forgotten = sum(
+        len(rows) for take in takes for label, rows in take.steps.items() if is_selector_label(label)
+    )
     if not forgotten:
         return GuardState(policy.seed)
     hot = sum(len(file.ids) for file in files if file.content)
